@@ -1,0 +1,11 @@
+# Programs that the tests and the load test run. ./dev installs them into .toolchain/tools.
+name: narrowcast-tools
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - etcd=3.4
+  - go-nocgo=1.26
+  - kubernetes-helm=4.2
+  - kubernetes-server=1.34
+  - prometheus=2.34
