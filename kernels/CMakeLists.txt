@@ -1,0 +1,23 @@
+# Apart from the CUDA kernels, so that the client can do without them.
+add_library(narrowcast_cpu STATIC
+  bit_copy.cc block_grid.cc names.cc resolve.cc resolve_scaled.cc
+  cpu/convert.cc cpu/float_ops.cc cpu/quantize.cc cpu/scaled_kernels.cc cpu/square_sum.cc
+  cpu/tuned_casts.cc)
+target_compile_features(narrowcast_cpu PUBLIC cxx_std_20)
+target_link_libraries(narrowcast_cpu PUBLIC absl::statusor absl::strings PRIVATE hwy::hwy)
+
+# Targets that add no instruction these kernels use would only add compile time.
+set(NARROWCAST_HWY_DEFINITIONS
+    "HWY_DISABLED_TARGETS=(HWY_SCALAR|HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)"
+    CACHE INTERNAL "")
+target_compile_definitions(narrowcast_cpu PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
+
+if(NARROWCAST_CUDA)
+  add_library(narrowcast_kernels STATIC
+    cuda/convert.cc cuda/general_cast.cu cuda/general_scaled.cu cuda/quantize.cc
+    cuda/scaled_launch.cc cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu)
+  target_link_libraries(narrowcast_kernels PUBLIC narrowcast_cpu CUDA::cudart_static)
+else()
+  add_library(narrowcast_kernels INTERFACE)
+  target_link_libraries(narrowcast_kernels INTERFACE narrowcast_cpu)
+endif()

@@ -1,0 +1,67 @@
+// Describes a cast: its two formats, how it rounds, and what it does out of range.
+// docs/numerics.md states the rules.
+#pragma once
+
+#include <cstdint>
+
+#include "narrowcast/kernels/formats.h"
+
+namespace narrowcast {
+
+// The values are those of narrowcast.v1.Rounding.
+enum class Rounding : uint8_t {
+  kDefault,  // kTowardZero for a plain cast to an integer, otherwise kHalfEven.
+  kHalfEven,
+  kHalfOdd,
+  kHalfAway,
+  kHalfTowardZero,
+  kHalfUp,
+  kHalfDown,
+  kTowardZero,
+  kAwayFromZero,
+  kFloor,
+  kCeil,
+  kAddHalfFloor,  // floorf(x + 0.5f), evaluated in float32.
+};
+
+// The values are those of narrowcast.v1.Overflow.
+enum class Overflow : uint8_t {
+  kDefault,  // kNonfinite for floats wider than 8 bits, otherwise kSaturate.
+  kSaturate,
+  kWrap,
+  kNonfinite,
+  kError,
+};
+
+struct Cast {
+  DataType from{};
+  DataType to{};
+  Rounding rounding = Rounding::kDefault;
+  Overflow overflow = Overflow::kDefault;
+
+  friend constexpr bool operator==(const Cast&, const Cast&) = default;
+};
+
+struct Counts {
+  uint64_t overflow = 0;  // Inputs that lay outside the target's finite range once rounded.
+  uint64_t nan = 0;       // Inputs that were NaN.
+
+  constexpr Counts& operator+=(const Counts& other) {
+    overflow += other.overflow;
+    nan += other.nan;
+    return *this;
+  }
+  friend constexpr bool operator==(const Counts&, const Counts&) = default;
+};
+
+constexpr Overflow DefaultOverflow(const Format& to) {
+  return to.is_float() && to.bits > 8 ? Overflow::kNonfinite : Overflow::kSaturate;
+}
+
+// Whether a cast that gave these counts has failed under Overflow::kError.
+constexpr bool BreaksErrorRule(const Cast& cast, const Counts& counts) {
+  return cast.overflow == Overflow::kError &&
+         (counts.overflow > 0 || (counts.nan > 0 && !FormatOf(cast.to).has_nan()));
+}
+
+}  // namespace narrowcast

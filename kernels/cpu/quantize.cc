@@ -1,0 +1,47 @@
+#include "narrowcast/kernels/cpu/quantize.h"
+
+#include "narrowcast/kernels/cpu/scaled_kernels.h"
+#include "narrowcast/kernels/resolve_scaled.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+absl::Status Check(const absl::StatusOr<ScaledCast>& resolved, const Scales& scales) {
+  if (!resolved.ok()) return resolved.status();
+  const absl::Status status = narrowcast::internal::CheckScalePointers(*resolved, scales);
+  return status.ok() ? narrowcast::internal::CheckGivenScales(*resolved, scales) : status;
+}
+
+absl::StatusOr<Counts> Run(const absl::StatusOr<ScaledCast>& resolved, const void* input,
+                           void* output, const Scales& scales) {
+  if (absl::Status status = Check(resolved, scales); !status.ok()) return status;
+  const auto* bytes = static_cast<const uint8_t*>(input);
+  const Counts counts =
+      internal::ConvertScaled(*resolved, bytes, static_cast<uint8_t*>(output), scales);
+  if (!BreaksErrorRule(resolved->cast, counts)) return counts;
+  return internal::FindScaledRangeError(*resolved, bytes, scales, 0);
+}
+
+}  // namespace
+
+absl::StatusOr<Counts> Quantize(const ScaledCast& scaled, const void* input, void* output,
+                                const Scales& scales) {
+  return Run(ResolveQuantize(scaled), input, output, scales);
+}
+
+absl::StatusOr<Counts> Dequantize(const ScaledCast& scaled, const void* input, void* output,
+                                  const Scales& scales) {
+  return Run(ResolveDequantize(scaled), input, output, scales);
+}
+
+absl::StatusOr<QuantizationError> MeasureError(const ScaledCast& scaled, const void* input,
+                                               const void* output, const Scales& scales) {
+  const absl::StatusOr<ScaledCast> resolved = ResolveQuantize(scaled);
+  if (absl::Status status = Check(resolved, scales); !status.ok()) return status;
+  internal::ErrorSums sums;
+  sums.Add(*resolved, static_cast<const uint8_t*>(input), static_cast<const uint8_t*>(output),
+           scales);
+  return sums.Result();
+}
+
+}  // namespace narrowcast::cpu

@@ -1,0 +1,68 @@
+#include "narrowcast/kernels/cuda/convert.h"
+
+#include "narrowcast/kernels/cuda/launch.h"
+#include "narrowcast/kernels/cuda/status.h"
+#include "narrowcast/kernels/resolve.h"
+
+namespace narrowcast {
+namespace gpu {
+namespace internal {
+
+cudaError_t LaunchTensor(const CastKernel& kernel, const Cast& cast, const void* input,
+                         void* output, int64_t count, Counts* counts, cudaStream_t stream) {
+  if (count < 0) return cudaErrorInvalidValue;
+  const int64_t blocks = count == 0 ? 0 : (count - 1) / kernel.segment_elements + 1;
+  return Launch(kernel.entry, blocks, kThreads,
+                {.input = static_cast<const uint8_t*>(input),
+                 .output = static_cast<uint8_t*>(output),
+                 .count = count,
+                 .cast = cast,
+                 .counts = counts},
+                stream);
+}
+
+cudaError_t LaunchTable(const CastKernel& kernel, const Segment* table, int rows, Tally* tallies,
+                        cudaStream_t stream) {
+  return Launch(kernel.entry, rows, kThreads, {.table = table, .tallies = tallies}, stream);
+}
+
+}  // namespace internal
+
+absl::Status Convert(const Cast& cast, const void* input, void* output, int64_t count,
+                     Counts* counts, cudaStream_t stream) {
+  const absl::StatusOr<Cast> resolved = Resolve(cast);
+  if (!resolved.ok()) return resolved.status();
+  if (count < 0) return absl::InvalidArgumentError(absl::StrCat("count ", count, " is negative"));
+  if (absl::Status status = internal::CheckCountsFor(cast, counts); !status.ok()) return status;
+  return internal::ToStatus(internal::LaunchTensor(internal::KernelFor(*resolved), *resolved, input,
+                                                   output, count, counts, stream),
+                            "launching a cast");
+}
+
+}  // namespace gpu
+
+namespace {
+
+cudaError_t FloatToInteger(DataType to, const float* input, void* output, int64_t num,
+                           bool rounding_up, cudaStream_t stream) {
+  const Cast cast{.from = DataType::kFloat32,
+                  .to = to,
+                  .rounding = rounding_up ? Rounding::kAddHalfFloor : Rounding::kTowardZero,
+                  .overflow = Overflow::kSaturate};
+  return gpu::internal::LaunchTensor(gpu::internal::KernelFor(cast), cast, input, output, num,
+                                     nullptr, stream);
+}
+
+}  // namespace
+
+cudaError_t float_to_int8(const float* input, int8_t* output, int64_t num, bool rounding_up,
+                          cudaStream_t stream) {
+  return FloatToInteger(DataType::kInt8, input, output, num, rounding_up, stream);
+}
+
+cudaError_t float_to_int32(const float* input, int32_t* output, int64_t num, bool rounding_up,
+                           cudaStream_t stream) {
+  return FloatToInteger(DataType::kInt32, input, output, num, rounding_up, stream);
+}
+
+}  // namespace narrowcast

@@ -1,0 +1,190 @@
+// The kernels that serve every scaled cast, one for each stage. A thread block moves a segment
+// through shared memory, and each thread walks a short run of it block by block.
+#include "narrowcast/kernels/block_span.h"
+#include "narrowcast/kernels/cuda/device_formats.cuh"
+#include "narrowcast/kernels/cuda/scaled_kernels.h"
+#include "narrowcast/kernels/cuda/segment.cuh"
+#include "narrowcast/kernels/scaled_rule.h"
+
+namespace narrowcast::gpu::internal {
+namespace {
+
+using namespace narrowcast::internal;
+
+constexpr int kRunElements = kScaledSegmentElements / kThreads;
+
+// A segment's values, and later its codes. The padding puts each thread's run in another bank.
+class SharedSegment {
+ public:
+  __device__ uint32_t& operator[](int i) { return words_[i + i / kRunElements]; }
+  __device__ float value(int i) { return __uint_as_float((*this)[i]); }
+
+ private:
+  uint32_t words_[kScaledSegmentElements + kThreads];
+};
+
+// This thread block's share of a problem.
+struct Part {
+  const ScaledProblem& problem;
+  int64_t index;
+};
+
+__device__ Part PartOfBlock(const ScaledWork& work) {
+  if (work.rows == nullptr) return {work.problem, blockIdx.x};
+  const ScaledRow row = work.rows[blockIdx.x];
+  return {work.problems[row.problem], row.part};
+}
+
+class SegmentView {
+ public:
+  __device__ SegmentView(const Part& part, int size, SharedSegment& shared)
+      : problem_(part.problem),
+        first_(part.index * size),
+        count_(static_cast<int>(min(int64_t{size}, problem_.grid.elements - first_))),
+        shared_(shared) {}
+
+  __device__ int64_t first() const { return first_; }
+  __device__ int64_t last() const { return first_ + count_ - 1; }
+
+  __device__ void Load() const {
+    const Format& from = DeviceFormatOf(problem_.cast.from);
+    const uint8_t* input = problem_.input;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < count_; i += kThreads) {
+      shared_[i] = __float_as_uint(ToFloat(from, LoadCode(input, from.bits, first_ + i)));
+    }
+    __syncthreads();
+  }
+
+  // Calls visit(begin, end, block) for this thread's elements.
+  template <typename Visit>
+  __device__ void ForEachOwnRun(Visit visit) const {
+    const int start = threadIdx.x * kRunElements;
+    ForEachRun(problem_.grid, first_ + start, min(kRunElements, count_ - start),
+               [&](int64_t offset, int64_t length, int64_t block) {
+                 const int begin = start + static_cast<int>(offset);
+                 visit(begin, begin + static_cast<int>(length), block);
+               });
+  }
+
+  __device__ Range Measure(int begin, int end) const {
+    Range range;
+    for (int i = begin; i < end; ++i)
+      range.Merge(RangeOf(shared_.value(i), problem_.recipe.rule()));
+    return range;
+  }
+
+  __device__ void StoreCodes() const {
+    __syncthreads();
+    const int bits = DeviceFormatOf(problem_.cast.to).bits;
+    uint8_t* output = problem_.output + first_ * bits / 8;
+    if (bits >= 8) {
+      for (int i = threadIdx.x; i < count_; i += kThreads) StoreCode(output, bits, i, shared_[i]);
+      return;
+    }
+    for (int quad = threadIdx.x * kQuad; quad < count_; quad += kThreads * kQuad) {
+      StoreQuad(output, bits, quad, min(kQuad, count_ - quad), [&](int i) { return shared_[i]; });
+    }
+  }
+
+ private:
+  const ScaledProblem& problem_;
+  int64_t first_;
+  int count_;
+  SharedSegment& shared_;
+};
+
+__device__ void MergeShared(Range& into, const Range& range) {
+  atomicMax(&into.below, range.below);
+  atomicMax(&into.above, range.above);
+}
+
+// A stale read costs only an atomic that was not needed.
+__device__ void MergeGlobal(Range& into, const Range& range) {
+  if (range.below > __ldcg(&into.below)) atomicMax(&into.below, range.below);
+  if (range.above > __ldcg(&into.above)) atomicMax(&into.above, range.above);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    MeasureGeneral(const __grid_constant__ ScaledWork work) {
+  __shared__ SharedSegment shared;
+  const Part part = PartOfBlock(work);
+  const ScaledProblem& problem = part.problem;
+  const SegmentView segment(part, kScaledSegmentElements, shared);
+  segment.Load();
+  Range all;
+  segment.ForEachOwnRun([&](int begin, int end, int64_t block) {
+    const Range range = segment.Measure(begin, end);
+    all.Merge(range);
+    if (problem.measures_blocks) MergeGlobal(problem.ranges[1 + block], range);
+  });
+  if (problem.measures_tensor) MergeGlobal(problem.ranges[0], all);
+}
+
+__global__ void __launch_bounds__(kThreads) FinishScales(const __grid_constant__ ScaledWork work) {
+  const auto [problem, part] = PartOfBlock(work);
+  const float global =
+      problem.measures_tensor ? GlobalScaleOf(problem.ranges[0]) : GlobalScaleOrOne(problem.scales);
+  if (problem.measures_tensor && part == 0 && threadIdx.x == 0)
+    *problem.scales.global_scale = global;
+  if (!problem.measures_blocks) return;
+  const int64_t end = min((part + 1) * kScaledSegmentBlocks, problem.grid.blocks);
+  for (int64_t block = part * kScaledSegmentBlocks + threadIdx.x; block < end; block += kThreads) {
+    problem.recipe.Store(problem.scales, block,
+                         problem.recipe.Compute(problem.ranges[1 + block], global));
+  }
+}
+
+// The segment holds whole blocks. Their scales go to global memory, where all its threads see them.
+__device__ void ComputeOwnScales(const ScaledProblem& problem, const SegmentView& segment,
+                                 float global) {
+  __shared__ uint2 storage[kScaledSegmentBlocks];
+  Range* const ranges = reinterpret_cast<Range*>(storage);
+  const int64_t first_block = SpanAt(problem.grid, segment.first()).block;
+  const auto blocks =
+      static_cast<int>(SpanAt(problem.grid, segment.last()).block - first_block + 1);
+  for (int i = threadIdx.x; i < blocks; i += kThreads) ranges[i] = {};
+  __syncthreads();
+  segment.ForEachOwnRun([&](int begin, int end, int64_t block) {
+    MergeShared(ranges[block - first_block], segment.Measure(begin, end));
+  });
+  __syncthreads();
+  for (int i = threadIdx.x; i < blocks; i += kThreads) {
+    problem.recipe.Store(problem.scales, first_block + i,
+                         problem.recipe.Compute(ranges[i], global));
+  }
+  __syncthreads();
+}
+
+__global__ void __launch_bounds__(kThreads)
+    ConvertGeneralScaled(const __grid_constant__ ScaledWork work) {
+  __shared__ SharedSegment shared;
+  const Part part = PartOfBlock(work);
+  const ScaledProblem& problem = part.problem;
+  const SegmentView segment(part, problem.segment_elements, shared);
+  const float global = GlobalScaleOrOne(problem.scales);
+  segment.Load();
+  if (problem.fused) ComputeOwnScales(problem, segment, global);
+
+  constexpr Format kFloat32 = kFormat<DataType::kFloat32>;
+  const Format to = DeviceFormatOf(problem.cast.to);
+  const ScaledRule rule(kFloat32, to, problem.cast);
+  Tally tally;
+  segment.ForEachOwnRun([&](int begin, int end, int64_t block) {
+    const BlockScale scale = problem.recipe.Load(problem.scales, block, global);
+    for (int i = begin; i < end; ++i) {
+      shared[i] = static_cast<uint32_t>(rule.Apply(shared.value(i), scale, tally));
+    }
+  });
+  segment.StoreCodes();
+  ReportTally(tally, problem.counts, nullptr);
+}
+
+}  // namespace
+
+GeneralStageKernel GeneralKernelFor(Stage stage) {
+  if (stage == kMeasure) return MeasureGeneral;
+  return stage == kFinish ? FinishScales : ConvertGeneralScaled;
+}
+
+}  // namespace narrowcast::gpu::internal

@@ -1,0 +1,70 @@
+// Launches the CUDA cast kernels, for callers that hold resolved casts. One thread block converts
+// one segment: either a slice of one tensor, found from the block's index, or a row of a table.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <limits>
+
+#include "narrowcast/kernels/cast.h"
+#include "narrowcast/kernels/cast_rule.h"
+
+namespace narrowcast::gpu::internal {
+
+using narrowcast::internal::Tally;
+
+inline constexpr int kWarpSize = 32;
+inline constexpr int kThreads = 256;
+
+template <typename Work>
+cudaError_t Launch(void (*kernel)(Work), int64_t blocks, int threads, Work work,
+                   cudaStream_t stream) {
+  if (blocks == 0) return cudaSuccess;
+  if (blocks > std::numeric_limits<int32_t>::max()) return cudaErrorInvalidValue;
+  void* argument = &work;
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
+                          dim3(static_cast<unsigned>(blocks)), dim3(threads), &argument, 0, stream);
+}
+
+struct alignas(32) Segment {
+  const uint8_t* input = nullptr;
+  uint8_t* output = nullptr;
+  int64_t count = 0;
+  Cast cast;
+};
+
+// A launch's argument: one whole tensor and `counts`, or else `table` and `tallies`.
+struct CastWork {
+  const uint8_t* input = nullptr;
+  uint8_t* output = nullptr;
+  int64_t count = 0;
+  Cast cast;
+  Counts* counts = nullptr;
+  const Segment* table = nullptr;
+  Tally* tallies = nullptr;
+};
+
+struct CastKernel {
+  void (*entry)(CastWork) = nullptr;
+  int segment_elements = 0;  // The most that one thread block converts.
+};
+
+// No kernel's segment_elements is smaller.
+inline constexpr int kMinSegmentElements = 2048;
+
+// Serves any mix of casts.
+CastKernel GeneralKernel();
+
+// The tuned kernel, which serves every tuned mode of its pair, or else the general one.
+CastKernel KernelFor(const Cast& cast);
+
+cudaError_t LaunchTensor(const CastKernel& kernel, const Cast& cast, const void* input,
+                         void* output, int64_t count, Counts* counts, cudaStream_t stream);
+
+// Converts each of `rows` segments, and writes its counts to the same row of `tallies`. These are
+// plain stores, so the table and the tallies may lie in mapped host memory.
+cudaError_t LaunchTable(const CastKernel& kernel, const Segment* table, int rows, Tally* tallies,
+                        cudaStream_t stream);
+
+}  // namespace narrowcast::gpu::internal

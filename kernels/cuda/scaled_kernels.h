@@ -1,0 +1,41 @@
+// The scaled kernels' entry points and sizes, for the planner.
+#pragma once
+
+#include "narrowcast/kernels/cuda/scaled_launch.h"
+
+namespace narrowcast::gpu::internal {
+
+// One problem, or else the two tables.
+struct ScaledWork {
+  ScaledProblem problem;
+  const ScaledProblem* problems = nullptr;
+  const ScaledRow* rows = nullptr;
+};
+
+// What the general kernel holds in shared memory.
+inline constexpr int kScaledSegmentElements = 8192;
+inline constexpr int kScaledSegmentBlocks = 1024;
+
+using GeneralStageKernel = void (*)(ScaledWork);
+GeneralStageKernel GeneralKernelFor(Stage stage);
+
+inline constexpr int kQuantizeVectorElements = 16;
+inline constexpr int kQuantizeVectorsPerThread = 2;
+inline constexpr int kMeasureVectorsPerThread = 4;
+inline constexpr int kDequantizeVectorsPerThread = 4;
+// With fewer, the MX kernels spill and lose a tenth of their speed on an H100.
+inline constexpr int kMaxRegisters = 64;
+inline constexpr int kMaxTeamThreads = 1024;
+
+// A kernel is null where the cast has none.
+using TunedKernel = void (*)(ScaledProblem);
+struct QuantizeKernels {
+  TunedKernel measure_tensor = nullptr;  // Finds the largest finite magnitude.
+  TunedKernel team_per_block = nullptr;
+  TunedKernel vector_per_block = nullptr;
+  TunedKernel given_scales = nullptr;
+};
+QuantizeKernels QuantizeKernelsFor(const Cast& cast, bool has_zero_points);
+TunedKernel DequantizeKernelFor(const Cast& cast, bool has_zero_points);
+
+}  // namespace narrowcast::gpu::internal

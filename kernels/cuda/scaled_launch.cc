@@ -1,0 +1,148 @@
+#include "narrowcast/kernels/cuda/scaled_launch.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "narrowcast/kernels/block_span.h"
+#include "narrowcast/kernels/cuda/launch.h"
+#include "narrowcast/kernels/cuda/scaled_kernels.h"
+#include "narrowcast/kernels/resolve_scaled.h"
+
+namespace narrowcast::gpu::internal {
+namespace {
+
+using narrowcast::internal::DivideUp;
+using narrowcast::internal::kQuad;
+
+bool IsVectorAligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
+
+// Empty unless each vector of `width` elements is aligned and lies in one block.
+std::optional<VectorGrid> AsVectors(const ScaledProblem& problem, int width) {
+  const BlockGrid& grid = problem.grid;
+  const int inner = grid.rank - 1;
+  if (grid.rank > 2 || grid.elements == 0 || grid.elements / width >= int64_t{1} << 30 ||
+      grid.extent[inner] % width != 0 || grid.block[inner] % width != 0 ||
+      !IsVectorAligned(problem.input) || !IsVectorAligned(problem.output)) {
+    return std::nullopt;
+  }
+  return VectorGrid{.vectors = static_cast<uint32_t>(grid.elements / width),
+                    .rows = static_cast<uint32_t>(grid.elements / grid.extent[inner]),
+                    .columns = Divisor(grid.extent[inner] / width),
+                    .block_rows = Divisor(grid.rank == 2 ? grid.block[0] : 1),
+                    .block_columns = Divisor(grid.block[inner] / width),
+                    .blocks_across = Divisor(DivideUp(grid.extent[inner], grid.block[inner]))};
+}
+
+StageLaunch PerVector(TunedKernel kernel, int64_t vectors, int vectors_per_thread) {
+  return {kernel, DivideUp(vectors, int64_t{kThreads} * vectors_per_thread), kThreads};
+}
+
+// The elements in as many whole bands as the general kernel can hold; 0 if that is none.
+int WholeBandElements(const BlockGrid& grid, const Format& to) {
+  if (grid.elements == 0) return 0;
+  const BlockGrid band = narrowcast::internal::Bands(grid, 0, 1).grid;
+  int64_t bands =
+      std::min(kScaledSegmentElements / band.elements, kScaledSegmentBlocks / band.blocks);
+  // Two thread blocks must not share a byte.
+  if (bands * band.elements < grid.elements && band.elements * to.bits % 8 != 0)
+    bands -= bands % kQuad;
+  return static_cast<int>(bands * band.elements);
+}
+
+void PlanDequantize(ScaledPlan& plan) {
+  ScaledProblem& problem = plan.problem;
+  const TunedKernel kernel =
+      DequantizeKernelFor(problem.cast, problem.scales.zero_point != nullptr);
+  const auto vectors = AsVectors(problem, 128 / FormatOf(problem.cast.to).bits);
+  if (kernel == nullptr || !vectors) return;
+  problem.vector_grid = *vectors;
+  plan.stages[kConvert] = PerVector(kernel, vectors->vectors, kDequantizeVectorsPerThread);
+}
+
+void PlanQuantize(ScaledPlan& plan, const QuantizeKernels& kernels, const VectorGrid& vectors) {
+  ScaledProblem& problem = plan.problem;
+  problem.vector_grid = vectors;
+  const int64_t block_vectors = int64_t{vectors.block_rows.value()} * vectors.block_columns.value();
+  const int64_t team = DivideUp(block_vectors, kQuantizeVectorsPerThread);
+  StageLaunch& convert = plan.stages[kConvert];
+  problem.fused = problem.recipe.rule() != ScaleRule::kGiven && team <= kMaxTeamThreads;
+  if (!problem.fused) {
+    if (kernels.given_scales == nullptr) return;
+    convert = PerVector(kernels.given_scales, vectors.vectors, kQuantizeVectorsPerThread);
+  } else if (block_vectors == 1 && kernels.vector_per_block != nullptr) {
+    convert = PerVector(kernels.vector_per_block, vectors.vectors, kQuantizeVectorsPerThread);
+  } else if (team <= kWarpSize) {
+    const uint32_t shift = std::bit_width(static_cast<uint32_t>(team - 1));
+    problem.vector_grid.team_shift = shift;
+    convert = {kernels.team_per_block, DivideUp(problem.grid.blocks, kThreads >> shift), kThreads};
+  } else {
+    problem.vector_grid.team_shift = std::bit_width(uint32_t{kMaxTeamThreads - 1});
+    convert = {kernels.team_per_block, problem.grid.blocks,
+               static_cast<int>(DivideUp(team, kWarpSize) * kWarpSize)};
+  }
+}
+
+StageLaunch PerSegment(int64_t count, int size) {
+  return {nullptr, DivideUp(count, size), kThreads};
+}
+
+}  // namespace
+
+ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
+                      const Scales& scales, KernelChoice choice) {
+  ScaledPlan plan{.problem = {.input = static_cast<const uint8_t*>(input),
+                              .output = static_cast<uint8_t*>(output),
+                              .scales = scales,
+                              .cast = scaled.cast,
+                              .recipe = ScaleRecipe(scaled),
+                              .grid = scaled.grid}};
+  ScaledProblem& problem = plan.problem;
+  const BlockGrid& grid = scaled.grid;
+  const bool computes = scaled.rule != ScaleRule::kGiven;
+
+  TunedKernel measure_tensor = nullptr;
+  if (choice == KernelChoice::kFastest) {
+    if (!narrowcast::internal::Quantizes(scaled)) {
+      PlanDequantize(plan);
+    } else if (const auto vectors = AsVectors(problem, kQuantizeVectorElements)) {
+      const QuantizeKernels kernels = QuantizeKernelsFor(scaled.cast, scales.zero_point != nullptr);
+      PlanQuantize(plan, kernels, *vectors);
+      if (!IsMx(scaled.rule)) measure_tensor = kernels.measure_tensor;
+    }
+  }
+  if (plan.stages[kConvert].tuned == nullptr) {
+    const int whole_bands = computes ? WholeBandElements(grid, FormatOf(scaled.cast.to)) : 0;
+    problem.fused = whole_bands > 0;
+    problem.segment_elements = problem.fused ? whole_bands : kScaledSegmentElements;
+    plan.stages[kConvert] = PerSegment(grid.elements, problem.segment_elements);
+  }
+
+  problem.measures_tensor = narrowcast::internal::ComputesGlobalScale(scaled);
+  problem.measures_blocks = computes && !problem.fused;
+  if (!problem.measures_tensor && !problem.measures_blocks) return plan;
+  const int64_t measured_blocks = problem.measures_blocks ? grid.blocks : 0;
+  plan.scratch_ranges = 1 + measured_blocks;
+  plan.stages[kMeasure] =
+      measure_tensor != nullptr && measured_blocks <= 1
+          ? PerVector(measure_tensor, problem.vector_grid.vectors, kMeasureVectorsPerThread)
+          : PerSegment(grid.elements, kScaledSegmentElements);
+  plan.stages[kFinish] = PerSegment(std::max<int64_t>(measured_blocks, 1), kScaledSegmentBlocks);
+  return plan;
+}
+
+cudaError_t LaunchStage(const ScaledPlan& plan, Stage stage, cudaStream_t stream) {
+  const StageLaunch& launch = plan.stages[stage];
+  if (launch.tuned != nullptr) {
+    return Launch(launch.tuned, launch.thread_blocks, launch.threads, plan.problem, stream);
+  }
+  return Launch(GeneralKernelFor(stage), launch.thread_blocks, kThreads,
+                ScaledWork{.problem = plan.problem}, stream);
+}
+
+cudaError_t LaunchStageTable(Stage stage, const ScaledProblem* problems, const ScaledRow* rows,
+                             int row_count, cudaStream_t stream) {
+  return Launch(GeneralKernelFor(stage), row_count, kThreads,
+                ScaledWork{.problems = problems, .rows = rows}, stream);
+}
+
+}  // namespace narrowcast::gpu::internal

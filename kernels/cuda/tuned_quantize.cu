@@ -1,0 +1,298 @@
+// The tuned quantize kernels. The fused ones hold a block in registers while they find its scale,
+// so they read memory once.
+#include "narrowcast/kernels/cuda/scaled_vectors.cuh"
+
+namespace narrowcast::gpu::internal {
+namespace {
+
+constexpr int kCount = kQuantizeVectorElements;
+constexpr int kVectors = kQuantizeVectorsPerThread;
+
+template <DataType kFrom>
+using Input = Vector<kFrom, kCount>;
+
+// The bits of the largest magnitude as a float32, counting NaN as larger than infinity.
+template <DataType kFrom>
+__device__ __forceinline__ uint32_t LargestMagnitude(const Input<kFrom>& packed) {
+  constexpr uint32_t kMask = kFrom == DataType::kFloat32 ? kMagnitudeBits : 0x7FFF7FFF;
+  uint32_t largest = 0;
+#pragma unroll
+  for (int i = 0; i < packed.kWords; i += 2) {
+    const uint32_t a = packed.words[i] & kMask;
+    const uint32_t b = packed.words[i + 1] & kMask;
+    largest =
+        kFrom == DataType::kFloat32 ? __vimax3_u32(largest, a, b) : __vimax3_u16x2(largest, a, b);
+  }
+  if constexpr (kFrom == DataType::kFloat32) return largest;
+  const uint32_t top = max(largest << 16, largest & 0xFFFF0000);
+  if constexpr (kFrom == DataType::kBfloat16) return top;
+  return __float_as_uint(__high2float(BitCast<__half2>(top)));
+}
+
+// As LargestMagnitude, over the values that the rule sees.
+template <DataType kFrom>
+__device__ __forceinline__ uint32_t Amax(Input<kFrom> packed, uint32_t largest, ScaleRule rule) {
+  if (largest < kInfinityBits || IsMx(rule)) [[likely]]
+    return largest;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if ((packed.Get(i) & ~Traits<kFrom>::kSignBit) > Traits<kFrom>::kMaxCode) packed.Set(i, 0);
+  }
+  return LargestMagnitude<kFrom>(packed);
+}
+
+__device__ __forceinline__ Range RangeByRule(const ScaledProblem& problem, uint32_t vector) {
+  const Format& from = DeviceFormatOf(problem.cast.from);
+  Range range;
+#pragma unroll 4
+  for (int i = 0; i < kCount; ++i) {
+    const uint64_t code = LoadCode(problem.input, from.bits, int64_t{vector} * kCount + i);
+    range.Merge(RangeOf(ToFloat(from, code), problem.recipe.rule()));
+  }
+  return range;
+}
+
+// Gives every thread of a team the team's largest value. All threads must call it.
+__device__ __forceinline__ uint32_t TeamMax(uint32_t value, uint32_t team_shift, uint32_t* shared) {
+  if ((1U << team_shift) < kWarpSize) {
+#pragma unroll 1
+    for (uint32_t step = 1; step < 1U << team_shift; step *= 2) {
+      value = max(value, __shfl_xor_sync(kWholeWarp, value, step));
+    }
+    return value;
+  }
+  value = WarpMax(value);
+  if ((1U << team_shift) == kWarpSize) return value;
+  const uint32_t lane = threadIdx.x % kWarpSize;
+  if (lane == 0) shared[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  return WarpMax(lane < blockDim.x / kWarpSize ? shared[lane] : 0);
+}
+
+// Divides by one number many times. With r the correctly rounded reciprocal, correcting x * r once
+// by its exact remainder gives the correctly rounded quotient (Markstein), as long as no step
+// overflows or underflows. A quotient small enough for that rounds to zero in every target.
+class Divider {
+ public:
+  __device__ explicit Divider(float divisor) : divisor_(divisor), reciprocal_(1 / divisor) {}
+
+  static __device__ bool Covers(uint32_t largest, float divisor) {
+    return largest < __float_as_uint(0x1p60F) && divisor > 0x1p-60F && divisor < 0x1p60F;
+  }
+
+  __device__ float operator()(float x) const {
+    const float estimate = x * reciprocal_;
+    // With the signs this way round, -0 stays -0.
+    return fmaf(-fmaf(divisor_, estimate, -x), reciprocal_, estimate);
+  }
+
+ private:
+  float divisor_;
+  float reciprocal_;
+};
+
+template <DataType kFrom, DataType kTo>
+__device__ __forceinline__ void QuantizeVector(const ScaledProblem& problem,
+                                               const Input<kFrom>& packed, uint32_t vector,
+                                               const Divider& divide, Tally& tally) {
+  float x[kCount];
+  Widen<kFrom>(packed, x);
+#pragma unroll
+  for (float& value : x) value = divide(value);
+  Narrow<kTo, Rounding::kHalfEven, false>(x, tally).Store(
+      problem.output + uint64_t{vector} * Vector<kTo, kCount>::kBytes);
+}
+
+// Zeros stay quick under the tiny scale that MX gives them.
+__device__ __forceinline__ float DivisorFor(uint32_t largest, float scale) {
+  return largest == 0 && scale < 1 ? 1 : scale;
+}
+
+// A team of threads, from one to a whole thread block, takes each block. These are one thread's
+// vectors of it.
+struct TeamShare {
+  uint32_t block;
+  bool leads;
+  uint32_t vectors[kVectors];
+  bool present[kVectors];
+};
+
+__device__ __forceinline__ TeamShare ShareOfThread(const ScaledProblem& problem) {
+  const VectorGrid& grid = problem.vector_grid;
+  const uint32_t team = min(1U << grid.team_shift, blockDim.x);
+  const uint32_t member = threadIdx.x & ((1U << grid.team_shift) - 1);
+  const uint32_t block =
+      blockIdx.x * max(blockDim.x >> grid.team_shift, 1U) + (threadIdx.x >> grid.team_shift);
+  const uint32_t band = grid.blocks_across.Into(block);
+  const uint32_t top = band * grid.block_rows.value();
+  const uint32_t left = (block - band * grid.blocks_across.value()) * grid.block_columns.value();
+  const uint32_t rows =
+      block < problem.grid.blocks ? min(grid.block_rows.value(), grid.rows - top) : 0;
+  TeamShare share{.block = block, .leads = member == 0 && rows > 0};
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    const uint32_t place = member + i * team;
+    const uint32_t down = grid.block_columns.Into(place);
+    const uint32_t column = left + place - down * grid.block_columns.value();
+    share.present[i] = down < rows && column < grid.columns.value();
+    share.vectors[i] = (top + down) * grid.columns.value() + column;
+  }
+  return share;
+}
+
+__device__ __forceinline__ Tally ConvertShareByRule(const ScaledProblem& problem,
+                                                    const TeamShare& share, BlockScale scale) {
+  Tally tally;
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    if (share.present[i]) tally += ConvertByRule(problem, share.vectors[i], kCount, scale);
+  }
+  return tally;
+}
+
+template <DataType kFrom, DataType kTo>
+__global__ void __maxnreg__(kMaxRegisters)
+    QuantizeByTeam(const __grid_constant__ ScaledProblem problem) {
+  __shared__ uint32_t shared[kWarpSize];
+  const TeamShare share = ShareOfThread(problem);
+  Input<kFrom> loaded[kVectors];
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    loaded[i] = LoadVector<Input<kFrom>>(problem.input, share.vectors[i], share.present[i]);
+  }
+  const float global = GlobalScaleOrOne(problem.scales);
+  uint32_t largest = 0;
+  uint32_t amax = 0;
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    const uint32_t own = LargestMagnitude<kFrom>(loaded[i]);
+    largest = max(largest, own);
+    amax = max(amax, Amax<kFrom>(loaded[i], own, problem.recipe.rule()));
+  }
+  const ComputedScale computed = problem.recipe.ComputeSymmetric(
+      TeamMax(amax, problem.vector_grid.team_shift, shared), global);
+  if (share.leads) problem.recipe.codec().Store(problem.scales.scale, share.block, computed.code);
+
+  Tally tally;
+  const float divisor = DivisorFor(largest, computed.block.scale);
+  if (Divider::Covers(largest, divisor)) [[likely]] {
+    const Divider divide(divisor);
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      if (share.present[i])
+        QuantizeVector<kFrom, kTo>(problem, loaded[i], share.vectors[i], divide, tally);
+    }
+  } else {
+    tally = ConvertShareByRule(problem, share, computed.block);
+  }
+  ReportTally(tally, problem.counts, nullptr);
+}
+
+// For any types, rule and modes. Its second read of the block comes from the cache.
+__global__ void __launch_bounds__(kMaxTeamThreads)
+    QuantizeAnyByTeam(const __grid_constant__ ScaledProblem problem) {
+  __shared__ uint32_t shared[2][kWarpSize];
+  const TeamShare share = ShareOfThread(problem);
+  Range range;
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    if (share.present[i]) range.Merge(RangeByRule(problem, share.vectors[i]));
+  }
+  range.below = TeamMax(range.below, problem.vector_grid.team_shift, shared[0]);
+  range.above = TeamMax(range.above, problem.vector_grid.team_shift, shared[1]);
+  const ComputedScale computed = problem.recipe.Compute(range, GlobalScaleOrOne(problem.scales));
+  if (share.leads) problem.recipe.Store(problem.scales, share.block, computed);
+  ReportTally(ConvertShareByRule(problem, share, computed.block), problem.counts, nullptr);
+}
+
+// Takes the vectors in order. Each is a block of its own, or else has a given scale.
+template <DataType kFrom, DataType kTo, bool kOwnBlock>
+__global__ void __maxnreg__(kMaxRegisters)
+    QuantizeByVector(const __grid_constant__ ScaledProblem problem) {
+  const VectorGrid& grid = problem.vector_grid;
+  Input<kFrom> loaded[kVectors];
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    loaded[i] = LoadVector<Input<kFrom>>(problem.input,
+                                         min(OwnVector<kVectors>(i), grid.vectors - 1), true);
+  }
+  const float global = GlobalScaleOrOne(problem.scales);
+  Tally tally;
+  uint32_t left_over = 0;
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    const uint32_t vector = OwnVector<kVectors>(i);
+    if (vector >= grid.vectors) break;
+    const uint32_t largest = LargestMagnitude<kFrom>(loaded[i]);
+    float scale = 0;
+    if constexpr (kOwnBlock) {
+      const ComputedScale computed = problem.recipe.ComputeSymmetric(
+          Amax<kFrom>(loaded[i], largest, problem.recipe.rule()), global);
+      problem.recipe.codec().Store(problem.scales.scale, vector, computed.code);
+      scale = computed.block.scale;
+    } else {
+      scale = problem.recipe.LoadScale(problem.scales, BlockOfVector(grid, vector), global);
+    }
+    const float divisor = DivisorFor(largest, scale);
+    if (Divider::Covers(largest, divisor)) [[likely]] {
+      QuantizeVector<kFrom, kTo>(problem, loaded[i], vector, Divider(divisor), tally);
+    } else {
+      left_over |= 1U << i;
+    }
+  }
+  ReportTally(ConvertLeftOver<kVectors>(problem, left_over, kCount, tally), problem.counts,
+              nullptr);
+}
+
+template <DataType kFrom>
+__global__ void __launch_bounds__(kThreads)
+    MeasureTensor(const __grid_constant__ ScaledProblem problem) {
+  __shared__ uint32_t shared[kWarpSize];
+  Input<kFrom> loaded[kMeasureVectorsPerThread];
+#pragma unroll
+  for (int i = 0; i < kMeasureVectorsPerThread; ++i) {
+    const uint32_t vector =
+        min(OwnVector<kMeasureVectorsPerThread>(i), problem.vector_grid.vectors - 1);
+    loaded[i] = LoadVector<Input<kFrom>>(problem.input, vector, true);
+  }
+  uint32_t amax = 0;
+#pragma unroll
+  for (const Input<kFrom>& packed : loaded) {
+    amax = max(amax, Amax<kFrom>(packed, LargestMagnitude<kFrom>(packed), ScaleRule::kAbsmax));
+  }
+  amax = TeamMax(amax, std::bit_width(uint32_t{kThreads - 1}), shared);
+  if (threadIdx.x != 0) return;
+  if (problem.measures_tensor) atomicMax(&problem.ranges[0].above, amax);
+  if (problem.measures_blocks) atomicMax(&problem.ranges[1].above, amax);
+}
+
+struct KernelPicker {
+  QuantizeKernels& kernels;
+
+  template <DataType kFrom>
+  void operator()() const {
+    kernels.measure_tensor = MeasureTensor<kFrom>;
+  }
+
+  template <DataType kFrom, DataType kTo>
+  void operator()() const {
+    kernels.team_per_block = QuantizeByTeam<kFrom, kTo>;
+    kernels.given_scales = QuantizeByVector<kFrom, kTo, false>;
+    if constexpr (kTo == DataType::kFloat4E2m1fn)
+      kernels.vector_per_block = QuantizeByVector<kFrom, kTo, true>;
+  }
+};
+
+}  // namespace
+
+QuantizeKernels QuantizeKernelsFor(const Cast& cast, bool has_zero_points) {
+  QuantizeKernels kernels{.team_per_block = QuantizeAnyByTeam};
+  if (has_zero_points) return kernels;
+  VisitType(WideFloats{}, cast.from, KernelPicker{kernels});
+  if (HasDefaultRules(cast)) {
+    VisitPair(WideFloats{}, TunedNarrowTypes{}, cast.from, cast.to, KernelPicker{kernels});
+  }
+  return kernels;
+}
+
+}  // namespace narrowcast::gpu::internal

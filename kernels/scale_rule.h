@@ -1,0 +1,199 @@
+// The definition of each scale rule, for host and device.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "narrowcast/kernels/hot_pairs.h"
+#include "narrowcast/kernels/packing.h"
+#include "narrowcast/kernels/scaled_cast.h"
+
+namespace narrowcast::internal {
+
+inline constexpr uint32_t kInfinityBits = 0x7F800000;
+inline constexpr uint32_t kMagnitudeBits = 0x7FFFFFFF;
+inline constexpr uint32_t kMantissaBits = 0x007FFFFF;
+
+// Within these, no step of kNvfp4 gives zero or an infinity.
+inline constexpr float kMinGlobalScale = 0x1p-140F;
+inline constexpr float kMaxGlobalScale = 0x1p119F;
+
+// How far a block reaches on each side of zero, as the bits of float32 magnitudes. They order as
+// integers, so merging ranges is exact in any order.
+struct Range {
+  uint32_t below = 0;
+  uint32_t above = 0;
+
+  constexpr uint32_t largest() const { return below > above ? below : above; }
+  constexpr void Merge(const Range& other) {
+    if (other.below > below) below = other.below;
+    if (other.above > above) above = other.above;
+  }
+};
+
+// Only the MX rules see infinities and NaN.
+NARROWCAST_HOST_DEVICE Range RangeOf(float value, ScaleRule rule) {
+  const auto bits = BitCast<uint32_t>(value);
+  const uint32_t magnitude = bits & kMagnitudeBits;
+  if (magnitude >= kInfinityBits && !IsMx(rule)) return {};
+  return magnitude == bits ? Range{.above = magnitude} : Range{.below = magnitude};
+}
+
+NARROWCAST_HOST_DEVICE float GlobalScaleOf(const Range& tensor) {
+  if (tensor.largest() == 0) return 1;
+  return fmaxf(BitCast<float>(tensor.largest()) / (6.0F * 448.0F), kMinGlobalScale);
+}
+
+// Moves positive scales between float32 and their stored type. A GPU thread does this once for as
+// few as 16 elements, so it has a quicker way than CastRule's.
+class ScaleCodec {
+ public:
+  ScaleCodec() = default;
+  explicit ScaleCodec(const Format& format)
+      : bits_(format.bits),
+        dropped_(23 - format.mantissa_bits),
+        power_of_two_(format.kind == FormatKind::kPowerOfTwo),
+        up_(ldexpf(1, 127 - format.bias)),
+        down_(ldexpf(1, format.bias - 127)),
+        smallest_normal_(ldexpf(1, 1 - format.bias)),
+        anchor_(ldexpf(smallest_normal_, dropped_)),
+        least_(ldexpf(smallest_normal_, -format.mantissa_bits)),
+        most_(Decode(static_cast<uint32_t>(format.max_code))) {}
+
+  // Half to even, and never zero or infinite.
+  NARROWCAST_HOST_DEVICE uint32_t Encode(float scale) const {
+    scale = scale < least_ ? least_ : scale > most_ ? most_ : scale;
+    if (dropped_ == 0) return BitCast<uint32_t>(scale);
+    // Adding a number whose last place is a subnormal's makes the float unit do the rounding.
+    if (scale < smallest_normal_) scale = (scale + anchor_) - anchor_;
+    const auto bits = BitCast<uint32_t>(scale * down_);
+    return (bits + (1U << (dropped_ - 1)) - 1 + ((bits >> dropped_) & 1U)) >> dropped_;
+  }
+
+  NARROWCAST_HOST_DEVICE float Decode(uint32_t code) const {
+    if (!power_of_two_) return BitCast<float>(code << dropped_) * up_;
+    // With this mantissa bit, the lowest exponent reads as 2^-127 and the highest as NaN.
+    return BitCast<float>(code << 23U | (code == 0 || code == 0xFF ? 1U << 22U : 0U));
+  }
+
+  NARROWCAST_HOST_DEVICE uint32_t LoadCode(const void* scales, int64_t block) const {
+    const auto* data = static_cast<const uint8_t*>(scales);
+    return static_cast<uint32_t>(bits_ == 8    ? data[block]
+                                 : bits_ == 16 ? LoadWord<uint16_t>(data, block)
+                                               : LoadWord<uint32_t>(data, block));
+  }
+
+  NARROWCAST_HOST_DEVICE void Store(void* scales, int64_t block, uint32_t code) const {
+    auto* data = static_cast<uint8_t*>(scales);
+    if (bits_ == 8) return StoreWord<uint8_t>(data, block, code);
+    if (bits_ == 16) return StoreWord<uint16_t>(data, block, code);
+    StoreWord<uint32_t>(data, block, code);
+  }
+
+ private:
+  int bits_ = 0;
+  int dropped_ = 0;
+  bool power_of_two_ = false;
+  float up_ = 0;
+  float down_ = 0;
+  float smallest_normal_ = 0;
+  float anchor_ = 0;
+  float least_ = 0;
+  float most_ = 0;
+};
+
+// What a block's elements are divided or multiplied by, and shifted by.
+struct BlockScale {
+  float scale = 1;
+  int32_t zero_point = 0;
+};
+
+struct ComputedScale {
+  uint32_t code = 0;
+  BlockScale block;
+};
+
+// Computes, stores and loads the scales of one resolved ScaledCast.
+class ScaleRecipe {
+ public:
+  ScaleRecipe() = default;
+  explicit ScaleRecipe(const ScaledCast& scaled)
+      : rule_(scaled.rule), codec_(FormatOf(scaled.scale_type)) {
+    if (rule_ == ScaleRule::kGiven) return;
+    const Format& to = FormatOf(scaled.cast.to);
+    highest_ = MaxValue(to);
+    lowest_ = -static_cast<float>(to.sign_bit);
+    max_exponent_ = to.max_exponent();
+    if (rule_ == ScaleRule::kMxEven) carry_ = 1U << (22 - to.mantissa_bits);
+    if (rule_ == ScaleRule::kMxRceil) carry_ = ~BitCast<uint32_t>(highest_) & kMantissaBits;
+  }
+
+  NARROWCAST_HOST_DEVICE ScaleRule rule() const { return rule_; }
+  NARROWCAST_HOST_DEVICE const ScaleCodec& codec() const { return codec_; }
+
+  // `global` is 1 if there is no global scale.
+  NARROWCAST_HOST_DEVICE ComputedScale Compute(const Range& range, float global) const {
+    return rule_ == ScaleRule::kMinmax ? ComputeMinmax(range)
+                                       : ComputeSymmetric(range.largest(), global);
+  }
+
+  NARROWCAST_HOST_DEVICE ComputedScale ComputeSymmetric(uint32_t amax, float global) const {
+    uint32_t code = 0;
+    if (IsMx(rule_)) {
+      code = MxCode(amax);
+    } else {
+      const bool unit = amax == 0 && rule_ == ScaleRule::kAbsmax;
+      code = codec_.Encode(unit ? 1 : BitCast<float>(amax) / (highest_ * global));
+    }
+    return {.code = code, .block = {.scale = codec_.Decode(code) * global}};
+  }
+
+  NARROWCAST_HOST_DEVICE void Store(const Scales& scales, int64_t block,
+                                    const ComputedScale& computed) const {
+    codec_.Store(scales.scale, block, computed.code);
+    if (rule_ == ScaleRule::kMinmax) scales.zero_point[block] = computed.block.zero_point;
+  }
+
+  NARROWCAST_HOST_DEVICE float LoadScale(const Scales& scales, int64_t block, float global) const {
+    return codec_.Decode(codec_.LoadCode(scales.scale, block)) * global;
+  }
+
+  NARROWCAST_HOST_DEVICE BlockScale Load(const Scales& scales, int64_t block, float global) const {
+    return {.scale = LoadScale(scales, block, global),
+            .zero_point = scales.zero_point == nullptr ? 0 : scales.zero_point[block]};
+  }
+
+ private:
+  NARROWCAST_HOST_DEVICE uint32_t MxCode(uint32_t amax) const {
+    if (amax > kInfinityBits) return 0xFF;
+    if (amax == kInfinityBits && rule_ == ScaleRule::kMxRceil) return 0xFE;
+    const int code = static_cast<int>((amax + carry_) >> 23U) - max_exponent_;
+    return code < 0 ? 0 : static_cast<uint32_t>(code);
+  }
+
+  NARROWCAST_HOST_DEVICE ComputedScale ComputeMinmax(const Range& range) const {
+    const auto below = BitCast<float>(range.below);
+    const auto above = BitCast<float>(range.above);
+    const float steps = highest_ - lowest_;
+    const float width = range.largest() == 0 ? 1 : above + below;
+    const bool overflows = BitCast<uint32_t>(width) == kInfinityBits;
+    const uint32_t code = codec_.Encode(overflows ? above / steps + below / steps : width / steps);
+    const float scale = codec_.Decode(code);
+    const float zero_point = rintf(fminf(lowest_ + below / scale, highest_));
+    return {.code = code,
+            .block = {.scale = scale, .zero_point = static_cast<int32_t>(zero_point)}};
+  }
+
+  ScaleRule rule_ = ScaleRule::kGiven;
+  ScaleCodec codec_;
+  float highest_ = 0;
+  float lowest_ = 0;  // Of an integer target.
+  int max_exponent_ = 0;
+  uint32_t carry_ = 0;  // Added to amax's bits, it moves the exponent up just when an MX rule does.
+};
+
+NARROWCAST_HOST_DEVICE float GlobalScaleOrOne(const Scales& scales) {
+  return scales.global_scale == nullptr ? 1 : *scales.global_scale;
+}
+
+}  // namespace narrowcast::internal
