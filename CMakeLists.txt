@@ -19,3 +19,4 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC 1.83.1 CONFIG REQUIRED)
 
 add_subdirectory(kernels)
+add_subdirectory(wire)
