@@ -20,3 +20,4 @@ find_package(gRPC 1.83.1 CONFIG REQUIRED)
 
 add_subdirectory(kernels)
 add_subdirectory(wire)
+add_subdirectory(server)

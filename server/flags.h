@@ -1,0 +1,19 @@
+// The server's command line.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "narrowcast/server/devices/open_devices.h"
+#include "narrowcast/server/options.h"
+
+namespace narrowcast::server {
+
+struct CommandLine {
+  Options options;  // Resolved.
+  DeviceKind device = DeviceKind::kAuto;
+  int streams = 0;
+};
+
+// Exits for --help, --version, and a flag that is unknown or cannot be parsed.
+absl::StatusOr<CommandLine> ParseCommandLine(int argc, char** argv);
+
+}  // namespace narrowcast::server

@@ -1,0 +1,30 @@
+// Reads a GPU's memory use and utilisation from NVML, which is loaded at run time because it comes
+// with the driver. Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace narrowcast::server {
+
+class GpuMonitor {
+ public:
+  struct Reading {
+    uint64_t used_bytes = 0;
+    uint64_t total_bytes = 0;
+    double utilization = 0;  // From 0 to 1. NaN where NVML does not report it, as under MIG.
+  };
+
+  // Empty if there is no NVML, or it does not know the GPU.
+  static std::optional<GpuMonitor> Open(const std::string& uuid);
+
+  std::optional<Reading> Read() const;
+
+ private:
+  explicit GpuMonitor(void* device) : device_(device) {}
+
+  void* device_;
+};
+
+}  // namespace narrowcast::server

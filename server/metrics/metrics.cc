@@ -1,0 +1,234 @@
+#include "narrowcast/server/metrics/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/exposer.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+
+#include <array>
+#include <exception>
+#include <mutex>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "narrowcast/server/metrics/gpu_monitor.h"
+#include "narrowcast/server/options.h"
+#include "narrowcast/server/process_limits.h"
+
+namespace narrowcast::server {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Gauge;
+using prometheus::Histogram;
+using prometheus::Labels;
+
+Histogram::BucketBoundaries Powers(double first, double factor, int count) {
+  Histogram::BucketBoundaries bounds = {first};
+  while (std::ssize(bounds) < count) bounds.push_back(bounds.back() * factor);
+  return bounds;
+}
+
+Labels PairLabels(const Cast& cast) {
+  const auto name = [](DataType type) {
+    return std::string(IsValid(type) ? FormatOf(type).name : "unknown");
+  };
+  return {{"input_dtype", name(cast.from)}, {"output_dtype", name(cast.to)}};
+}
+
+void Add(Counter* counter, auto amount) {
+  if (amount != 0) counter->Increment(static_cast<double>(amount));
+}
+
+}  // namespace
+
+// The registry finds a series by its name and labels under a lock, so the hot ones are kept at
+// hand.
+class Metrics::Series final : public prometheus::Collectable {
+ public:
+  explicit Series(const Devices& devices) {
+    for (const std::unique_ptr<Device>& device : devices) AddDevice(*device);
+    GaugeOf("build_info", "Always 1", {{"version", std::string(Version())}}).Set(1);
+    GaugeOf("start_time_seconds", "When the server started").SetToCurrentTime();
+    // rate() cannot see the first increase of a series that did not exist before it.
+    constexpr Cast kFirstPair{DataType::kFloat32, DataType::kInt8};
+    Pair(kFirstPair);
+    for (const auto code : {absl::StatusCode::kResourceExhausted, absl::StatusCode::kUnavailable,
+                            absl::StatusCode::kDeadlineExceeded}) {
+      Requests(code, {});
+    }
+  }
+
+  void Record(const RequestRecord& request) {
+    if (request.code != absl::StatusCode::kOk)
+      return Requests(request.code, request.cast).Increment();
+    const PairSeries& pair = Pair(request.cast);
+    pair.requests->Increment();
+    Add(pair.elements, request.elements);
+    Add(pair.input_bytes, ByteSize(request.cast.from, request.elements));
+    Add(pair.output_bytes, ByteSize(request.cast.to, request.elements));
+    Add(pair.overflows, request.counts.overflow);
+    Add(pair.nans, request.counts.nan);
+    queue_seconds_.Observe(absl::ToDoubleSeconds(request.queued));
+    total_seconds_.Observe(absl::ToDoubleSeconds(request.total));
+  }
+
+  void Record(const BatchStats& batch) {
+    const DeviceSeries& device = devices_[batch.device];
+    device.batches->Increment();
+    Add(device.launches, batch.launches);
+    Add(device.busy_seconds, absl::ToDoubleSeconds(batch.total));
+    batch_requests_.Observe(static_cast<double>(batch.pieces));
+    batch_bytes_.Observe(static_cast<double>(batch.bytes));
+    staging_seconds_.Observe(absl::ToDoubleSeconds(batch.staging));
+    device_seconds_.Observe(absl::ToDoubleSeconds(batch.total - batch.staging));
+  }
+
+  void CountStalledCall() { stalled_.Increment(); }
+  void SetReady(bool ready) { ready_.Set(ready ? 1 : 0); }
+
+  void StartReading(std::function<Gauges()> gauges) {
+    gauges_ = std::move(gauges);
+    for (DeviceSeries& device : devices_) device.gpu = GpuMonitor::Open(device.uuid);
+  }
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    const Gauges now = gauges_();
+    const auto set = [&](const char* name, const char* help, auto value,
+                         const Labels& labels = {}) {
+      GaugeOf(name, help, labels).Set(static_cast<double>(value));
+    };
+    set("inflight_bytes", "Memory held for requests and unread replies", now.inflight_bytes);
+    set("inflight_limit_bytes", "The value of --max_inflight_bytes", now.inflight_limit_bytes);
+    set("queued_calls", "Calls that wait for memory", now.queued_calls);
+    set("queued_requests", "Requests that wait for a stream", now.engine.queued_jobs);
+    set("regions", "Shared regions", now.regions);
+    set("region_bytes", "The size of all shared regions", now.region_bytes);
+    set("resident_memory_bytes", "The process's resident memory", ResidentBytes());
+    for (size_t i = 0; i < devices_.size(); ++i) {
+      const Labels& labels = devices_[i].labels;
+      set("streams_busy", "Streams that are running a batch", now.engine.busy_lanes[i], labels);
+      const auto gpu = devices_[i].gpu ? devices_[i].gpu->Read() : std::nullopt;
+      if (!gpu) continue;
+      set("gpu_memory_used_bytes", "GPU memory that all processes use", gpu->used_bytes, labels);
+      set("gpu_memory_total_bytes", "The GPU's memory", gpu->total_bytes, labels);
+      set("gpu_utilization_ratio", "The share of time that a kernel ran", gpu->utilization, labels);
+    }
+    return registry_.Collect();
+  }
+
+ private:
+  struct PairSeries {
+    std::once_flag made;
+    Counter *requests{}, *elements{}, *input_bytes{}, *output_bytes{}, *overflows{}, *nans{};
+  };
+  struct DeviceSeries {
+    Labels labels;
+    std::string uuid;
+    Counter *batches{}, *launches{}, *busy_seconds{};
+    std::optional<GpuMonitor> gpu;
+  };
+
+  template <typename Builder>
+  auto& FamilyOf(Builder builder, const char* name, const char* help) const {
+    return builder.Name(absl::StrCat("narrowcast_", name)).Help(help).Register(registry_);
+  }
+  Counter& CounterOf(const char* name, const char* help, const Labels& labels = {}) {
+    return FamilyOf(prometheus::BuildCounter(), name, help).Add(labels);
+  }
+  Gauge& GaugeOf(const char* name, const char* help, const Labels& labels = {}) const {
+    return FamilyOf(prometheus::BuildGauge(), name, help).Add(labels);
+  }
+  Histogram& HistogramOf(const char* name, const char* help,
+                         const Histogram::BucketBoundaries& bounds, const Labels& labels = {}) {
+    return FamilyOf(prometheus::BuildHistogram(), name, help).Add(labels, bounds);
+  }
+  Histogram& Stage(const char* stage) {
+    return HistogramOf("stage_duration_seconds", "Time in each stage", Powers(10e-6, 2, 21),
+                       {{"stage", stage}});
+  }
+
+  Counter& Requests(absl::StatusCode code, const Cast& cast) {
+    Labels labels = PairLabels(cast);
+    labels["code"] = absl::StatusCodeToString(code);
+    return CounterOf("requests_total", "Requests, and pieces of streams, that have ended", labels);
+  }
+
+  const PairSeries& Pair(const Cast& cast) {
+    PairSeries& pair = pairs_[IndexOf(cast.from)][IndexOf(cast.to)];
+    std::call_once(pair.made, [&] {
+      const Labels labels = PairLabels(cast);
+      pair.requests = &Requests(absl::StatusCode::kOk, cast);
+      pair.elements = &CounterOf("elements_total", "Elements converted", labels);
+      pair.input_bytes = &CounterOf("input_bytes_total", "Their size before", labels);
+      pair.output_bytes = &CounterOf("output_bytes_total", "Their size after", labels);
+      pair.overflows = &CounterOf("overflows_total", "Elements that overflowed", labels);
+      pair.nans = &CounterOf("nans_total", "Elements that were NaN", labels);
+    });
+    return pair;
+  }
+
+  void AddDevice(const Device& device) {
+    const Labels labels = {{"device", device.info().name}};
+    GaugeOf("streams", "The size of the stream pool", labels)
+        .Set(static_cast<double>(device.lanes().size()));
+    devices_.push_back(
+        {.labels = labels,
+         .uuid = device.info().uuid,
+         .batches = &CounterOf("batches_total", "Batches run", labels),
+         .launches = &CounterOf("kernel_launches_total", "Kernels launched or called", labels),
+         .busy_seconds = &CounterOf("stream_busy_seconds_total", "Time on lease", labels)});
+  }
+
+  mutable prometheus::Registry registry_;
+  std::function<Gauges()> gauges_;
+  std::array<std::array<PairSeries, kFormats.size()>, kFormats.size()> pairs_;
+  std::vector<DeviceSeries> devices_;
+  Histogram& queue_seconds_ = Stage("queue");
+  Histogram& staging_seconds_ = Stage("staging");
+  Histogram& device_seconds_ = Stage("device");
+  Histogram& total_seconds_ = Stage("total");
+  Histogram& batch_requests_ =
+      HistogramOf("batch_requests", "Requests, or pieces of them, in a batch", Powers(1, 2, 12));
+  Histogram& batch_bytes_ =
+      HistogramOf("batch_bytes", "Inputs, outputs and scales in a batch", Powers(4096, 4, 10));
+  Counter& stalled_ = CounterOf("stalled_calls_total", "Calls ended by --transfer_timeout");
+  Gauge& ready_ = GaugeOf("ready", "1 while the health check says SERVING");
+};
+
+struct Metrics::Endpoint : prometheus::Exposer {
+  using Exposer::Exposer;
+};
+
+Metrics::Metrics(const Devices& devices) : series_(std::make_shared<Series>(devices)) {}
+Metrics::~Metrics() = default;
+
+absl::StatusOr<std::string> Metrics::Expose(const std::string& address,
+                                            std::function<Gauges()> gauges) {
+  const auto refuse = [&](std::string_view reason) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot serve metrics on '", absl::Utf8SafeCHexEscape(address), "': ", reason));
+  };
+  // With no host, the HTTP library would listen on every interface.
+  const size_t colon = address.rfind(':');
+  if (colon == std::string::npos || colon == 0) return refuse("write HOST:PORT");
+  series_->StartReading(std::move(gauges));
+  try {
+    // The timeout keeps an idle connection from holding one of the few threads.
+    endpoint_ = std::make_unique<Endpoint>(std::vector<std::string>{
+        "listening_ports", address, "num_threads", "4", "request_timeout_ms", "5000"});
+  } catch (const std::exception&) {  // The library has no other way to report it.
+    return refuse("it is in use, or is not an address that this process can bind");
+  }
+  endpoint_->RegisterCollectable(series_);
+  return absl::StrCat(address.substr(0, colon + 1), endpoint_->GetListeningPorts().front());
+}
+
+void Metrics::StopExposing() { endpoint_.reset(); }
+void Metrics::Record(const RequestRecord& request) { series_->Record(request); }
+void Metrics::Record(const BatchStats& batch) { series_->Record(batch); }
+void Metrics::CountStalledCall() { series_->CountStalledCall(); }
+void Metrics::SetReady(bool ready) { series_->SetReady(ready); }
+
+}  // namespace narrowcast::server

@@ -1,0 +1,96 @@
+#include "narrowcast/server/options.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "narrowcast/server/batching/engine.h"
+#include "narrowcast/server/process_limits.h"
+#include "narrowcast/server/regions/file_mapping.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast::server {
+namespace {
+
+using wire::FormatByteCount;
+using wire::Invalid;
+
+std::string CountText(int64_t count) { return absl::StrCat(count); }
+
+template <typename T>
+absl::Status CheckRange(std::string_view flag, T value, T least, T most, std::string (*text)(T)) {
+  if (value >= least && value <= most) return absl::OkStatus();
+  return Invalid("--", flag, " is ", text(value), ", but must be from ", text(least), " to ",
+                 text(most));
+}
+
+absl::Status CheckBytes(std::string_view flag, int64_t value, int64_t least, int64_t most) {
+  return CheckRange(flag, value, least, most, FormatByteCount);
+}
+
+absl::Status CheckTime(std::string_view flag, absl::Duration value, absl::Duration least) {
+  // gRPC counts milliseconds in an int.
+  return CheckRange(flag, value, least, absl::Hours(500), absl::FormatDuration);
+}
+
+}  // namespace
+
+std::string_view Version() { return NARROWCAST_VERSION; }
+
+absl::Status Resolve(Options& options) {
+  constexpr int64_t kMostMemory = kGiB << 20;
+  if (options.max_inflight_bytes == 0) {
+    const int64_t memory = std::min(MemoryLimit().value_or(INT64_MAX), PhysicalMemory());
+    options.max_inflight_bytes = std::min(4 * kGiB, memory / 3 / kMiB * kMiB);
+  }
+  // A call holds this much while it is read, so an eighth lets several be read at once.
+  if (options.max_message_bytes == 0) {
+    options.max_message_bytes = std::min(64 * kMiB, options.max_inflight_bytes / 8);
+  }
+  const absl::Duration moment = absl::Milliseconds(10);
+  for (const absl::Status& status : {
+           CheckBytes("max_inflight_bytes", options.max_inflight_bytes, kMiB, kMostMemory),
+           // Protobuf cannot hold 2 GiB in a message.
+           CheckBytes("max_message_bytes", options.max_message_bytes, kKiB, 2047 * kMiB),
+           CheckBytes("max_batch_bytes", options.max_batch_bytes, Engine::kMinBatchBytes, kGiB),
+           CheckBytes("max_region_bytes", options.max_region_bytes, 1, kMostMemory),
+           CheckRange<int64_t>("max_queued_calls", options.max_queued_calls, 0, 1 << 20, CountText),
+           CheckRange<int64_t>("max_regions", options.max_regions, 1, FileMapping::kMaxMappings,
+                               CountText),
+           CheckTime("max_batch_delay", options.max_batch_delay, {}),
+           CheckTime("transfer_timeout", options.transfer_timeout, moment),
+           CheckTime("launch_timeout", options.launch_timeout, moment),
+           CheckTime("max_connection_age", options.max_connection_age, {}),
+           CheckTime("drain_delay", options.drain_delay, {}),
+           CheckTime("shutdown_timeout", options.shutdown_timeout, {}),
+           CheckTime("tls_reload_interval", options.tls_reload_interval, absl::Seconds(1)),
+       }) {
+    if (!status.ok()) return status;
+  }
+  if (options.max_message_bytes > options.max_inflight_bytes) {
+    return Invalid("--max_message_bytes is ", FormatByteCount(options.max_message_bytes),
+                   ", but cannot be over --max_inflight_bytes, which is ",
+                   FormatByteCount(options.max_inflight_bytes));
+  }
+  if (options.tls_cert.empty() != options.tls_key.empty()) {
+    return Invalid("--tls_cert and --tls_key go together");
+  }
+  if (!options.tls_client_ca.empty() && options.tls_cert.empty()) {
+    return Invalid("--tls_client_ca needs --tls_cert and --tls_key");
+  }
+  const auto is_unix = [](const std::string& address) { return address.starts_with("unix:"); };
+  if (!options.region_dir.empty() && std::ranges::none_of(options.listen, is_unix)) {
+    return Invalid("--region_dir needs a unix:PATH in --listen, since only that offers regions");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFitsMemory(const Options& options, int64_t pool_bytes, int64_t memory_limit) {
+  if (pool_bytes + options.max_inflight_bytes <= memory_limit) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("the stream pools take ", FormatByteCount(pool_bytes),
+                   " and --max_inflight_bytes is ", FormatByteCount(options.max_inflight_bytes),
+                   ", but the cgroup's memory limit is ", FormatByteCount(memory_limit),
+                   "; raise it, or lower --max_inflight_bytes, --streams or --max_batch_bytes"));
+}
+
+}  // namespace narrowcast::server

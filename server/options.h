@@ -1,0 +1,53 @@
+// A server's settings. Each is the flag of the same name, which docs/operations.md explains.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "narrowcast/wire/byte_count.h"
+
+namespace narrowcast::server {
+
+std::string_view Version();
+
+// What a message may hold besides tensor data.
+inline constexpr int64_t kMessageSlackBytes = 64 * kKiB;
+
+struct Options {
+  std::vector<std::string> listen;  // With none, only an in-process channel reaches the server.
+  std::string metrics_listen;
+  std::string health_listen;
+
+  int64_t max_message_bytes = 0;  // For these two, 0 asks for a default that fits the machine.
+  int64_t max_inflight_bytes = 0;
+  int64_t max_queued_calls = 1024;
+  int64_t max_batch_bytes = 4 * kMiB;
+  absl::Duration max_batch_delay;
+
+  absl::Duration transfer_timeout = absl::Seconds(30);
+  absl::Duration launch_timeout = absl::Seconds(30);
+  absl::Duration max_connection_age = absl::Minutes(5);
+  absl::Duration drain_delay;
+  absl::Duration shutdown_timeout = absl::Seconds(20);
+
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+  absl::Duration tls_reload_interval = absl::Seconds(60);
+
+  std::string region_dir;
+  int64_t max_regions = 64;
+  int64_t max_region_bytes = 16 * kGiB;
+};
+
+// Fills in the defaults that depend on other settings. An error names the flag.
+absl::Status Resolve(Options& options);
+
+// Refuses settings under which the server would outgrow `memory_limit` and be killed.
+absl::Status CheckFitsMemory(const Options& options, int64_t pool_bytes, int64_t memory_limit);
+
+}  // namespace narrowcast::server

@@ -1,0 +1,17 @@
+// What the process may use, by its cgroup and its CPU affinity.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace narrowcast::server {
+
+// `root` stands for "/". Both cgroup versions are read, and the tightest ancestor counts.
+std::optional<int64_t> MemoryLimit(const std::filesystem::path& root = "/");
+int UsableCores(const std::filesystem::path& root = "/");
+
+int64_t PhysicalMemory();
+int64_t ResidentBytes();
+
+}  // namespace narrowcast::server

@@ -1,0 +1,190 @@
+#include "narrowcast/server/rpc/exchange.h"
+
+#include <grpcpp/impl/proto_utils.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "narrowcast/kernels/names.h"
+#include "narrowcast/server/rpc/parse.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast::server {
+namespace {
+
+using wire::Invalid;
+
+DataType KnownType(int value) {
+  return static_cast<DataType>(v1::DataType_IsValid(value) ? value : 0);
+}
+
+std::string DeviceNames(const Devices& devices, uint64_t mask) {
+  std::string names;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if ((mask >> i & 1U) == 0) continue;
+    absl::StrAppend(&names, names.empty() ? "" : ",", devices[i]->info().name);
+  }
+  return names;
+}
+
+template <typename Message>
+absl::Status Serialize(const Message& message, grpc::ByteBuffer& buffer) {
+  bool owned = false;
+  return wire::FromGrpc(grpc::SerializationTraits<Message>::Serialize(message, &buffer, &owned));
+}
+
+}  // namespace
+
+absl::Status CheckRegionsOffered(const Backend& backend, bool local) {
+  if (backend.regions.directory().empty()) {
+    return absl::FailedPreconditionError("regions are off; start the server with --region_dir");
+  }
+  if (!local) return absl::PermissionDeniedError("regions are offered only on a Unix socket");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> Exchange::Accept() {
+  const auto message_bytes = static_cast<int64_t>(message_.Length());
+  if (route_.streamed) {
+    started_ = absl::Now();  // Until now the stream may only have been idle.
+    v1::ConvertStreamRequest wrapper;
+    NARROWCAST_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, wrapper));
+    request_ = std::move(*wrapper.mutable_piece());
+  } else {
+    NARROWCAST_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, request_));
+  }
+  record_.cast = {KnownType(request_.input().dtype()), KnownType(request_.output_dtype())};
+  absl::StatusOr<wire::Conversion> conversion = wire::Describe(request_);
+  if (!conversion.ok()) return conversion.status();
+  conversion_ = *std::move(conversion);
+  NARROWCAST_RETURN_IF_ERROR(FindRegions());
+
+  const auto input_bytes = static_cast<int64_t>(request_.input().data().size());
+  const int64_t scale_bytes = conversion_.returned_scale_bytes();
+  NARROWCAST_RETURN_IF_ERROR(CheckSize("input.data has ", input_bytes));
+  NARROWCAST_RETURN_IF_ERROR(CheckSize(
+      scale_bytes > 0 ? "the output and its scales would have " : "the output would have ",
+      InlineOutputBytes() + scale_bytes));
+  return kCallOverheadBytes + message_bytes + InlineOutputBytes() +
+         wire::ScaleStore::PeakBytes(conversion_);
+}
+
+absl::Status Exchange::CheckSize(std::string_view what, int64_t bytes) const {
+  const int64_t limit = backend_.options.max_message_bytes;
+  if (bytes <= limit) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      what, bytes, " bytes, but --max_message_bytes is ", limit, "; send the tensor in pieces"));
+}
+
+int64_t Exchange::InlineOutputBytes() const {
+  return request_.has_output_region() ? 0 : conversion_.output_bytes();
+}
+
+absl::Status Exchange::Find(const v1::RegionSpan& wanted, std::string_view field, DataType type,
+                            Span& span) const {
+  NARROWCAST_RETURN_IF_ERROR(CheckRegionsOffered(backend_, route_.local));
+  span.region = backend_.regions.Find(wanted.handle());
+  if (span.region == nullptr) {
+    return absl::NotFoundError(absl::StrCat(field, ".handle is unknown, or has been released"));
+  }
+  const SharedMemory& memory = span.region->memory();
+  const auto size = static_cast<uint64_t>(memory.view().size);
+  if (wanted.offset() > size || wanted.length() > size - wanted.offset()) {
+    return Invalid(field, " has offset ", wanted.offset(), " and length ", wanted.length(),
+                   ", but the region has ", size, " bytes");
+  }
+  // A misaligned access is a fault that a GPU does not recover from.
+  if (const int64_t element = ByteSize(type, 1); wanted.offset() % element != 0) {
+    return Invalid(field, ".offset is ", wanted.offset(), ", but ", Name(type),
+                   " needs a multiple of ", element);
+  }
+  span.bytes = {memory, static_cast<int64_t>(wanted.offset()),
+                static_cast<int64_t>(wanted.length())};
+  return absl::OkStatus();
+}
+
+absl::Status Exchange::FindRegions() {
+  const v1::RegionSpan& input = request_.input().region();
+  const v1::RegionSpan& output = request_.output_region();
+  if (request_.input().has_region()) {
+    NARROWCAST_RETURN_IF_ERROR(Find(input, "input.region", conversion_.cast().from, input_span_));
+  }
+  if (!request_.has_output_region()) return CheckIntact();
+  NARROWCAST_RETURN_IF_ERROR(Find(output, "output_region", conversion_.cast().to, output_span_));
+  const int64_t needed = conversion_.output_bytes();
+  if (output_span_.bytes.size() < needed) {
+    return Invalid("output_region has ", output.length(), " bytes, but shape ",
+                   ShapeToString(conversion_.shape), " of ", Name(conversion_.cast().to), " needs ",
+                   needed);
+  }
+  output_span_.bytes = output_span_.bytes.Part(0, needed);
+  if (input_span_.region == output_span_.region &&
+      std::max(input.offset(), output.offset()) <
+          std::min(input.offset() + input.length(), output.offset() + needed)) {
+    return Invalid("output_region overlaps input.region");
+  }
+  const Device* const from = input_span_.bytes.home();
+  const Device* const to = output_span_.bytes.home();
+  if (from != nullptr && to != nullptr && from != to) {
+    return Invalid("input.region is on ", from->info().name, " and output_region on ",
+                   to->info().name, ", but they must be on one GPU");
+  }
+  return CheckIntact();
+}
+
+absl::Status Exchange::CheckIntact() const {
+  for (const Span* span : {&input_span_, &output_span_}) {
+    if (span->region != nullptr) NARROWCAST_RETURN_IF_ERROR(span->region->CheckIntact());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Job>> Exchange::MakeJob(Job::Done done) {
+  NARROWCAST_RETURN_IF_ERROR(scales_.Load(conversion_, wire::ScalingOf(request_)));
+  Task task{.scaled = scales_.scaled(),
+            .input = input_span_.bytes,
+            .output = output_span_.bytes,
+            .scales = scales_.pointers()};
+  if (input_span_.region == nullptr) task.input = TensorBytes(request_.input().data());
+  request_.mutable_input()->clear_data();
+  if (output_span_.region == nullptr) {
+    output_ = wire::Allocate(conversion_.output_bytes());
+    task.output = {output_.get(), conversion_.output_bytes()};
+  }
+  return std::make_shared<Job>(
+      std::move(task),
+      Job::Options{.report_error = request_.report_error(), .first_index = request_.first_index()},
+      std::move(done));
+}
+
+absl::StatusOr<int64_t> Exchange::WriteReply(const JobResult& result) {
+  NARROWCAST_RETURN_IF_ERROR(CheckIntact());
+  v1::ConvertStreamResponse wrapper;
+  v1::ConvertResponse& response = *wrapper.mutable_piece();
+  *response.mutable_output() = MakeTensor(conversion_.cast().to, conversion_.shape,
+                                          wire::ToCord(std::move(output_), InlineOutputBytes()));
+  if (request_.has_output_region()) {
+    v1::RegionSpan& span = *response.mutable_output()->mutable_region();
+    span = request_.output_region();
+    span.set_length(conversion_.output_bytes());
+  }
+  if (request_.has_quantize()) {
+    *response.mutable_scaling() = scales_.TakeScaling(conversion_, request_.quantize());
+  }
+  if (request_.report_error()) *response.mutable_error() = wire::ToProto(result.error);
+  response.set_overflow_count(result.counts.overflow);
+  response.set_nan_count(result.counts.nan);
+  response.set_device(DeviceNames(backend_.engine.devices(), result.devices));
+  NARROWCAST_RETURN_IF_ERROR(route_.streamed ? Serialize(wrapper, message_)
+                                             : Serialize(response, message_));
+  request_.Clear();
+  scales_ = {};
+
+  record_.elements = conversion_.elements();
+  record_.counts = result.counts;
+  record_.queued = result.queued;
+  record_.total = absl::Now() - started_;
+  return kCallOverheadBytes + InlineOutputBytes() + conversion_.returned_scale_bytes();
+}
+
+}  // namespace narrowcast::server

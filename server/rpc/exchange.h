@@ -1,0 +1,69 @@
+// One ConvertRequest, from its bytes on the wire to its reply's. It owns all the memory that its
+// job uses. Its steps are taken in order, by one thread at a time.
+#pragma once
+
+#include <grpcpp/support/byte_buffer.h>
+
+#include <memory>
+
+#include "narrowcast/server/rpc/backend.h"
+#include "narrowcast/wire/scale_store.h"
+
+namespace narrowcast::server {
+
+// How a call reached the server.
+struct Route {
+  bool streamed = false;
+  bool local = false;  // Over a Unix socket.
+};
+
+// OK if a call by this route may share or use regions.
+absl::Status CheckRegionsOffered(const Backend& backend, bool local);
+
+class Exchange {
+ public:
+  Exchange(Backend& backend, Route route)
+      : backend_(backend), route_(route), claim_(backend.budget) {}
+
+  Budget::Claim& claim() { return claim_; }
+  // Where the request is read to, and the reply is written from.
+  grpc::ByteBuffer& message() { return message_; }
+
+  // Parses and checks the request. Returns the memory that it needs, of which it has taken none.
+  absl::StatusOr<int64_t> Accept();
+  // Once that memory has been granted.
+  absl::StatusOr<std::shared_ptr<Job>> MakeJob(Job::Done done);
+  // Returns the memory that the reply holds.
+  absl::StatusOr<int64_t> WriteReply(const JobResult& result);
+
+  // For the metrics. It has no code yet.
+  RequestRecord record() const { return record_; }
+
+ private:
+  struct Span {
+    std::shared_ptr<const Region> region;
+    TensorBytes bytes;
+  };
+
+  absl::Status Find(const v1::RegionSpan& wanted, std::string_view field, DataType type,
+                    Span& span) const;
+  absl::Status FindRegions();
+  absl::Status CheckIntact() const;
+  absl::Status CheckSize(std::string_view what, int64_t bytes) const;
+  int64_t InlineOutputBytes() const;
+
+  Backend& backend_;
+  const Route route_;
+  Budget::Claim claim_;  // Before the memory that it stands for, so that it is freed after.
+  absl::Time started_ = absl::Now();
+  RequestRecord record_;
+  grpc::ByteBuffer message_;
+  v1::ConvertRequest request_;
+  wire::Conversion conversion_;
+  wire::ScaleStore scales_;
+  wire::Buffer output_;
+  Span input_span_;
+  Span output_span_;
+};
+
+}  // namespace narrowcast::server

@@ -1,0 +1,105 @@
+#include "narrowcast/server/run.h"
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log.h"
+#include "narrowcast/server/flags.h"
+#include "narrowcast/server/process_limits.h"
+#include "narrowcast/server/server.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast::server {
+namespace {
+
+// Blocks the stop signals, in this thread and in all that it starts, so that they can be awaited.
+class StopSignals {
+ public:
+  StopSignals() {
+    sigemptyset(&signals_);
+    sigaddset(&signals_, SIGTERM);
+    sigaddset(&signals_, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+  }
+
+  // Also returns if the server loses a device.
+  void Await(const Server& server, absl::Time deadline) const {
+    const timespec tick = absl::ToTimespec(absl::Milliseconds(20));
+    while (server.fault().ok() && absl::Now() < deadline) {
+      if (sigtimedwait(&signals_, nullptr, &tick) > 0) return;
+    }
+  }
+
+ private:
+  sigset_t signals_{};
+};
+
+absl::StatusOr<std::unique_ptr<Server>> Start(
+    const CommandLine& line, absl::FunctionRef<absl::StatusOr<Devices>(const DevicePlan&)> open) {
+  const absl::StatusOr<DevicePlan> plan =
+      PlanDevices(line.device, line.streams, line.options.max_batch_bytes);
+  if (!plan.ok()) return plan.status();
+  if (const std::optional<int64_t> limit = MemoryLimit()) {
+    NARROWCAST_RETURN_IF_ERROR(CheckFitsMemory(line.options, plan->pool_bytes(), *limit));
+  }
+  absl::StatusOr<Devices> devices = open(*plan);
+  if (!devices.ok()) return devices.status();
+  LOG_IF(INFO, !plan->why_not_gpu.empty()) << "found no GPU: " << plan->why_not_gpu;
+  for (const std::unique_ptr<Device>& device : *devices) {
+    LOG(INFO) << "using " << device->info().name << " (" << device->info().description << ") with "
+              << device->lanes().size() << " streams";
+  }
+  return Server::Start(line.options, *std::move(devices));
+}
+
+// Only a new process recovers a GPU. A thread may be stuck in the driver, so nothing is joined.
+[[noreturn]] void ExitAfterFault(const Server& server) {
+  LOG(ERROR) << server.fault().message() << "; exiting";
+  absl::SleepFor(absl::Seconds(1));  // For the failed calls' statuses to reach their clients.
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+int Run(int argc, char** argv,
+        absl::FunctionRef<absl::StatusOr<Devices>(const DevicePlan&)> open_devices) {
+  const StopSignals signals;
+  const absl::StatusOr<CommandLine> line = ParseCommandLine(argc, argv);
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+  const absl::StatusOr<std::unique_ptr<Server>> started =
+      line.ok() ? Start(*line, open_devices) : line.status();
+  if (!started.ok()) {
+    std::cerr << "narrowcast-server: " << started.status().message() << '\n';
+    return EXIT_FAILURE;
+  }
+  Server& server = **started;
+  for (const auto& [purpose, address] : server.addresses())
+    LOG(INFO) << purpose << " on " << address;
+  LOG(INFO) << "narrowcast-server " << Version() << " is ready";
+
+  signals.Await(server, absl::InfiniteFuture());
+  if (!server.fault().ok()) ExitAfterFault(server);
+  LOG(INFO) << "draining for " << line->options.drain_delay;
+  server.StopBeingReady();
+  signals.Await(server, absl::Now() + line->options.drain_delay);
+
+  absl::Notification stopped;
+  std::thread stopper([&] {
+    server.Shutdown();
+    stopped.Notify();
+  });
+  for (bool done = false; !done;) {
+    done = stopped.WaitForNotificationWithTimeout(absl::Milliseconds(20));
+    if (!server.fault().ok()) ExitAfterFault(server);
+  }
+  stopper.join();
+  LOG(INFO) << "stopped";
+  return EXIT_SUCCESS;
+}
+
+}  // namespace narrowcast::server

@@ -1,0 +1,65 @@
+// A running server: the gRPC service, its engine, its health and its metrics. Thread-safe.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "narrowcast/server/devices/device.h"
+#include "narrowcast/server/options.h"
+
+namespace grpc {
+class Channel;
+class ChannelArguments;
+class Server;
+}  // namespace grpc
+
+namespace narrowcast::server {
+
+struct Backend;
+class Service;
+
+class Server {
+ public:
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Options options, Devices devices);
+  ~Server();
+
+  // What is served where: "listening", "health" or "metrics", and an address.
+  const std::vector<std::pair<std::string, std::string>>& addresses() const { return addresses_; }
+  std::shared_ptr<grpc::Channel> InProcessChannel(const grpc::ChannelArguments& arguments);
+
+  // Not OK once a device is lost. All calls have then been failed, and health has turned.
+  absl::Status fault() const;
+
+  // Turns readiness off, and keeps serving.
+  void StopBeingReady();
+  // Takes no more calls, and returns once those accepted are finished or out of time.
+  void Shutdown();
+
+ private:
+  Server(Options options, Devices devices);
+  absl::Status Open();
+  void OnFault(const absl::Status& status);
+  void SetHealth(bool ready, bool alive);
+  void SweepStalledCalls();
+
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Service> service_;
+  std::unique_ptr<grpc::Server> grpc_;
+  std::unique_ptr<grpc::Server> health_grpc_;
+  std::vector<std::pair<std::string, std::string>> addresses_;
+
+  mutable absl::Mutex mutex_;
+  absl::Status fault_ ABSL_GUARDED_BY(mutex_);
+  std::vector<grpc::Server*> health_reporters_ ABSL_GUARDED_BY(mutex_);
+
+  absl::Notification stopped_;
+  std::thread sweeper_;
+};
+
+}  // namespace narrowcast::server
