@@ -1,0 +1,48 @@
+// A Hugging Face checkpoint folder, with safetensors weights in one file or in shards.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "narrowcast/client/files/file.h"
+#include "narrowcast/client/files/json.h"
+#include "narrowcast/client/files/safetensors.h"
+
+namespace narrowcast::checkpoint {
+
+inline constexpr std::string_view kConfigName = "config.json";
+inline constexpr std::string_view kIndexName = "model.safetensors.index.json";
+
+struct Shard {
+  std::string name;
+  files::File file;
+  files::SafetensorsHeader header;
+};
+
+struct StoredTensor : files::SafetensorsEntry {
+  size_t shard = 0;
+};
+
+struct Source {
+  // `output` is left out of the other files, in case it lies inside.
+  static absl::StatusOr<Source> Open(const std::filesystem::path& folder,
+                                     const std::filesystem::path& output);
+
+  // Null if there is none.
+  const StoredTensor* Find(const std::string& name) const;
+  // Thread-safe. `offset` is within the tensor.
+  absl::StatusOr<absl::Cord> Read(const StoredTensor& tensor, int64_t offset, int64_t size) const;
+
+  std::filesystem::path folder;
+  std::string config_text;
+  files::Json config;
+  bool indexed = false;
+  std::vector<Shard> shards;
+  std::map<std::string, StoredTensor> tensors;
+  std::vector<std::filesystem::path> other_files;  // Relative to the folder, as are the next.
+  std::vector<std::filesystem::path> other_weights;
+};
+
+}  // namespace narrowcast::checkpoint

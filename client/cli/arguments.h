@@ -1,0 +1,73 @@
+// The command line, as it was typed. main.cc has each option's help.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "narrowcast/client/cpp/client.h"
+
+namespace narrowcast::cli {
+
+struct ConnectionArguments {
+  ClientOptions client;
+  std::string device;
+  std::string piece_size;
+  std::string timeout;
+};
+
+enum class Verb : uint8_t { kConvert, kQuantize, kDequantize };
+
+struct TensorArguments {
+  Verb verb{};
+  std::vector<std::string> inputs;
+  std::string output;
+  std::string to;
+  std::string from;
+  std::string rounding;
+  std::string overflow;
+  std::string shape;
+  std::string input_format;
+  std::string output_format;
+  std::string decimal;
+  int64_t skip_lines = 0;
+  std::vector<std::string> tensors;
+
+  std::string scheme;
+  std::string rule;
+  std::string block;
+  std::string scale_dtype;
+  std::string scale;
+  std::string zero_point;
+  std::string global_scale;
+  std::string range;
+
+  std::vector<std::string> ignore;
+  std::vector<std::string> include;
+  bool dry_run = false;
+};
+
+struct BenchArguments {
+  std::vector<std::string> sizes = {"1MiB"};
+  std::vector<std::string> from = {"float32"};
+  std::vector<std::string> to = {"int8"};
+  int concurrency = 16;
+  std::string duration = "3s";
+  int64_t calls = 0;
+  bool shared_memory = false;
+};
+
+struct Arguments {
+  ConnectionArguments connection;
+  TensorArguments tensor;
+  BenchArguments bench;
+  bool json = false;
+};
+
+absl::Status RunTensorCommand(const Arguments& arguments);
+absl::Status RunCheckpointCommand(const Arguments& arguments);
+absl::Status RunInfoCommand(const Arguments& arguments);
+absl::Status RunBenchCommand(const Arguments& arguments);
+
+}  // namespace narrowcast::cli

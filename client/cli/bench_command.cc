@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <csignal>
+#include <iostream>
+
+#include "narrowcast/client/cli/connection.h"
+#include "narrowcast/client/cli/load.h"
+#include "narrowcast/client/cli/samples.h"
+#include "narrowcast/client/cpp/shared_buffer.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast::cli {
+namespace {
+
+using Reply = absl::StatusOr<v1::ConvertResponse>;
+
+// Holds an output for each slot, and then every sample's input.
+class SharedSamples {
+ public:
+  absl::Status Share(Client& client, std::vector<Sample>& samples, int slots) {
+    const auto aligned = [](size_t bytes) { return static_cast<int64_t>(bytes + -bytes % 4096); };
+    int64_t inputs = 0;
+    for (const Sample& sample : samples) {
+      stride_ = std::max(stride_, aligned(sample.expected.output().data().size()));
+      inputs += aligned(sample.request.input().data().size());
+    }
+    int64_t offset = stride_ * slots;
+    absl::StatusOr<std::unique_ptr<SharedBuffer>> buffer =
+        SharedBuffer::Allocate(client, offset + inputs);
+    if (!buffer.ok()) return buffer.status();
+    buffer_ = *std::move(buffer);
+    for (Sample& sample : samples) {
+      v1::Tensor& input = *sample.request.mutable_input();
+      wire::CopyFromCord(input.data(), buffer_->data() + offset);
+      *input.mutable_region() = buffer_->Span(offset, static_cast<int64_t>(input.data().size()));
+      offset += aligned(input.data().size());
+      input.clear_data();
+    }
+    return absl::OkStatus();
+  }
+
+  bool active() const { return buffer_ != nullptr; }
+  v1::RegionSpan Output(int slot) const { return buffer_->Span(slot * stride_, stride_); }
+
+  absl::Status Check(int slot, const Sample& sample) const {
+    const absl::Cord& expected = sample.expected.output().data();
+    const std::string_view actual(reinterpret_cast<const char*>(buffer_->data()) + slot * stride_,
+                                  expected.size());
+    return expected == actual ? absl::OkStatus()
+                              : absl::DataLossError("an output in shared memory is wrong");
+  }
+
+ private:
+  std::unique_ptr<SharedBuffer> buffer_;
+  int64_t stride_ = 0;
+};
+
+absl::StatusOr<LoadOptions> OptionsOf(const BenchArguments& bench) {
+  const absl::StatusOr<absl::Duration> duration = ParseTime("--duration", bench.duration);
+  if (!duration.ok()) return duration.status();
+  // The first Ctrl-C ends the run with its report, and a second one kills it.
+  static std::atomic<bool> interrupted;
+  struct sigaction action{};
+  action.sa_handler = [](int /*signal*/) { interrupted = true; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  sigaction(SIGINT, &action, nullptr);
+  LoadOptions options{
+      .concurrency = bench.concurrency, .duration = *duration, .stop = &interrupted};
+  if (bench.calls > 0) {
+    options.max_calls = bench.calls;
+    options.warm_up = absl::ZeroDuration();
+  }
+  return options;
+}
+
+}  // namespace
+
+absl::Status RunBenchCommand(const Arguments& arguments) {
+  const BenchArguments& bench = arguments.bench;
+  const absl::StatusOr<LoadOptions> options = OptionsOf(bench);
+  if (!options.ok()) return options.status();
+  std::vector<int64_t> sizes;
+  double mean_size = 0;
+  for (const std::string& text : bench.sizes) {
+    const absl::StatusOr<int64_t> size = wire::ParseByteCount(text);
+    if (!size.ok()) return wire::Prefixed(size.status(), "--size: ");
+    sizes.push_back(*size);
+    mean_size += static_cast<double>(*size) / static_cast<double>(bench.sizes.size());
+  }
+  absl::StatusOr<std::vector<Sample>> samples = MakeSamples(sizes, bench.from, bench.to);
+  if (!samples.ok()) return samples.status();
+
+  // A size is that of a request, unless the user asks for pieces.
+  ConnectionArguments whole = arguments.connection;
+  if (whole.piece_size.empty()) whole.piece_size = "1TiB";
+  const absl::StatusOr<Connection> connection = Connection::Open(whole);
+  if (!connection.ok()) return connection.status();
+  Client& client = *connection->client;
+  SharedSamples shared;
+  if (bench.shared_memory) {
+    NARROWCAST_RETURN_IF_ERROR(
+        connection->Explain(shared.Share(client, *samples, bench.concurrency)));
+  }
+
+  const LoadReport report = RunLoad(*options, [&](int slot, int64_t sequence, Replied replied) {
+    const Sample& sample = (*samples)[(slot + sequence) % samples->size()];
+    v1::ConvertRequest request = sample.request;
+    if (shared.active()) *request.mutable_output_region() = shared.Output(slot);
+    client.ConvertAsync(
+        std::move(request),
+        [&, slot, replied = std::move(replied)](Reply reply) {
+          replied([&] {
+            NARROWCAST_RETURN_IF_ERROR(sample.Check(std::exchange(reply, absl::UnknownError(""))));
+            return shared.active() ? shared.Check(slot, sample) : absl::OkStatus();
+          });
+        },
+        connection->call);
+  });
+  std::cout << (arguments.json ? report.Json(mean_size) : report.Text(mean_size)) << '\n';
+  return wire::Prefixed(connection->Explain(report.first_failure), "the first failure: ");
+}
+
+}  // namespace narrowcast::cli

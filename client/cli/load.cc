@@ -1,0 +1,104 @@
+#include "narrowcast/client/cli/load.h"
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/blocking_counter.h"
+#include "absl/time/clock.h"
+
+namespace narrowcast::cli {
+namespace {
+
+class Load {
+ public:
+  Load(const LoadOptions& options, const StartCall& start)
+      : options_(options),
+        start_(start),
+        slots_(options.concurrency),
+        running_(options.concurrency) {}
+
+  LoadReport Run() {
+    for (int slot = 0; slot < options_.concurrency; ++slot) Next(slot);
+    running_.Wait();
+    LoadReport report{.elapsed = std::max(absl::Now() - timed_from_, absl::Nanoseconds(1))};
+    std::vector<absl::Duration> latencies;
+    for (const Slot& slot : slots_) {
+      latencies.insert(latencies.end(), slot.latencies.begin(), slot.latencies.end());
+      report.failures += slot.failures;
+      report.first_failure.Update(slot.first_failure);
+    }
+    report.calls = std::ssize(latencies);
+    if (latencies.empty()) return report;
+    std::ranges::sort(latencies);
+    report.p50 = latencies[latencies.size() / 2];
+    report.p99 = latencies[latencies.size() * 99 / 100];
+    return report;
+  }
+
+ private:
+  struct alignas(64) Slot {
+    int64_t sequence = 0;
+    absl::Time started;
+    std::vector<absl::Duration> latencies;
+    int64_t failures = 0;
+    absl::Status first_failure;
+  };
+
+  void Next(int index) {
+    Slot& slot = slots_[index];
+    slot.started = absl::Now();
+    const bool timed = slot.started >= timed_from_;
+    const bool stopped = options_.stop != nullptr && *options_.stop;
+    if (stopped || slot.started >= timed_from_ + options_.duration ||
+        (timed && calls_++ >= options_.max_calls)) {
+      running_.DecrementCount();
+      return;
+    }
+    start_(index, slot.sequence++, [this, index](auto check) { OnReply(index, check); });
+  }
+
+  void OnReply(int index, absl::FunctionRef<absl::Status()> check) {
+    Slot& slot = slots_[index];
+    const absl::Time now = absl::Now();
+    if (const absl::Status status = check(); !status.ok()) {
+      ++slot.failures;
+      slot.first_failure.Update(status);
+    } else if (now >= timed_from_) {
+      slot.latencies.push_back(now - slot.started);
+    }
+    Next(index);
+  }
+
+  const LoadOptions& options_;
+  const StartCall& start_;
+  const absl::Time timed_from_ = absl::Now() + options_.warm_up;
+  std::vector<Slot> slots_;
+  std::atomic<int64_t> calls_ = 0;
+  absl::BlockingCounter running_;
+};
+
+}  // namespace
+
+LoadReport RunLoad(const LoadOptions& options, const StartCall& start) {
+  return Load(options, start).Run();
+}
+
+std::string LoadReport::Json(double call_bytes) const {
+  return absl::StrFormat(
+      R"({"calls": %d, "failures": %d, "seconds": %.6f, "calls_per_second": %.3f, )"
+      R"("input_bytes_per_second": %.0f, "p50_seconds": %.7f, "p99_seconds": %.7f})",
+      calls, failures, absl::ToDoubleSeconds(elapsed), rate(), rate() * call_bytes,
+      absl::ToDoubleSeconds(p50), absl::ToDoubleSeconds(p99));
+}
+
+std::string LoadReport::Text(double call_bytes) const {
+  return absl::StrFormat(
+      "%d calls right and %d failed in %.2f s: %.0f calls/s, %.3f GB/s in, p50 %.3f ms, p99 %.3f "
+      "ms",
+      calls, failures, absl::ToDoubleSeconds(elapsed), rate(), rate() * call_bytes / 1e9,
+      absl::ToDoubleMilliseconds(p50), absl::ToDoubleMilliseconds(p99));
+}
+
+}  // namespace narrowcast::cli

@@ -1,0 +1,176 @@
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <iostream>
+
+#include "absl/log/initialize.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "narrowcast/client/cli/arguments.h"
+#include "narrowcast/server/options.h"
+
+namespace narrowcast::cli {
+namespace {
+
+CLI::Option* AddList(CLI::App& app, const std::string& name, std::vector<std::string>& values,
+                     const std::string& help) {
+  return app.add_option(name, values, help)->allow_extra_args(false);
+}
+
+CLI::App* AddCommand(CLI::App& parent, const std::string& name, const std::string& help,
+                     Arguments& arguments) {
+  CLI::App& app = *parent.add_subcommand(name, help);
+  app.add_flag("--json", arguments.json, "Print the summary as JSON");
+  app.option_defaults()->group("Connection");
+  ConnectionArguments& connection = arguments.connection;
+  TlsOptions& tls = connection.client.tls;
+  AddList(app, "--server", connection.client.servers,
+          "HOST:PORT or unix:PATH; repeat for replicas. Without it, runs in-process")
+      ->delimiter(',');
+  app.add_option("--device", connection.device, "In-process only: auto (the default), gpu or cpu");
+  app.add_option("--timeout", connection.timeout, "For each call, with its retries, such as 30s");
+  app.add_option("--connections", connection.client.connections, "To each server")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--attempts", connection.client.max_attempts, "While a server is unavailable")
+      ->capture_default_str();
+  app.add_option("--piece-size", connection.piece_size, "Larger tensors are cut up; such as 4MiB");
+  app.add_flag("--tls", tls.enabled, "Use TLS; the next four imply it");
+  app.add_option("--tls-ca", tls.ca, "PEM authorities, in place of the system's");
+  app.add_option("--tls-cert", tls.cert, "A PEM certificate, for mutual TLS");
+  app.add_option("--tls-key", tls.key, "Its PEM key");
+  app.add_option("--tls-server-name", tls.server_name, "The name in the server's certificate");
+  app.option_defaults()->group("OPTIONS");
+  return &app;
+}
+
+void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Verb verb) {
+  app.parse_complete_callback([&tensor, verb] { tensor.verb = verb; });
+  app.add_option("IN", tensor.inputs,
+                 verb == Verb::kConvert
+                     ? "A file, - for standard input, or numbers"
+                     : "A checkpoint folder, a file, - for standard input, or numbers")
+      ->required();
+  app.add_option("-o,--output", tensor.output, "Standard output if not given");
+  app.add_option("--to", tensor.to, "The output's type; `narrowcast info` lists them")
+      ->required(verb == Verb::kConvert);
+  app.add_option(
+      "--rounding", tensor.rounding,
+      "half-even, half-odd, half-away, half-toward-zero, half-up, half-down, toward-zero, "
+      "away-from-zero, floor, ceil or add-half-floor");
+  app.add_option("--overflow", tensor.overflow, "saturate, wrap, nonfinite or error");
+  app.option_defaults()->group("Files");
+  app.add_option("--from", tensor.from,
+                 "The type of raw or opaque data, or the type to read text as");
+  app.add_option("--shape", tensor.shape, "The input's shape, such as 4,-1");
+  app.add_option("--input-format", tensor.input_format, "npy, safetensors, raw, text, csv or tsv");
+  app.add_option("--output-format", tensor.output_format, "The same; by default from the name");
+  app.add_option("--decimal", tensor.decimal, "The decimal mark in text")
+      ->check(CLI::IsMember({"point", "comma"}));
+  app.add_option("--skip-lines", tensor.skip_lines, "Lines of text to pass over")
+      ->check(CLI::NonNegativeNumber);
+  AddList(app, "--tensor", tensor.tensors,
+          "A pattern for the tensors of a .safetensors file to take");
+  if (verb == Verb::kConvert) return;
+
+  app.option_defaults()->group("Scales");
+  app.add_option("--block", tensor.block,
+                 "What shares a scale, such as 1,128; -1 is a whole dimension");
+  app.add_option("--scale", tensor.scale, "Given scales: numbers with commas between, or a file");
+  app.add_option("--zero-point", tensor.zero_point, "Given zero points, likewise");
+  app.add_option("--global-scale", tensor.global_scale, "A given global scale");
+  app.add_flag("--dry-run", tensor.dry_run, "Show the plan for a checkpoint, and write nothing")
+      ->group("Checkpoints");
+}
+
+void AddQuantizeOptions(CLI::App& app, TensorArguments& tensor) {
+  const auto append_name = [](std::string* out, const Scheme& scheme) { out->append(scheme.name); };
+  app.add_option("--scheme", tensor.scheme, absl::StrJoin(Schemes(), ", ", append_name))
+      ->group("OPTIONS");
+  app.add_option("--rule", tensor.rule, "absmax, minmax, mx-floor, mx-rceil, mx-even or nvfp4");
+  app.add_option("--scale-dtype", tensor.scale_dtype, "The type of the computed scales");
+  app.add_option("--range", tensor.range,
+                 "LOW,HIGH for each block, in place of measuring; or a file");
+  app.option_defaults()->group("Checkpoints");
+  AddList(app, "--ignore", tensor.ignore,
+          "A pattern for layers to leave alone: a glob, or re:EXPRESSION");
+  AddList(app, "--include", tensor.include, "A pattern for routers or heads to quantize after all");
+}
+
+void AddBenchOptions(CLI::App& app, BenchArguments& bench) {
+  app.option_defaults()->always_capture_default();
+  AddList(app, "--size", bench.sizes, "Input sizes, which take turns")->delimiter(',');
+  AddList(app, "--from", bench.from, "Input types")->delimiter(',');
+  AddList(app, "--to", bench.to, "Output types or schemes")->delimiter(',');
+  app.add_option("--concurrency", bench.concurrency, "Calls in flight")
+      ->check(CLI::Range(1, 65536));
+  app.add_option("--duration", bench.duration, "How long to run");
+  app.add_option("--calls", bench.calls, "Stop after so many, with no warm-up")
+      ->check(CLI::NonNegativeNumber);
+  app.add_flag("--shared-memory", bench.shared_memory,
+               "Keep inputs and outputs in a shared region");
+}
+
+// The parser would take these numbers for options. It has no quarrel with a space before them.
+std::vector<std::string> ShieldNumbers(int argc, char** argv) {
+  std::vector<std::string> reversed;
+  for (int i = argc - 1; i > 0; --i) {
+    const std::string word = argv[i];
+    const bool number = word.starts_with("-.") || absl::StartsWithIgnoreCase(word, "-inf") ||
+                        absl::EqualsIgnoreCase(word, "-nan");
+    reversed.push_back(number ? " " + word : word);
+  }
+  return reversed;
+}
+
+int Run(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Converts tensors between number formats, exactly.", "narrowcast");
+  app.set_version_flag("--version", absl::StrCat("narrowcast ", server::Version()));
+  app.require_subcommand(1);
+  AddTensorOptions(*AddCommand(app, "convert", "Cast a file or numbers to another type", arguments),
+                   arguments.tensor, Verb::kConvert);
+  CLI::App& quantize =
+      *AddCommand(app, "quantize", "Quantize a checkpoint or a file, with scales", arguments);
+  AddTensorOptions(quantize, arguments.tensor, Verb::kQuantize);
+  AddQuantizeOptions(quantize, arguments.tensor);
+  AddTensorOptions(*AddCommand(app, "dequantize",
+                               "Turn a quantized checkpoint or file back into floats", arguments),
+                   arguments.tensor, Verb::kDequantize);
+  const CLI::App& info =
+      *AddCommand(app, "info", "Show the version, devices, limits and formats", arguments);
+  CLI::App& bench = *AddCommand(app, "bench", "Send a load, and check every reply", arguments);
+  AddBenchOptions(bench, arguments.bench);
+  try {
+    app.parse(ShieldNumbers(argc, argv));
+  } catch (const CLI::ParseError& error) {
+    constexpr int kUsageError = 2;
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageError;
+  }
+
+  absl::InitializeLog();
+  const std::vector<std::string>& inputs = arguments.tensor.inputs;
+  std::error_code ignored;
+  const bool folder = inputs.size() == 1 && std::filesystem::is_directory(inputs[0], ignored);
+  const auto command = info.parsed()    ? RunInfoCommand
+                       : bench.parsed() ? RunBenchCommand
+                       : folder         ? RunCheckpointCommand
+                                        : RunTensorCommand;
+  const absl::Status status = command(arguments);
+  if (status.ok()) return EXIT_SUCCESS;
+  std::cerr << "narrowcast: " << status.message() << '\n';
+  return EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace narrowcast::cli
+
+int main(int argc, char** argv) {
+  try {
+    return narrowcast::cli::Run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::cerr << "narrowcast: out of memory\n";
+  } catch (const std::exception& error) {
+    std::cerr << "narrowcast: " << error.what() << '\n';
+  }
+  return EXIT_FAILURE;
+}

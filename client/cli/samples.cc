@@ -1,0 +1,121 @@
+#include "narrowcast/client/cli/samples.h"
+
+#include <algorithm>
+#include <random>
+
+#include "narrowcast/client/cpp/requests.h"
+#include "narrowcast/kernels/cpu/convert.h"
+#include "narrowcast/kernels/cpu/quantize.h"
+#include "narrowcast/kernels/names.h"
+#include "narrowcast/wire/byte_count.h"
+#include "narrowcast/wire/scale_store.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast::cli {
+namespace {
+
+// Wide enough that some values saturate in 8 bits.
+absl::StatusOr<v1::Tensor> RandomTensor(DataType type, int64_t bytes, std::mt19937& random) {
+  constexpr int64_t kRowElements = 256;
+  // Larger tensors repeat. It is 8 times a prime, so that no two pieces start alike.
+  constexpr int64_t kMostRandomElements = 8 * 131'071;
+  const int64_t count = bytes * 8 / FormatOf(type).bits;
+  std::vector<float> values(std::min(count, kMostRandomElements));
+  std::ranges::generate(values, [&, normal = std::normal_distribution(0.F, 60.F)]() mutable {
+    return normal(random);
+  });
+  wire::Buffer data = wire::Allocate(ByteSize(type, count));
+  for (int64_t first = 0; first < count; first += std::ssize(values)) {
+    NARROWCAST_RETURN_IF_ERROR(cpu::Convert({DataType::kFloat32, type}, values.data(),
+                                            data.get() + ByteSize(type, first),
+                                            std::min(std::ssize(values), count - first))
+                                   .status());
+  }
+  const Shape shape =
+      count % kRowElements == 0 ? Shape{count / kRowElements, kRowElements} : Shape{count};
+  return MakeTensor(type, shape, wire::ToCord(std::move(data), ByteSize(type, count)));
+}
+
+absl::StatusOr<Sample> MakeSample(int64_t size, std::string_view source, std::string_view target,
+                                  std::mt19937& random) {
+  const absl::StatusOr<DataType> from = ParseDataType(source);
+  if (!from.ok()) return from.status();
+  const absl::StatusOr<DataType> to = ParseDataType(target);
+  const absl::StatusOr<Scheme> scheme = FindScheme(target);
+  if (!to.ok() && !scheme.ok()) {
+    return wire::Invalid(to.status().message(), ". And ", scheme.status().message());
+  }
+  absl::StatusOr<v1::Tensor> input = RandomTensor(*from, size, random);
+  if (!input.ok()) return input.status();
+  Sample sample{.request = to.ok() ? CastRequest(*std::move(input), *to)
+                                   : QuantizeRequest(*std::move(input), *scheme)};
+  absl::StatusOr<v1::ConvertResponse> expected = ConvertHere(sample.request);
+  if (!expected.ok()) return expected.status();
+  sample.expected = *std::move(expected);
+  return sample;
+}
+
+}  // namespace
+
+absl::Status Sample::Check(const absl::StatusOr<v1::ConvertResponse>& response) const {
+  if (!response.ok()) return response.status();
+  const bool in_place = response->output().has_region();
+  if ((in_place || response->output().data() == expected.output().data()) &&
+      response->scaling().scale().data() == expected.scaling().scale().data() &&
+      response->scaling().global_scale().data() == expected.scaling().global_scale().data() &&
+      response->overflow_count() == expected.overflow_count() &&
+      response->nan_count() == expected.nan_count()) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError("a reply differs from what the CPU kernels give");
+}
+
+absl::StatusOr<v1::ConvertResponse> ConvertHere(const v1::ConvertRequest& request) {
+  const absl::StatusOr<wire::Conversion> conversion = wire::Describe(request);
+  if (!conversion.ok()) return conversion.status();
+  wire::ScaleStore scales;
+  NARROWCAST_RETURN_IF_ERROR(scales.Load(*conversion, wire::ScalingOf(request)));
+  absl::Cord data = request.input().data();
+  const char* const input = data.Flatten().data();
+  wire::Buffer output = wire::Allocate(conversion->output_bytes());
+  const absl::StatusOr<Counts> counts =
+      conversion->kind == wire::Conversion::Kind::kCast
+          ? cpu::Convert(conversion->cast(), input, output.get(), conversion->elements())
+          : (request.has_quantize() ? cpu::Quantize : cpu::Dequantize)(
+                scales.scaled(), input, output.get(), scales.pointers());
+  if (!counts.ok()) return counts.status();
+
+  v1::ConvertResponse response;
+  *response.mutable_output() =
+      MakeTensor(conversion->cast().to, conversion->shape,
+                 wire::ToCord(std::move(output), conversion->output_bytes()));
+  if (request.has_quantize()) {
+    *response.mutable_scaling() = scales.TakeScaling(*conversion, request.quantize());
+  }
+  response.set_overflow_count(counts->overflow);
+  response.set_nan_count(counts->nan);
+  response.set_device("cpu");
+  return response;
+}
+
+absl::StatusOr<std::vector<Sample>> MakeSamples(const std::vector<int64_t>& sizes,
+                                                const std::vector<std::string>& sources,
+                                                const std::vector<std::string>& targets) {
+  const int copies = std::ranges::max(sizes) > 256 * kMiB ? 1 : 3;
+  std::mt19937 random(1);
+  std::vector<Sample> samples;
+  for (int copy = 0; copy < copies; ++copy) {
+    for (const int64_t size : sizes) {
+      for (const std::string& source : sources) {
+        for (const std::string& target : targets) {
+          absl::StatusOr<Sample> sample = MakeSample(size, source, target, random);
+          if (!sample.ok()) return sample.status();
+          samples.push_back(*std::move(sample));
+        }
+      }
+    }
+  }
+  return samples;
+}
+
+}  // namespace narrowcast::cli

@@ -1,0 +1,29 @@
+// Random requests with their right replies, for load generators.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "narrowcast/v1/converter.pb.h"
+
+namespace narrowcast::cli {
+
+struct Sample {
+  v1::ConvertRequest request;
+  v1::ConvertResponse expected;
+
+  absl::Status Check(const absl::StatusOr<v1::ConvertResponse>& response) const;
+};
+
+// The reply that the CPU kernels give, on the calling thread, with no batching or cutting.
+absl::StatusOr<v1::ConvertResponse> ConvertHere(const v1::ConvertRequest& request);
+
+// Samples for each combination of input size, source type and target. A target is a type or a
+// scheme. Each combination has several, so that a reply to another request is seen to be wrong.
+absl::StatusOr<std::vector<Sample>> MakeSamples(const std::vector<int64_t>& sizes,
+                                                const std::vector<std::string>& sources,
+                                                const std::vector<std::string>& targets);
+
+}  // namespace narrowcast::cli

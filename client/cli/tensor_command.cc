@@ -1,0 +1,202 @@
+// convert, quantize and dequantize, for a file or for numbers.
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "narrowcast/client/cli/connection.h"
+#include "narrowcast/client/cli/report.h"
+#include "narrowcast/client/cli/tensor_io.h"
+#include "narrowcast/client/cli/tensor_requests.h"
+#include "narrowcast/client/files/file.h"
+#include "narrowcast/client/files/json.h"
+#include "narrowcast/client/files/name_patterns.h"
+#include "narrowcast/client/files/npy.h"
+#include "narrowcast/client/files/text.h"
+#include "narrowcast/kernels/names.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast::cli {
+namespace {
+
+using files::FileFormat;
+using files::NamedTensor;
+using files::Quoted;
+using files::TensorFile;
+using wire::Invalid;
+
+struct Outcome {
+  const NamedTensor* tensor = nullptr;
+  DataType from{};
+  Counts counts;
+  std::optional<QuantizationError> error;
+  std::string device;
+};
+
+absl::StatusOr<std::vector<NamedTensor*>> Select(TensorFile& file,
+                                                 const std::vector<std::string>& names,
+                                                 const RequestMaker& maker) {
+  absl::StatusOr<files::NamePatterns> patterns = files::NamePatterns::Parse(names);
+  if (!patterns.ok()) return patterns.status();
+  std::vector<NamedTensor*> chosen;
+  for (NamedTensor& tensor : file.tensors) {
+    const bool wanted = names.empty() ? file.tensors.size() == 1 || maker.Suits(tensor)
+                                      : patterns->Matches(tensor.name);
+    if (wanted) chosen.push_back(&tensor);
+  }
+  if (const std::vector<std::string> unused = patterns->Unused(); !unused.empty()) {
+    return Invalid("--tensor ", Quoted(unused.front()), " matches no tensor");
+  }
+  if (chosen.empty())
+    return Invalid("the file has no tensor for this command; name one with --tensor");
+  return chosen;
+}
+
+// Before any work, so that none is wasted.
+absl::Status CheckOutputFits(const Arguments& arguments, FileFormat format, size_t chosen) {
+  const TensorArguments& tensor = arguments.tensor;
+  if (arguments.json && WritesToStandardOutput(tensor))
+    return Invalid("--json needs -o, since both would be on standard output");
+  if (format == FileFormat::kSafetensors) return absl::OkStatus();
+  if (chosen > 1)
+    return Invalid("there are ", chosen,
+                   " tensors; write a .safetensors file, or pick one with --tensor");
+  const bool shown = WritesToStandardOutput(tensor) && format == FileFormat::kText;
+  if (tensor.verb == Verb::kQuantize && tensor.scale.empty() && tensor.range.empty() && !shown) {
+    return Invalid(
+        "only a .safetensors file can keep the scales; write one, or give --scale or --range");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Outcome> Convert(const Connection& connection, const RequestMaker& maker,
+                                NamedTensor& tensor) {
+  const absl::StatusOr<v1::ConvertRequest> request = maker.For(tensor);
+  if (!request.ok()) return request.status();
+  const absl::StatusOr<v1::ConvertResponse> reply =
+      connection.client->Convert(*request, connection.call);
+  if (!reply.ok()) return connection.Explain(reply.status());
+  const Cast cast{tensor.type, static_cast<DataType>(request->output_dtype()),
+                  static_cast<Rounding>(request->rounding()),
+                  static_cast<Overflow>(request->overflow())};
+  Outcome outcome{.tensor = &tensor,
+                  .from = tensor.type,
+                  .counts = {reply->overflow_count(), reply->nan_count()},
+                  .device = reply->device()};
+  tensor.data = reply->output().data();
+  NARROWCAST_RETURN_IF_ERROR(PatchExactIntegers(tensor, cast, tensor.data, outcome.counts));
+  tensor.source_type = std::exchange(tensor.type, cast.to);
+  tensor.scaling.reset();
+  if (request->has_quantize()) {
+    tensor.scaling = reply->scaling();
+    outcome.error = wire::FromProto(reply->error());
+  }
+  return outcome;
+}
+
+// For an output that cannot hold them.
+void PrintScales(const v1::Scaling& scaling) {
+  const auto print = [](std::string_view label, const v1::Tensor& values) {
+    constexpr int64_t kMostShown = 64;
+    const int64_t count = ElementCount(values.shape()).value_or(0);
+    const absl::Cord text = files::EncodeText({.type = static_cast<DataType>(values.dtype()),
+                                               .shape = {1, std::min(count, kMostShown)},
+                                               .data = values.data()},
+                                              ' ');
+    std::cerr << label
+              << (count > kMostShown ? absl::StrCat(", the first ", kMostShown, " of ", count) : "")
+              << ": " << text;
+  };
+  print("scale", scaling.scale());
+  if (scaling.has_zero_point()) print("zero point", scaling.zero_point());
+  if (scaling.has_global_scale()) print("global scale", scaling.global_scale());
+}
+
+void PrintSummary(const std::vector<Outcome>& outcomes, const TensorFile& file,
+                  const Connection& connection) {
+  for (const Outcome& outcome : outcomes) {
+    const NamedTensor& tensor = *outcome.tensor;
+    if (file.tensors.size() > 1) std::cerr << files::Printable(tensor.name) << ": ";
+    std::cerr << absl::StrFormat("%s %s to %s on %s: %d overflowed, %d NaN", Name(outcome.from),
+                                 ShapeToString(tensor.shape), Name(tensor.type),
+                                 connection.Where(outcome.device), outcome.counts.overflow,
+                                 outcome.counts.nan);
+    if (outcome.error) {
+      std::cerr << absl::StrFormat(", largest error %.4g, SNR %.1f dB",
+                                   outcome.error->max_abs_error, outcome.error->snr_db());
+    }
+    std::cerr << '\n';
+    if (tensor.scaling && file.format != FileFormat::kSafetensors) PrintScales(*tensor.scaling);
+  }
+  for (const std::string& note : file.notes) std::cerr << "note: " << note << '\n';
+}
+
+void PrintJson(const std::vector<Outcome>& outcomes, const TensorFile& file,
+               const Connection& connection) {
+  files::Json json = {{"where", connection.place}, {"notes", file.notes}};
+  for (const Outcome& outcome : outcomes) {
+    files::Json& entry = json["tensors"].emplace_back();
+    entry = {{"name", outcome.tensor->name},   {"shape", outcome.tensor->shape},
+             {"from", Name(outcome.from)},     {"to", Name(outcome.tensor->type)},
+             {"device", outcome.device},       {"overflow_count", outcome.counts.overflow},
+             {"nan_count", outcome.counts.nan}};
+    if (!outcome.error) continue;
+    entry["max_abs_error"] = outcome.error->max_abs_error;
+    entry["snr_db"] = outcome.error->snr_db();
+  }
+  std::cout << files::Dump(json, 2) << '\n';
+}
+
+absl::Status Write(const TensorArguments& arguments, TensorFile& file,
+                   const std::vector<NamedTensor*>& chosen) {
+  const NamedTensor& first = *chosen.front();
+  const bool keeps_all = file.format == FileFormat::kSafetensors;
+  if (keeps_all && chosen.size() < file.tensors.size()) {
+    file.notes.push_back(absl::StrCat(file.tensors.size() - chosen.size(),
+                                      " other tensors were copied as they are"));
+  }
+  if (file.format == FileFormat::kNpy && !files::NumpyKnows(first.type)) {
+    file.notes.push_back(absl::StrCat("NumPy loads the file as opaque bytes; call .view(ml_dtypes.",
+                                      Name(first.type), ") on it"));
+  }
+  const absl::StatusOr<absl::Cord> bytes =
+      files::Encode(keeps_all ? file : TensorFile{.format = file.format, .tensors = {first}});
+  if (!bytes.ok()) return bytes.status();
+  return files::WriteAtomically(arguments.output.empty() ? "-" : arguments.output, *bytes);
+}
+
+}  // namespace
+
+absl::Status RunTensorCommand(const Arguments& arguments) {
+  const absl::StatusOr<RequestMaker> maker = RequestMaker::Parse(arguments.tensor);
+  if (!maker.ok()) return maker.status();
+  absl::StatusOr<TensorFile> file = ReadInput(arguments.tensor);
+  if (!file.ok()) return file.status();
+  const absl::StatusOr<FileFormat> format = OutputFormat(arguments.tensor, file->format);
+  if (!format.ok()) return format.status();
+  file->format = *format;
+  const absl::StatusOr<std::vector<NamedTensor*>> chosen =
+      Select(*file, arguments.tensor.tensors, *maker);
+  if (!chosen.ok()) return chosen.status();
+  NARROWCAST_RETURN_IF_ERROR(CheckOutputFits(arguments, *format, chosen->size()));
+  const absl::StatusOr<Connection> connection = Connection::Open(arguments.connection);
+  if (!connection.ok()) return connection.status();
+
+  std::vector<Outcome> outcomes;
+  for (ProgressBar bar; NamedTensor* tensor : *chosen) {
+    if (chosen->size() > 1)
+      bar.Show(static_cast<double>(outcomes.size()) / static_cast<double>(chosen->size()));
+    absl::StatusOr<Outcome> outcome = Convert(*connection, *maker, *tensor);
+    if (!outcome.ok()) {
+      return wire::Prefixed(outcome.status(), file->tensors.size() > 1
+                                                  ? "tensor " + Quoted(tensor->name) + ": "
+                                                  : "");
+    }
+    outcomes.push_back(*std::move(outcome));
+  }
+  NARROWCAST_RETURN_IF_ERROR(Write(arguments.tensor, *file, *chosen));
+  (arguments.json ? PrintJson : PrintSummary)(outcomes, *file, *connection);
+  return absl::OkStatus();
+}
+
+}  // namespace narrowcast::cli

@@ -1,0 +1,166 @@
+#include "narrowcast/client/cli/tensor_io.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "narrowcast/client/files/file.h"
+#include "narrowcast/client/files/text.h"
+#include "narrowcast/kernels/bit_copy.h"
+#include "narrowcast/kernels/cpu/convert.h"
+#include "narrowcast/kernels/cpu/kernels.h"
+#include "narrowcast/kernels/names.h"
+#include "narrowcast/kernels/resolve.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using files::FileFormat;
+using files::NamedTensor;
+using files::Quoted;
+using files::TensorFile;
+
+bool IsText(FileFormat format) { return format >= FileFormat::kText; }
+
+absl::StatusOr<TensorFile> Read(const std::vector<std::string>& words,
+                                const files::ReadOptions& options) {
+  std::error_code ignored;
+  const std::string& path = words.front();
+  if (words.size() > 1 || (path != "-" && !fs::exists(path, ignored))) {
+    absl::StatusOr<NamedTensor> values = files::DecodeValues(words, options.text.decimal_mark);
+    if (!values.ok()) return values.status();
+    if (options.shape) NARROWCAST_RETURN_IF_ERROR(files::Reshape(*options.shape, *values));
+    return TensorFile{.format = FileFormat::kText, .tensors = {*std::move(values)}};
+  }
+  const absl::StatusOr<absl::Cord> bytes = files::ReadWhole(path);
+  if (!bytes.ok()) return bytes.status();
+  absl::StatusOr<TensorFile> file = files::Decode(*bytes, path, options);
+  if (!file.ok())
+    return wire::Prefixed(file.status(), path == "-" ? "standard input" : Quoted(path), ": ");
+  return file;
+}
+
+// The type that the command can take text as, if not the text's own.
+DataType DefaultTextType(const TensorArguments& arguments) {
+  const bool in_float32 =
+      arguments.verb == Verb::kQuantize ||
+      ParseRounding(arguments.rounding).value_or(Rounding::kDefault) == Rounding::kAddHalfFloor;
+  return in_float32 ? DataType::kFloat32 : DataType{};
+}
+
+}  // namespace
+
+absl::StatusOr<Shape> ParseShape(std::string_view text) {
+  Shape shape;
+  for (const std::string_view part :
+       absl::StrSplit(text, absl::ByAnyChar(",x[]() "), absl::SkipEmpty())) {
+    if (!absl::SimpleAtoi(part, &shape.emplace_back())) {
+      return wire::Invalid(Quoted(text), " is not whole numbers with commas between");
+    }
+  }
+  return shape;
+}
+
+absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments) {
+  files::ReadOptions options{.text = {.skip_lines = arguments.skip_lines}};
+  if (!arguments.decimal.empty())
+    options.text.decimal_mark = arguments.decimal == "comma" ? ',' : '.';
+  NARROWCAST_RETURN_IF_ERROR(ParseOption("--from", arguments.from, ParseDataType, options.type));
+  NARROWCAST_RETURN_IF_ERROR(ParseOption("--shape", arguments.shape, ParseShape, options.shape));
+  NARROWCAST_RETURN_IF_ERROR(ParseOption("--input-format", arguments.input_format,
+                                         files::ParseFileFormat, options.format));
+  absl::StatusOr<TensorFile> file = Read(arguments.inputs, options);
+  if (!file.ok()) return file;
+  for (NamedTensor& tensor : file->tensors) {
+    if (IsText(file->format)) {
+      const DataType type = options.type == DataType{} ? DefaultTextType(arguments) : options.type;
+      if (type != DataType{}) NARROWCAST_RETURN_IF_ERROR(ReadAs(type, tensor));
+    } else if (options.type != DataType{} && options.type != tensor.type) {
+      return wire::Invalid("--from is ", Name(options.type), ", but the file says that it holds ",
+                           Name(tensor.type));
+    }
+  }
+  return file;
+}
+
+absl::StatusOr<v1::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
+                                            DataType type) {
+  absl::StatusOr<TensorFile> file = Read({text}, {});
+  if (file.ok() && (file->tensors.size() != 1 || !IsValid(file->tensors[0].type))) {
+    file = wire::Invalid("the file must hold one tensor");
+  }
+  const absl::Status status = file.ok() ? ReadAs(type, file->tensors[0]) : file.status();
+  if (!status.ok()) return wire::Prefixed(status, option, ": ");
+  const NamedTensor& tensor = file->tensors[0];
+  return MakeTensor(type, tensor.shape, tensor.data);
+}
+
+absl::Status ReadAs(DataType type, NamedTensor& tensor) {
+  const int64_t count = tensor.elements();
+  const char* const input = tensor.data.Flatten().data();
+  // To an integer, a number that rounds differently up and down is not one.
+  const bool integer = !FormatOf(type).is_float();
+  std::vector<absl::Cord> results;
+  for (const Rounding rounding :
+       {integer ? Rounding::kFloor : Rounding::kHalfEven, Rounding::kCeil}) {
+    const Cast cast{tensor.type, type, rounding, Overflow::kError};
+    wire::Buffer output = wire::Allocate(ByteSize(type, count));
+    absl::Status status = cpu::Convert(cast, input, output.get(), count).status();
+    results.push_back(wire::ToCord(std::move(output), ByteSize(type, count)));
+    Counts counts;
+    status.Update(PatchExactIntegers(tensor, cast, results.back(), counts));
+    if (!status.ok()) return wire::Invalid(status.message().substr(0, status.message().find(';')));
+    if (!integer) break;
+  }
+  if (results.front() != results.back())
+    return wire::Invalid("a fraction cannot be read as ", Name(type));
+  tensor.type = type;
+  tensor.data = results.front();
+  tensor.exact_integers.clear();
+  return absl::OkStatus();
+}
+
+absl::Status PatchExactIntegers(const NamedTensor& input, const Cast& cast, absl::Cord& output,
+                                Counts& counts) {
+  if (input.exact_integers.empty()) return absl::OkStatus();
+  std::string bytes(output);
+  for (const files::ExactInteger& integer : input.exact_integers) {
+    const absl::StatusOr<Cast> own = Resolve({integer.type, cast.to, cast.rounding, cast.overflow});
+    if (!own.ok()) return own.status();
+    const auto* const code = reinterpret_cast<const uint8_t*>(&integer.code);
+    NARROWCAST_RETURN_IF_ERROR(cpu::internal::FindRangeError(*own, code, 1, integer.index));
+    std::array<uint8_t, sizeof(uint64_t)> result{};
+    counts += cpu::internal::ConvertGeneral(*own, code, result.data(), 1);
+    const internal::ByteWindow window(FormatOf(cast.to).bits, integer.index, 1);
+    internal::DepositBits(window, false, result.data(),
+                          reinterpret_cast<uint8_t*>(&bytes[window.offset]));
+  }
+  output = std::move(bytes);
+  return absl::OkStatus();
+}
+
+bool WritesToStandardOutput(const TensorArguments& arguments) {
+  return arguments.output.empty() || arguments.output == "-";
+}
+
+absl::StatusOr<FileFormat> OutputFormat(const TensorArguments& arguments, FileFormat input) {
+  std::error_code ignored;
+  if (fs::is_regular_file(arguments.output, ignored) &&
+      fs::equivalent(arguments.inputs.front(), arguments.output, ignored)) {
+    return wire::Invalid("the output is the input, which would be lost; name another file");
+  }
+  // What comes down a pipe goes on in the same format, unless it is to be read on a terminal.
+  const bool piped_through = arguments.output == "-" && isatty(STDOUT_FILENO) == 0;
+  FileFormat format = WritesToStandardOutput(arguments) && !piped_through
+                          ? FileFormat::kText
+                          : files::FormatOfPath(arguments.output).value_or(input);
+  NARROWCAST_RETURN_IF_ERROR(
+      ParseOption("--output-format", arguments.output_format, files::ParseFileFormat, format));
+  return format;
+}
+
+}  // namespace narrowcast::cli

@@ -1,0 +1,44 @@
+// Reads a command's input, and writes its output, as its arguments say.
+#pragma once
+
+#include <string>
+
+#include "narrowcast/client/cli/arguments.h"
+#include "narrowcast/client/files/tensor_file.h"
+
+namespace narrowcast::cli {
+
+// Sets `value` unless `text` is empty.
+template <typename T>
+absl::Status ParseOption(std::string_view option, const std::string& text,
+                         absl::StatusOr<T> (*parse)(std::string_view), auto& value) {
+  if (text.empty()) return absl::OkStatus();
+  absl::StatusOr<T> parsed = parse(text);
+  if (!parsed.ok())
+    return absl::InvalidArgumentError(absl::StrCat(option, ": ", parsed.status().message()));
+  value = *std::move(parsed);
+  return absl::OkStatus();
+}
+
+// "4,-1" or "4x8".
+absl::StatusOr<Shape> ParseShape(std::string_view text);
+
+absl::StatusOr<files::TensorFile> ReadInput(const TensorArguments& arguments);
+
+// An option's value: numbers, or a file of them.
+absl::StatusOr<v1::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
+                                            DataType type);
+
+// Casts here, not in the service: it is how text is read as a type, not the conversion itself.
+absl::Status ReadAs(DataType type, files::NamedTensor& tensor);
+
+// Puts the casts of the input's exact integers into `output`, which is the cast of the rest.
+absl::Status PatchExactIntegers(const files::NamedTensor& input, const Cast& cast,
+                                absl::Cord& output, Counts& counts);
+
+bool WritesToStandardOutput(const TensorArguments& arguments);
+// Also refuses an output that is the input.
+absl::StatusOr<files::FileFormat> OutputFormat(const TensorArguments& arguments,
+                                               files::FileFormat input);
+
+}  // namespace narrowcast::cli

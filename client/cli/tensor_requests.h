@@ -1,0 +1,30 @@
+// Turns a command's arguments into a request for each tensor.
+#pragma once
+
+#include <optional>
+
+#include "narrowcast/client/cli/arguments.h"
+#include "narrowcast/client/files/tensor_file.h"
+
+namespace narrowcast::cli {
+
+class RequestMaker {
+ public:
+  static absl::StatusOr<RequestMaker> Parse(const TensorArguments& arguments);
+
+  // Whether the command is for this tensor, when a file has several and none is named.
+  bool Suits(const files::NamedTensor& tensor) const;
+  absl::StatusOr<v1::ConvertRequest> For(const files::NamedTensor& tensor) const;
+
+ private:
+  absl::Status ParseScaling(const TensorArguments& arguments);
+  absl::Status CheckQuantize();
+
+  Verb verb_{};
+  Cast cast_;
+  std::optional<Scheme> scheme_;
+  std::optional<Shape> block_shape_;
+  v1::Scaling scaling_;
+};
+
+}  // namespace narrowcast::cli

@@ -1,0 +1,253 @@
+#include "narrowcast/client/cpp/client.h"
+
+#include <grpcpp/alarm.h>
+
+#include <atomic>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "absl/synchronization/mutex.h"
+#include "narrowcast/client/cpp/channels.h"
+#include "narrowcast/client/cpp/cutter.h"
+#include "narrowcast/client/cpp/piece_streams.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast {
+namespace {
+
+using internal::Channels;
+using internal::Retries;
+
+constexpr int64_t kMinPieceBytes = 1024;
+constexpr int64_t kUnknownLimit = INT64_MAX;
+
+template <typename Request, typename Response>
+absl::StatusOr<Response> CallBlocking(Channels& channels, Retries retries, const Request& request,
+                                      grpc::Status (v1::ConverterService::Stub::*method)(
+                                          grpc::ClientContext*, const Request&, Response*)) {
+  while (true) {
+    grpc::ClientContext context;
+    retries.SetDeadline(context);
+    Response response;
+    const absl::Status status =
+        wire::FromGrpc((channels.Next().*method)(&context, request, &response));
+    if (status.ok()) return response;
+    const std::optional<absl::Duration> wait = retries.After(status);
+    if (!wait) return status;
+    absl::SleepFor(*wait);
+  }
+}
+
+// Owns itself until it has called `done`.
+class AsyncCall {
+ public:
+  using Done = absl::AnyInvocable<void(v1::ConvertRequest, absl::StatusOr<v1::ConvertResponse>)>;
+
+  AsyncCall(Channels& channels, Retries retries, v1::ConvertRequest request, Done done)
+      : channels_(channels),
+        retries_(retries),
+        request_(std::move(request)),
+        done_(std::move(done)) {}
+
+  void Attempt() {
+    context_.emplace();
+    retries_.SetDeadline(*context_);
+    channels_.Next().async()->Convert(&*context_, &request_, &response_,
+                                      [this](const grpc::Status& status) { OnEnd(status); });
+  }
+
+ private:
+  void OnEnd(const grpc::Status& ended) {
+    const absl::Status status = wire::FromGrpc(ended);
+    if (const std::optional<absl::Duration> wait = retries_.After(status)) {
+      alarms_.push_back(std::make_unique<grpc::Alarm>());
+      return alarms_.back()->Set(absl::ToChronoTime(absl::Now() + *wait),
+                                 [this](bool /*fired*/) { Attempt(); });
+    }
+    Done done = std::move(done_);
+    v1::ConvertRequest request = std::move(request_);
+    absl::StatusOr<v1::ConvertResponse> result = std::move(response_);
+    if (!status.ok()) result = status;
+    delete this;
+    done(std::move(request), std::move(result));
+  }
+
+  Channels& channels_;
+  Retries retries_;
+  v1::ConvertRequest request_;
+  v1::ConvertResponse response_;
+  Done done_;
+  std::optional<grpc::ClientContext> context_;
+  std::vector<std::unique_ptr<grpc::Alarm>> alarms_;
+};
+
+absl::Status Check(const ClientOptions& options) {
+  if (options.connections < 1 || options.max_attempts < 1) {
+    return wire::Invalid("connections is ", options.connections, " and max_attempts is ",
+                         options.max_attempts, ", but both must be 1 or more");
+  }
+  if (options.piece_bytes < kMinPieceBytes) {
+    return wire::Invalid("piece_bytes is ", options.piece_bytes, ", but the least is ",
+                         kMinPieceBytes);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+struct Client::State {
+  Retries RetriesFor(const CallOptions& call) const {
+    return {options.max_attempts, absl::Now() + call.timeout};
+  }
+
+  bool IsLarge(const v1::ConvertRequest& request) const {
+    if (request.input().has_region() || request.has_output_region()) return false;
+    const absl::StatusOr<DataType> from = wire::ReadDataType(request.input().dtype(), "");
+    const absl::StatusOr<DataType> to = wire::ReadDataType(request.output_dtype(), "");
+    auto bytes = static_cast<int64_t>(request.input().data().size());
+    if (from.ok() && to.ok()) bytes += bytes * FormatOf(*to).bits / FormatOf(*from).bits;
+    return bytes > std::min<int64_t>(options.piece_bytes, server_limit);
+  }
+
+  absl::Status LearnServerLimit(const Retries& retries) {
+    if (server_limit != kUnknownLimit) return absl::OkStatus();
+    const auto info = CallBlocking(*channels, retries, v1::GetServerInfoRequest(),
+                                   &v1::ConverterService::Stub::GetServerInfo);
+    if (info.ok())
+      server_limit = std::max<int64_t>(info->limits().max_message_bytes(), kMinPieceBytes);
+    return info.status();
+  }
+
+  // For a request that was refused whole, perhaps by a server whose limit is under a piece.
+  absl::StatusOr<v1::ConvertResponse> CutIfTooLarge(const v1::ConvertRequest& request,
+                                                    const absl::Status& refusal,
+                                                    const Retries& retries) {
+    if (!LearnServerLimit(retries).ok() || !IsLarge(request)) return refusal;
+    return ConvertInPieces(request, nullptr, retries);
+  }
+
+  // With no `output`, the response holds it.
+  absl::StatusOr<v1::ConvertResponse> ConvertInPieces(const v1::ConvertRequest& request,
+                                                      uint8_t* output, const Retries& retries) {
+    const absl::StatusOr<wire::Conversion> conversion = wire::Describe(request);
+    if (!conversion.ok()) return conversion.status();
+    NARROWCAST_RETURN_IF_ERROR(LearnServerLimit(retries));
+    wire::Buffer owned = output == nullptr ? wire::Allocate(conversion->output_bytes()) : nullptr;
+    internal::Cutter cutter(request, *conversion,
+                            std::min<int64_t>(options.piece_bytes, server_limit),
+                            owned == nullptr ? output : owned.get());
+    NARROWCAST_RETURN_IF_ERROR(cutter.Prepare());
+    NARROWCAST_RETURN_IF_ERROR(internal::StreamPieces(*channels, retries, cutter));
+    v1::ConvertResponse response = cutter.TakeResponse();
+    if (owned != nullptr) {
+      response.mutable_output()->set_data(
+          wire::ToCord(std::move(owned), conversion->output_bytes()));
+    }
+    return response;
+  }
+
+  std::unique_ptr<Channels> channels;
+  ClientOptions options;
+  std::atomic<int64_t> server_limit = kUnknownLimit;
+  absl::Mutex mutex;
+  int64_t async_calls ABSL_GUARDED_BY(mutex) = 0;
+};
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const ClientOptions& options) {
+  NARROWCAST_RETURN_IF_ERROR(Check(options));
+  absl::StatusOr<std::unique_ptr<Channels>> channels = Channels::Open(options);
+  if (!channels.ok()) return channels.status();
+  return std::unique_ptr<Client>(new Client(*std::move(channels), options));
+}
+
+absl::StatusOr<std::unique_ptr<Client>> Client::OverChannel(
+    const std::shared_ptr<grpc::Channel>& channel, const ClientOptions& options) {
+  NARROWCAST_RETURN_IF_ERROR(Check(options));
+  if (channel == nullptr) return wire::Invalid("channel is null");
+  const std::vector<std::shared_ptr<grpc::Channel>> copies(options.connections, channel);
+  return std::unique_ptr<Client>(new Client(std::make_unique<Channels>(copies, 1), options));
+}
+
+Client::Client(std::unique_ptr<Channels> channels, const ClientOptions& options)
+    : state_(std::make_unique<State>()) {
+  state_->channels = std::move(channels);
+  state_->options = options;
+}
+
+Client::~Client() {
+  const auto idle = [](int64_t* calls) { return *calls == 0; };
+  const absl::MutexLock lock(state_->mutex, absl::Condition(+idle, &state_->async_calls));
+}
+
+Channels& Client::channels() { return *state_->channels; }
+
+absl::StatusOr<v1::ConvertResponse> Client::Convert(const v1::ConvertRequest& request,
+                                                    const CallOptions& options) {
+  const Retries retries = state_->RetriesFor(options);
+  if (state_->IsLarge(request)) return state_->ConvertInPieces(request, nullptr, retries);
+  absl::StatusOr<v1::ConvertResponse> response =
+      CallBlocking(channels(), retries, request, &v1::ConverterService::Stub::Convert);
+  if (!absl::IsResourceExhausted(response.status())) return response;
+  return state_->CutIfTooLarge(request, response.status(), retries);
+}
+
+absl::StatusOr<v1::ConvertResponse> Client::ConvertInto(const v1::ConvertRequest& request,
+                                                        absl::Span<uint8_t> output,
+                                                        const CallOptions& options) {
+  const absl::StatusOr<wire::Conversion> conversion = wire::Describe(request);
+  if (!conversion.ok()) return conversion.status();
+  if (request.has_output_region()) return wire::Invalid("ConvertInto takes no output_region");
+  if (std::ssize(output) != conversion->output_bytes()) {
+    return wire::Invalid("output has ", output.size(), " bytes, but needs ",
+                         conversion->output_bytes());
+  }
+  if (state_->IsLarge(request)) {
+    return state_->ConvertInPieces(request, output.data(), state_->RetriesFor(options));
+  }
+  absl::StatusOr<v1::ConvertResponse> response = Convert(request, options);
+  if (!response.ok()) return response;
+  NARROWCAST_RETURN_IF_ERROR(internal::CheckReplySize(response->output(), std::ssize(output)));
+  wire::CopyFromCord(response->output().data(), output.data());
+  response->mutable_output()->clear_data();
+  return response;
+}
+
+void Client::ConvertAsync(v1::ConvertRequest request, Done done, const CallOptions& options) {
+  State& state = *state_;
+  {
+    const absl::MutexLock lock(state.mutex);
+    ++state.async_calls;
+  }
+  Done finish = [&state,
+                 done = std::move(done)](absl::StatusOr<v1::ConvertResponse> result) mutable {
+    std::exchange(done, nullptr)(std::move(result));
+    const absl::MutexLock lock(state.mutex);
+    --state.async_calls;
+  };
+  const Retries retries = state.RetriesFor(options);
+  // Cutting blocks, so it gets a thread. `refusal` is OK for a request that was not tried whole.
+  auto cut = [&state, retries](v1::ConvertRequest whole, absl::Status refusal, Done then) {
+    std::thread([&state, retries, whole = std::move(whole), refusal = std::move(refusal),
+                 then = std::move(then)]() mutable {
+      then(refusal.ok() ? state.ConvertInPieces(whole, nullptr, retries)
+                        : state.CutIfTooLarge(whole, refusal, retries));
+    }).detach();
+  };
+  if (state.IsLarge(request)) return cut(std::move(request), absl::OkStatus(), std::move(finish));
+  auto on_end = [&state, cut, finish = std::move(finish)](
+                    v1::ConvertRequest whole, absl::StatusOr<v1::ConvertResponse> result) mutable {
+    const bool may_be_large = absl::IsResourceExhausted(result.status()) &&
+                              (state.server_limit == kUnknownLimit || state.IsLarge(whole));
+    may_be_large ? cut(std::move(whole), result.status(), std::move(finish))
+                 : finish(std::move(result));
+  };
+  (new AsyncCall(channels(), retries, std::move(request), std::move(on_end)))->Attempt();
+}
+
+absl::StatusOr<v1::GetServerInfoResponse> Client::GetServerInfo(const CallOptions& options) {
+  return CallBlocking(channels(), state_->RetriesFor(options), v1::GetServerInfoRequest(),
+                      &v1::ConverterService::Stub::GetServerInfo);
+}
+
+}  // namespace narrowcast

@@ -1,0 +1,122 @@
+#include "narrowcast/client/files/tensor_file.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "narrowcast/client/files/file.h"
+#include "narrowcast/client/files/npy.h"
+#include "narrowcast/client/files/stored_tensors.h"
+#include "narrowcast/client/files/text.h"
+#include "narrowcast/kernels/names.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast::files {
+namespace {
+
+using enum FileFormat;
+using wire::Invalid;
+
+constexpr auto kNames =
+    std::to_array<std::pair<std::string_view, FileFormat>>({{"npy", kNpy},
+                                                            {"safetensors", kSafetensors},
+                                                            {"raw", kRaw},
+                                                            {"bin", kRaw},
+                                                            {"text", kText},
+                                                            {"txt", kText},
+                                                            {"csv", kCsv},
+                                                            {"tsv", kTsv}});
+
+FileFormat Detect(std::string_view bytes, const std::string& path) {
+  if (bytes.starts_with(kNpyMagic)) return kNpy;
+  const std::optional<FileFormat> named = FormatOfPath(path);
+  // A header's length, which is under 2^32, and then its opening.
+  if (named != kRaw && bytes.size() > 9 && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) {
+    return kSafetensors;
+  }
+  return named.value_or(LooksLikeText(bytes) ? kText : kRaw);
+}
+
+absl::StatusOr<NamedTensor> DecodeRaw(const absl::Cord& bytes, const ReadOptions& options) {
+  if (options.type == DataType{}) {
+    return Invalid(
+        "it is not .npy, .safetensors or text; if it is raw binary, give its type with --from");
+  }
+  const auto size = static_cast<int64_t>(bytes.size());
+  int64_t elements = size * 8 / FormatOf(options.type).bits;
+  // The last byte of a packed tensor may end in padding, which only a shape can tell.
+  const int64_t stated = options.shape ? ElementCount(*options.shape).value_or(-1) : -1;
+  if (stated >= 0 && ByteSize(options.type, stated) == size) elements = stated;
+  if (ByteSize(options.type, elements) != size) {
+    return Invalid("it has ", size, " bytes, which is not a whole number of ", Name(options.type));
+  }
+  return NamedTensor{.type = options.type, .shape = {elements}, .data = bytes};
+}
+
+absl::StatusOr<TensorFile> DecodeAs(FileFormat format, const absl::Cord& bytes,
+                                    const ReadOptions& options) {
+  if (format == kSafetensors) return DecodeSafetensors(bytes);
+  TensorFile file{.format = format};
+  absl::StatusOr<NamedTensor> tensor =
+      format == kNpy   ? DecodeNpy(bytes, options.type)
+      : format == kRaw ? DecodeRaw(bytes, options)
+                       : DecodeText(bytes.TryFlat().value_or(""), options.text, file.notes);
+  if (!tensor.ok()) return tensor.status();
+  file.tensors.push_back(*std::move(tensor));
+  return file;
+}
+
+}  // namespace
+
+absl::Status Reshape(const Shape& wanted, NamedTensor& tensor) {
+  Shape shape = wanted;
+  const auto open = std::ranges::find(shape, -1);
+  if (open != shape.end()) *open = 1;
+  const absl::StatusOr<int64_t> product = ElementCount(shape);
+  if (!product.ok()) return wire::Prefixed(product.status(), "--");
+  if (open != shape.end() && *product > 0) *open = tensor.elements() / *product;
+  if (ElementCount(shape).value_or(-1) != tensor.elements()) {
+    return Invalid("--shape ", ShapeToString(wanted), " does not fit ", tensor.elements(),
+                   " values");
+  }
+  tensor.shape = std::move(shape);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<FileFormat> ParseFileFormat(std::string_view name) {
+  for (const auto& [known, format] : kNames) {
+    if (absl::AsciiStrToLower(name) == known) return format;
+  }
+  return Invalid("format ", Quoted(name),
+                 " is unknown; use npy, safetensors, raw, text, csv or tsv");
+}
+
+std::optional<FileFormat> FormatOfPath(const std::string& path) {
+  const std::string extension = std::filesystem::path(path).extension();
+  const absl::StatusOr<FileFormat> format =
+      ParseFileFormat(extension.empty() ? "" : extension.substr(1));
+  return format.ok() ? std::optional(*format) : std::nullopt;
+}
+
+absl::StatusOr<TensorFile> Decode(const absl::Cord& bytes, const std::string& path,
+                                  const ReadOptions& options) {
+  const FileFormat format = options.format.value_or(Detect(bytes.TryFlat().value_or(""), path));
+  absl::StatusOr<TensorFile> file = DecodeAs(format, bytes, options);
+  if (!file.ok() || !options.shape) return file;
+  if (format == kSafetensors)
+    return Invalid("--shape is not for .safetensors, which states its own");
+  NARROWCAST_RETURN_IF_ERROR(Reshape(*options.shape, file->tensors.front()));
+  return file;
+}
+
+absl::StatusOr<absl::Cord> Encode(const TensorFile& file) {
+  if (file.format == kSafetensors) return EncodeSafetensors(file);
+  const NamedTensor& tensor = file.tensors.front();
+  if (file.format == kRaw) return tensor.data;
+  if (file.format == kNpy) return EncodeNpy(tensor);
+  return EncodeText(tensor, file.format == kCsv ? ',' : file.format == kTsv ? '\t' : ' ');
+}
+
+}  // namespace narrowcast::files

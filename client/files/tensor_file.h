@@ -1,0 +1,70 @@
+// The tensors of one file, whatever its format.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "narrowcast/kernels/scaled_cast.h"
+#include "narrowcast/v1/converter.pb.h"
+
+namespace narrowcast::files {
+
+// An integer in a text file that the tensor's float64 cannot hold. The tensor has 1 in its place.
+struct ExactInteger {
+  int64_t index = 0;
+  DataType type{};  // int64 or uint64.
+  uint64_t code = 0;
+};
+
+struct NamedTensor {
+  std::string name = "tensor";
+  DataType type{};           // Unset if `foreign_type` is.
+  std::string foreign_type;  // A safetensors type that can only be copied.
+  Shape shape;               // Empty for a scalar.
+  absl::Cord data;           // Packed, little-endian and row-major.
+  std::vector<ExactInteger> exact_integers;
+  std::optional<v1::Scaling> scaling;  // If it is quantized.
+  DataType source_type{};              // What it was quantized from.
+
+  int64_t elements() const { return ElementCount(shape).value_or(0); }
+};
+
+enum class FileFormat : uint8_t { kNpy, kSafetensors, kRaw, kText, kCsv, kTsv };
+
+struct TensorFile {
+  FileFormat format{};
+  std::vector<NamedTensor> tensors;
+  std::map<std::string, std::string> metadata;
+  std::vector<std::string> notes;  // What the user should know of how it was read.
+};
+
+struct TextOptions {
+  char decimal_mark = 0;  // '.' or ',', or 0 to find out.
+  int64_t skip_lines = 0;
+};
+
+struct ReadOptions {
+  std::optional<FileFormat> format;  // Otherwise by the content, and then by the name.
+  DataType type{};                   // For a file that does not state one.
+  std::optional<Shape> shape;
+  TextOptions text;
+};
+
+// One entry may be -1.
+absl::Status Reshape(const Shape& wanted, NamedTensor& tensor);
+
+absl::StatusOr<FileFormat> ParseFileFormat(std::string_view name);
+std::optional<FileFormat> FormatOfPath(const std::string& path);
+
+// `bytes` is flat. `path` is only a hint of the format.
+absl::StatusOr<TensorFile> Decode(const absl::Cord& bytes, const std::string& path,
+                                  const ReadOptions& options);
+// All formats but safetensors hold one tensor, and no scales.
+absl::StatusOr<absl::Cord> Encode(const TensorFile& file);
+
+}  // namespace narrowcast::files

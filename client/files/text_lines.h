@@ -1,0 +1,31 @@
+// Turns a text file, in the encodings that people save, into plain lines and cells.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace narrowcast::files {
+
+bool LooksLikeText(std::string_view bytes);
+
+// Undoes byte order marks, UTF-16 and Windows and old Mac line ends, and makes typographic spaces
+// and minus signs ASCII. Other characters can only be in a header, so they need not survive.
+absl::StatusOr<std::string> NormalizeText(std::string_view bytes);
+
+struct Line {
+  int64_t number = 0;  // From 1.
+  std::string_view text;
+};
+
+// Without comments, and without lines that hold nothing but delimiters.
+std::vector<Line> ContentLines(std::string_view text, int64_t skip);
+
+// A delimiter of ' ' stands for any run of blanks. The cells have no quotes, brackets or blanks
+// around them, and empty ones at the end are dropped.
+std::vector<std::string_view> SplitCells(std::string_view line, char delimiter);
+
+}  // namespace narrowcast::files
