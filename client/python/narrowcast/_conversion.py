@@ -1,0 +1,202 @@
+"""One conversion: cuts it up, runs the pieces, and joins their results."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import wait
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from narrowcast import _cuda
+from narrowcast._channels import Call
+from narrowcast._dtypes import Array, bits_of, fill_tensor, name_of, numpy_type, read_tensor
+from narrowcast._errors import Error, InvalidArgumentError
+from narrowcast._operands import Kind, as_numpy, is_cuda, is_torch, storage_of
+from narrowcast._packed import Packed
+from narrowcast._pieces import Piece, cut, measure
+from narrowcast._results import Counts, QuantizationError
+from narrowcast._scaling import Scaling, Shape, scale_shape
+from narrowcast._transport import Transport
+from narrowcast._wire import DATA_TYPES, OVERFLOWS, ROUNDINGS, SCALE_RULES, ConvertRequest, Message
+
+T = TypeVar("T")
+
+# The most that a block takes in a request and its reply: a range, a scale and a zero point.
+_BLOCK_BYTES = 16
+# Under this, no server's limit needs to be asked for.
+_SMALL_BYTES = 64 << 10
+
+
+def as_tensor(x: Any) -> Any:
+    return x if isinstance(x, Packed) or is_torch(x) else as_numpy(x)
+
+
+def shape_of(x: Any) -> Shape:
+    """A scalar travels as one element."""
+    return tuple(x.shape) or (1,)
+
+
+@dataclass
+class Conversion:
+    transport: Transport
+    call: Call
+    x: Any
+    dtype: str
+    rounding: str | None = None
+    overflow: str | None = None
+    scaling: Scaling | None = None
+    report_error: bool = False
+    _replies: list[tuple[Piece, Message]] = field(default_factory=list)
+
+    def run(self, out: Any = None) -> Any:
+        """Returns the output, in the input's kind."""
+        if out is not None and (name_of(out.dtype), tuple(out.shape)) != (
+            self.dtype,
+            tuple(self.x.shape),
+        ):
+            raise InvalidArgumentError(f"out must be {self.dtype} of shape {list(self.x.shape)}")
+        if self.transport.shared and is_cuda(self.x) and math.prod(self.x.shape) > 0:
+            return self._run_on_gpu(out)
+        x = as_numpy(self.x).reshape(shape_of(self.x))
+        if out is None:
+            output = np.empty(x.shape, numpy_type(self.dtype))
+            self._run_on_host(x, output)
+            return Kind.of(self.x).wrap(output.reshape(tuple(self.x.shape)))
+        if isinstance(out, Packed) or is_cuda(out):
+            raise InvalidArgumentError("this out needs a CUDA input and shared_memory=True")
+        if np.may_share_memory(x, as_numpy(out)):
+            raise InvalidArgumentError("out overlaps the input")
+        self._run_on_host(x, as_numpy(out).reshape(x.shape))
+        return out
+
+    def _run_on_gpu(self, out: Any) -> Any:
+        out = _cuda.empty_like(self.x, self.dtype) if out is None else out
+        if not is_cuda(out) or not storage_of(out).is_contiguous():
+            raise InvalidArgumentError("out must be a contiguous CUDA tensor")
+        request = self._request(Piece(), shape_of(self.x))
+        self._replies = [
+            (Piece(), _cuda.exchange(self.transport.regions, request, self.x, out, self.call))
+        ]
+        return out
+
+    def _run_on_host(self, x: Array, out: Array) -> None:
+        block = self.scaling.block if self.scaling else (1,) * x.ndim
+        pieces, whole_blocks = cut(x.shape, block, self._piece_limit(x, out))
+        if len(pieces) > 1 and self.scaling and "scale" not in self.scaling.given:
+            self._settle_shared_scales(self.scaling, x, pieces, whole_blocks)
+
+        def convert(piece: Piece) -> Message:
+            part = x[piece.elements]
+            request = self._request(piece, part.shape)
+            return self.transport.exchange(request, part, out[piece.elements], self.call)
+
+        self._replies = list(zip(pieces, self._map(convert, pieces), strict=True))
+
+    def _piece_limit(self, x: Array, out: Array) -> int:
+        in_place = all(self.transport.span_of(array) is not None for array in (x, out))
+        per_element = 0 if in_place else (bits_of(x.dtype.name) + bits_of(self.dtype)) / 8
+        if self.scaling and x.size > 0:
+            per_element += _BLOCK_BYTES * scale_shape(x.shape, self.scaling.block)[-1] / x.shape[-1]
+        room = self.transport.piece_bytes
+        if x.size * per_element <= min(room, _SMALL_BYTES):
+            return x.size
+        room = min(room, self.transport.info(self.call).limits.max_message_bytes)
+        return max(int((room - 2 * _BLOCK_BYTES) / per_element), 1)
+
+    def _map(self, work: Callable[[Piece], T], pieces: list[Piece]) -> list[T]:
+        """Raises the earliest piece's error, once no thread can touch the tensors any more."""
+
+        def unless_abandoned(piece: Piece) -> T:
+            if self.call.abandoned.is_set():
+                raise Error("the call was cancelled", "CANCELLED")
+            return work(piece)
+
+        if len(pieces) == 1:
+            return [unless_abandoned(pieces[0])]
+        futures = [self.transport.pool.submit(unless_abandoned, piece) for piece in pieces]
+        try:
+            return [future.result() for future in futures]
+        except BaseException:
+            self.call.abandoned.set()
+            wait([future for future in futures if not future.cancel()])
+            raise
+
+    def _settle_shared_scales(
+        self, scaling: Scaling, x: Array, pieces: list[Piece], whole_blocks: bool
+    ) -> None:
+        """Measures here whatever spans pieces. The server still turns it into scales."""
+        rule = SCALE_RULES.names.get(SCALE_RULES.number(scaling.rule), "")
+
+        def ranges(block: Shape, place: Callable[[Piece], tuple[slice, ...]]) -> Array:
+            result = np.zeros((2, *scale_shape(x.shape, block)), np.float32)
+            found = self._map(
+                lambda p: measure(x[p.elements], block, not rule.startswith("mx")), pieces
+            )
+            for piece, (lowest, highest) in zip(pieces, found, strict=True):
+                low, high = result[0][place(piece)], result[1][place(piece)]
+                np.minimum(low, lowest, out=low)
+                np.maximum(high, highest, out=high)
+            return np.moveaxis(result, 0, -1)
+
+        if not whole_blocks and "range" not in scaling.given:
+            scaling.given["range"] = ranges(scaling.block, lambda piece: piece.blocks)
+        if rule != "nvfp4" or scaling.global_scale is not None:
+            return
+        known = scaling.given.get("range")
+        extremes = ranges((-1,) * x.ndim, lambda _: ()) if known is None else known
+        amax = np.abs(extremes).max().reshape(1)
+        probe = Conversion(
+            self.transport, self.call, amax, self.dtype, scaling=Scaling("quantize", (-1,), rule)
+        )
+        probe.run()
+        scaling.global_scale = probe.global_scale()
+
+    def _request(self, piece: Piece, shape: Shape) -> Message:
+        request = ConvertRequest(
+            input={"dtype": DATA_TYPES.number(name_of(self.x.dtype)), "shape": shape},
+            output_dtype=DATA_TYPES.number(self.dtype),
+            rounding=ROUNDINGS.number(self.rounding),
+            overflow=OVERFLOWS.number(self.overflow),
+            report_error=self.report_error,
+            first_index=piece.first_index,
+        )
+        if self.scaling is None:
+            return request
+        message = getattr(request, self.scaling.field_name)
+        message.block_shape[:] = self.scaling.block
+        message.rule = SCALE_RULES.number(self.scaling.rule)
+        message.scale_dtype = DATA_TYPES.number(self.scaling.scale_dtype)
+        for name, values in self.scaling.given.items():
+            fill_tensor(getattr(message, name), values[piece.blocks])
+        if self.scaling.global_scale is not None:
+            fill_tensor(message.global_scale, self.scaling.global_scale)
+        return request
+
+    def counts(self) -> Counts:
+        replies = [reply for _, reply in self._replies]
+        return Counts(sum(r.overflow_count for r in replies), sum(r.nan_count for r in replies))
+
+    def error(self) -> QuantizationError:
+        errors = [reply.error for _, reply in self._replies]
+        signal, noise = sum(e.signal_energy for e in errors), sum(e.noise_energy for e in errors)
+        snr_db = (
+            math.inf if noise == 0 else 10 * math.log10(signal / noise) if signal else -math.inf
+        )
+        return QuantizationError(max(e.max_abs_error for e in errors), snr_db)
+
+    def global_scale(self) -> Array | None:
+        scaling = self._replies[0][1].scaling
+        return (
+            read_tensor(scaling.global_scale).copy() if scaling.HasField("global_scale") else None
+        )
+
+    def per_block(self, name: str, blocks: Shape) -> Array | None:
+        """The scales or zero points of all pieces."""
+        first = self._replies[0][1].scaling
+        if not first.HasField(name):
+            return None
+        whole = np.empty(blocks, numpy_type(DATA_TYPES.names[getattr(first, name).dtype]))
+        for piece, reply in self._replies:
+            whole[piece.blocks] = read_tensor(getattr(reply.scaling, name))
+        return whole

@@ -1,0 +1,63 @@
+"""Cuts a tensor into runs of consecutive elements that are tensors themselves."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from narrowcast._dtypes import Array
+from narrowcast._scaling import Shape
+
+
+@dataclass(frozen=True)
+class Piece:
+    elements: tuple[slice, ...] = ()
+    """Indexes the tensor."""
+    blocks: tuple[slice, ...] = ()
+    """Indexes its scales."""
+    first_index: int = 0
+
+
+def cut(shape: Shape, block: Shape, limit: int) -> tuple[list[Piece], bool]:
+    """Pieces of up to `limit` elements, and whether they hold whole blocks."""
+    if math.prod(shape) <= limit:
+        return [Piece()], True
+    sizes = [n if b < 0 else min(b, n) for n, b in zip(shape, block, strict=True)]
+    axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) <= limit)
+    inner, extent, size = math.prod(shape[axis + 1 :]), shape[axis], sizes[axis]
+    most = limit // inner
+
+    def runs() -> Iterator[tuple[int, int]]:
+        stride = max(most // size, 1) * size
+        for first in range(0, extent, stride):
+            end = min(first + stride, extent)
+            yield from ((start, min(start + most, end)) for start in range(first, end, most))
+
+    pieces = []
+    for row, outer in enumerate(itertools.product(*map(range, shape[:axis]))):
+        for start, end in runs():
+            spans = [*((i, i + 1) for i in outer), (start, end)]
+            blocks = (slice(a // n, -(-b // n)) for (a, b), n in zip(spans, sizes, strict=False))
+            elements = tuple(slice(*span) for span in spans)
+            pieces.append(Piece(elements, tuple(blocks), (row * extent + start) * inner))
+    return pieces, size <= most and math.prod(sizes[:axis]) == 1
+
+
+def measure(values: Array, block: Shape, finite_only: bool) -> tuple[Array, Array]:
+    """The lowest and highest value in each block of a piece."""
+    values = values.astype(np.float32, copy=False)
+    lowest = highest = values
+    with np.errstate(invalid="ignore"):
+        for axis in reversed(range(values.ndim)):
+            extent = values.shape[axis]
+            if block[axis] < 0 or block[axis] >= extent:
+                lowest, highest = lowest.min(axis, keepdims=True), highest.max(axis, keepdims=True)
+            elif block[axis] > 1:
+                starts = np.arange(0, extent, block[axis])
+                lowest = np.minimum.reduceat(lowest, starts, axis)
+                highest = np.maximum.reduceat(highest, starts, axis)
+    if finite_only and not (np.isfinite(lowest).all() and np.isfinite(highest).all()):
+        return measure(np.where(np.isfinite(values), values, np.float32(0)), block, False)
+    return lowest, highest

@@ -1,0 +1,115 @@
+"""Named schemes, and the checks of scales that must come before a tensor is cut up."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from narrowcast._dtypes import Array
+from narrowcast._errors import InvalidArgumentError
+from narrowcast._operands import as_numpy
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Scheme:
+    dtype: str
+    rule: str
+    last_block: Shape = ()
+    """The block along the last dimensions. It is 1 along the others."""
+    per_channel: bool = False
+
+    def block_shape(self, rank: int) -> Shape:
+        if self.per_channel and rank > 1:
+            return (1,) + (-1,) * (rank - 1)
+        return ((1,) * rank + self.last_block)[-rank:] if self.last_block else ()
+
+
+SCHEMES: Mapping[str, Scheme] = MappingProxyType(
+    {
+        "int8": Scheme("int8", "absmax"),
+        "int8-channel": Scheme("int8", "absmax", per_channel=True),
+        "int4-group128": Scheme("int4", "absmax", (128,)),
+        "fp8": Scheme("float8_e4m3fn", "absmax"),
+        "fp8-channel": Scheme("float8_e4m3fn", "absmax", per_channel=True),
+        "fp8-block": Scheme("float8_e4m3fn", "absmax", (128, 128)),
+        "mxfp8": Scheme("float8_e4m3fn", "mx-floor", (32,)),
+        "mxfp6": Scheme("float6_e2m3fn", "mx-floor", (32,)),
+        "mxfp4": Scheme("float4_e2m1fn", "mx-floor", (32,)),
+        "nvfp4": Scheme("float4_e2m1fn", "nvfp4", (16,)),
+    }
+)
+
+
+def find_scheme(name: str) -> Scheme:
+    if (scheme := SCHEMES.get(str(name).lower().replace("_", "-"))) is None:
+        raise InvalidArgumentError(f"scheme {name!r} is unknown; use one of {', '.join(SCHEMES)}")
+    return scheme
+
+
+def resolve_block(shape: Shape, block_shape: Sequence[int]) -> Shape:
+    """With an entry for each dimension, each -1 or positive."""
+    block = tuple(map(operator.index, block_shape)) or (-1,) * len(shape)
+    if len(block) != len(shape) or any(size < 1 and size != -1 for size in block):
+        raise InvalidArgumentError(
+            f"block_shape {list(block)} must be empty, or have an entry that is -1 or positive "
+            f"for each dimension of shape {list(shape)}"
+        )
+    return block
+
+
+def scale_shape(shape: Shape, block: Shape) -> Shape:
+    return tuple(1 if b < 0 else -(-size // b) for size, b in zip(shape, block, strict=True))
+
+
+def per_block(name: str, values: Any, wanted: Shape) -> Array:
+    """Takes the shapes that the service does: `wanted`, flat, or with other dimensions of 1."""
+    array = as_numpy(values)
+    same = [n for n in array.shape if n != 1] == [n for n in wanted if n != 1]
+    if array.size != math.prod(wanted) or not (same or array.ndim == 1):
+        raise InvalidArgumentError(
+            f"{name} has shape {list(array.shape)}, but needs {list(wanted)}"
+        )
+    return array.reshape(wanted)
+
+
+def as_float32(values: Any) -> Array:
+    with np.errstate(over="ignore"):  # The service refuses the infinity, and names it.
+        return as_numpy(values).astype(np.float32)
+
+
+@dataclass
+class Scaling:
+    """A request's scaling, with its tensors as arrays that have an entry for each block."""
+
+    field_name: str
+    block: Shape
+    rule: str | None = None
+    scale_dtype: str | None = None
+    global_scale: Array | None = None
+    given: dict[str, Array] = field(default_factory=dict)
+
+    def give(self, shape: Shape, scale: Any, zero_point: Any, global_scale: Any) -> None:
+        blocks = scale_shape(shape, self.block)
+        if scale is not None:
+            # Python's own numbers are float64 or int64, which no scale is.
+            array = as_numpy(scale)
+            array = as_float32(array) if array.itemsize == 8 else array
+            self.given["scale"] = per_block("scale", array, blocks)
+        if zero_point is not None:
+            self.given["zero_point"] = per_block("zero_point", zero_point, blocks)
+        if global_scale is not None:
+            self.global_scale = as_float32(global_scale)
+
+    def give_range(self, shape: Shape, value_range: Sequence[Any]) -> None:
+        if len(value_range) != 2:
+            raise InvalidArgumentError("value_range must be a pair: (lowest, highest)")
+        blocks = scale_shape(shape, self.block)
+        ends = [as_float32(end) for end in value_range]
+        ends = [per_block("value_range", e, blocks) if e.ndim else np.full(blocks, e) for e in ends]
+        self.given["range"] = np.stack(ends, axis=-1)

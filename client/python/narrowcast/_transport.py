@@ -1,0 +1,108 @@
+"""Gets one piece to the server and its result back: in messages, or in shared memory."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+
+from narrowcast._channels import Call, Channels
+from narrowcast._dtypes import Array, bits_of, byte_size, from_bytes, to_bytes
+from narrowcast._errors import Error
+from narrowcast._regions import Regions
+from narrowcast._wire import GetServerInfoResponse, Message, parse_response, serialize_request
+
+_ALIGNMENT = 256
+
+
+class Transport:
+    def __init__(self, channels: Channels, threads: int, piece_bytes: int, shared: bool) -> None:
+        self.channels, self.piece_bytes, self.shared = channels, piece_bytes, shared
+        self.regions = Regions(channels)
+        self._threads = threads
+        self._info: Message = None
+        self._spare_buffers: list[Array] = []
+        self._buffer_limit = threading.Semaphore(threads)
+
+    @cached_property
+    def pool(self) -> ThreadPoolExecutor:
+        # glibc keeps freed blocks only up to the largest that it has seen freed. Without this,
+        # each piece would fault its pages in anew, under the GIL, at half the speed.
+        np.empty(30 << 20, np.uint8)
+        return ThreadPoolExecutor(self._threads, "narrowcast")
+
+    def info(self, call: Call, fresh: bool = False) -> Message:
+        if self._info is None or fresh:
+            raw = self.channels.call("GetServerInfo", b"", call)
+            self._info = GetServerInfoResponse.FromString(raw)
+        return self._info
+
+    def span_of(self, array: Array) -> Message | None:
+        """Where the server can use the array as it is, if it can."""
+        plain = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+        if not plain or bits_of(array.dtype.name) < 8:
+            return None
+        return self.regions.span(array.ctypes.data, array.nbytes)
+
+    def exchange(self, request: Message, x: Array, out: Array, call: Call) -> Message:
+        spans = self.span_of(x), self.span_of(out)
+        if not self.shared or None not in spans:
+            return self._send(request, x, out, spans, call)
+        with self._buffer_limit:
+            return self._send_through_buffer(request, to_bytes(x), out, call)
+
+    def _send(
+        self, request: Message, x: Array, out: Array, spans: tuple[Message, Message], call: Call
+    ) -> Message:
+        if spans[1] is not None:
+            request.output_region.CopyFrom(spans[1])
+        if spans[0] is not None:
+            request.input.region.CopyFrom(spans[0])
+            message = request.SerializeToString()
+        else:
+            message = serialize_request(request, to_bytes(x))
+        response, output = parse_response(self.channels.call("Convert", message, call))
+        if spans[1] is None:
+            out[...] = from_bytes(output, out.dtype.name, out.shape)
+        return response
+
+    def _send_through_buffer(
+        self, request: Message, data: Array, out: Array, call: Call
+    ) -> Message:
+        start = data.size + -data.size % _ALIGNMENT
+        end = start + byte_size(out.dtype.name, out.size)
+        buffer = self._take_buffer(call)
+        x, output = buffer[: data.size], buffer[start:end]
+        x[...] = data
+        spans = self.span_of(x), self.span_of(output)
+        # After a failure the server may still be writing to the buffer, so it is not used again.
+        try:
+            response = self._send(request, x, output, spans, call)
+        except Error as error:
+            if error.code != "NOT_FOUND":
+                raise
+            # The server restarted between two attempts. This piece can do without the region.
+            request.input.ClearField("region")
+            request.ClearField("output_region")
+            return self._send(request, data, out, (None, None), call)
+        out[...] = from_bytes(output, out.dtype.name, out.shape)
+        self._spare_buffers.append(buffer)
+        return response
+
+    def _take_buffer(self, call: Call) -> Array:
+        while self._spare_buffers:
+            try:
+                buffer = self._spare_buffers.pop()
+            except IndexError:  # Another thread took it.
+                break
+            if self.span_of(buffer) is not None:
+                return buffer
+        return self.allocate(self.piece_bytes + 2 * _ALIGNMENT, call)
+
+    def allocate(self, size: int, call: Call) -> Array:
+        return self.regions.allocate(self.info(call, fresh=True).region_dir, max(size, 1))[:size]
+
+    def close(self) -> None:
+        self._spare_buffers.clear()
+        self.channels.close()
+        self.pool.shutdown(wait=False, cancel_futures=True)
