@@ -1,0 +1,170 @@
+"""Whole checkpoints beside llm-compressor: time, memory and perplexity."""
+
+import json
+import math
+import os
+import pydoc_data.topics
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from huggingface_hub import snapshot_download
+from safetensors.torch import save_file
+
+from bench.report import print_table
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# llm-compressor's names for the same weights.
+SCHEMES = {
+    "fp8-channel": "FP8_DYNAMIC",
+    "fp8-block": "FP8_BLOCK",
+    "int8-channel": "W8A8",
+    "mxfp4": "MXFP4A16",
+    "nvfp4": "NVFP4A16",
+}
+
+# It reports its own time, which leaves out the seconds that it takes to import.
+PEER = """
+import sys, time
+from llmcompressor import model_free_ptq
+start = time.perf_counter()
+model_free_ptq(*sys.argv[1:3], scheme=sys.argv[3], ignore=["lm_head", "model.embed_tokens"])
+print(time.perf_counter() - start)
+"""
+
+
+def chosen_schemes() -> list[str]:
+    return os.getenv("NARROWCAST_SCHEMES", ",".join(SCHEMES)).split(",")
+
+
+def small_model() -> Path:
+    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
+def run_ours(build_dir: Path, source: Path, target: Path, scheme: str) -> tuple[float, int]:
+    return timed(
+        [build_dir / "bin/narrowcast", "quantize", source, "-o", target, "--scheme", scheme]
+    )
+
+
+def run_peer(source: Path, target: Path, scheme: str) -> float:
+    command = [sys.executable, "-c", PEER, str(source), str(target), SCHEMES[scheme]]
+    return float(subprocess.run(command, check=True, capture_output=True).stdout.split()[-1])
+
+
+def timed(command: Sequence[object]) -> tuple[float, int]:
+    """Seconds, and peak resident bytes. It polls, since a child's rusage includes its parent's."""
+    os.sync()
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as child:
+        while child.poll() is None:
+            fields = Path(f"/proc/{child.pid}/status").read_text().partition("VmHWM:")[2].split()
+            peak = max(peak, 1024 * int(fields[0]) if fields else 0)
+            time.sleep(0.01)
+    if child.returncode != 0:
+        raise SystemExit(f"{command} failed")
+    return time.perf_counter() - start, peak
+
+
+def generate(folder: Path, layers: int) -> float:
+    """The layers of an 8B Llama, one to a shard. Returns the size in GB."""
+    shapes = {
+        f"self_attn.{x}_proj": (n, 4096)
+        for x, n in zip("qkvo", (4096, 1024, 1024, 4096), strict=True)
+    }
+    shapes |= {
+        "mlp.gate_proj": (14336, 4096),
+        "mlp.up_proj": (14336, 4096),
+        "mlp.down_proj": (4096, 14336),
+    }
+    folder.mkdir()
+    weight_map: dict[str, str] = {}
+    for layer in range(layers):
+        tensors = {
+            f"model.layers.{layer}.{name}.weight": (torch.randn(shape) * 0.02).bfloat16()
+            for name, shape in shapes.items()
+        }
+        shard = f"model-{layer + 1:05}-of-{layers:05}.safetensors"
+        save_file(tensors, folder / shard, {"format": "pt"})
+        weight_map |= dict.fromkeys(tensors, shard)
+    (folder / "model.safetensors.index.json").write_text(
+        json.dumps({"metadata": {}, "weight_map": weight_map})
+    )
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama", "dtype": "bfloat16"}))
+    return sum(file.stat().st_size for file in folder.iterdir()) / 1e9
+
+
+def run_speed(build_dir: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=build_dir) as work:
+        large, small, out = (Path(work, name) for name in ("large", "small", "out"))
+        sizes = generate(large, 10), generate(small, 1)
+        copy_seconds, _ = timed(["sh", "-c", 'cp -r --reflink=never "$0" "$1" && sync', large, out])
+
+        def row(scheme: str) -> list[str]:
+            shutil.rmtree(out)
+            _, small_peak = run_ours(build_dir, small, out, scheme)
+            shutil.rmtree(out)
+            seconds, peak = run_ours(build_dir, large, out, scheme)
+            shutil.rmtree(out)
+            theirs = run_peer(large, out, scheme)
+            figures = seconds, theirs, theirs / seconds, peak / 2**20, small_peak / 2**20
+            return [scheme, *(f"{figure:.1f}" for figure in figures)]
+
+        print_table(
+            f"A checkpoint of {sizes[0]:.2f} GB, which takes {copy_seconds:.1f} s to copy and sync",
+            [
+                "scheme",
+                "seconds",
+                "llm-compressor",
+                "times as fast",
+                "peak MiB",
+                f"for {sizes[1]:.2f} GB",
+            ],
+            map(row, chosen_schemes()),
+        )
+
+
+def perplexity(folder: Path, tokens: torch.Tensor) -> float:
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        # The first pass decompresses, and 4-bit weights come out as bfloat16 whatever was asked.
+        with torch.autocast("cpu", torch.bfloat16):
+            model(tokens[:1, :1])
+        torch.nn.Module.float(model)
+        losses = [float(model(row[None], labels=row[None]).loss) for row in tokens]
+    return math.exp(sum(losses) / len(losses))
+
+
+def run_perplexity(build_dir: Path) -> None:
+    from transformers import AutoTokenizer
+
+    source, windows, length = small_model(), 12, 512
+    # The language reference that comes with Python, so that there is nothing to download.
+    text = "\n".join(body for _, body in sorted(pydoc_data.topics.topics.items()))
+    ids = AutoTokenizer.from_pretrained(source)(text, return_tensors="pt").input_ids[0]
+    tokens = ids[: len(ids) // length * length].view(-1, length)
+    tokens = tokens[:: len(tokens) // windows][:windows]
+
+    def row(scheme: str) -> list[str]:
+        with tempfile.TemporaryDirectory(dir=build_dir) as work:
+            ours, theirs = Path(work, "ours"), Path(work, "theirs")
+            run_ours(build_dir, source, ours, scheme)
+            run_peer(source, theirs, scheme)
+            # With one config, only the weights differ.
+            shutil.copy(ours / "config.json", theirs / "config.json")
+            mine, other = perplexity(ours, tokens), perplexity(theirs, tokens)
+        return [scheme, f"{mine:.3f}", f"{other:.3f}", f"{mine / other - 1:+.2%}"]
+
+    original = perplexity(source, tokens)
+    print_table(
+        f"Perplexity of {MODEL} on {tokens.numel()} tokens; unquantized, {original:.3f}",
+        ["scheme", "Narrowcast", "llm-compressor", "difference"],
+        map(row, chosen_schemes()),
+    )

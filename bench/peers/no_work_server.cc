@@ -1,0 +1,62 @@
+// The ceiling for the inline path: gRPC at its own defaults, with the same allocator and replies.
+//
+//     no-work-server HOST:PORT
+//
+// It converts each of a load's few distinct requests once, and repeats that reply from then on, so
+// the generator checks its replies just as it does the real server's.
+#include <grpcpp/server_builder.h>
+
+#include <iostream>
+#include <map>
+
+#include "absl/log/check.h"
+#include "absl/synchronization/mutex.h"
+#include "narrowcast/client/cli/samples.h"
+#include "narrowcast/v1/converter.grpc.pb.h"
+#include "narrowcast/wire/status.h"
+
+namespace narrowcast {
+namespace {
+
+class NoWork final : public v1::ConverterService::CallbackService {
+  grpc::ServerUnaryReactor* Convert(grpc::CallbackServerContext* context,
+                                    const v1::ConvertRequest* request,
+                                    v1::ConvertResponse* response) override {
+    const absl::StatusOr<v1::ConvertResponse>& reply = ReplyTo(*request);
+    if (reply.ok()) *response = *reply;
+    grpc::ServerUnaryReactor* const reactor = context->DefaultReactor();
+    reactor->Finish(wire::ToGrpc(reply.status()));
+    return reactor;
+  }
+
+  const absl::StatusOr<v1::ConvertResponse>& ReplyTo(const v1::ConvertRequest& request) {
+    const absl::Cord& data = request.input().data();
+    const std::pair key(data.size(), std::string(data.Subcord(0, 12)));
+    {
+      const absl::ReaderMutexLock lock(mutex_);
+      if (const auto known = replies_.find(key); known != replies_.end()) return known->second;
+    }
+    const absl::MutexLock lock(mutex_);
+    const auto [place, added] = replies_.try_emplace(key);
+    if (added) place->second = cli::ConvertHere(request);
+    return place->second;
+  }
+
+  absl::Mutex mutex_;
+  std::map<std::pair<size_t, std::string>, absl::StatusOr<v1::ConvertResponse>> replies_;
+};
+
+}  // namespace
+}  // namespace narrowcast
+
+int main(int argc, char** argv) {
+  CHECK_EQ(argc, 2) << "usage: no-work-server HOST:PORT";
+  narrowcast::NoWork service;
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(argv[1], grpc::InsecureServerCredentials());
+  builder.SetMaxReceiveMessageSize(-1);
+  builder.RegisterService(&service);
+  const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  CHECK(server != nullptr);
+  server->Wait();
+}
