@@ -1,0 +1,293 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+from bench.checkpoints import SCHEMES, small_model
+from bench.processes import wait_until
+
+INDEX = "model.safetensors.index.json"
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """In shards so small that q, k and v are in different ones."""
+    folder = tmp_path_factory.mktemp("tiny")
+    torch.manual_seed(1)
+    config = LlamaConfig(
+        vocab_size=99,
+        hidden_size=256,
+        intermediate_size=384,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+    )
+    LlamaForCausalLM(config).bfloat16().save_pretrained(folder, max_shard_size="150KB")
+    return folder
+
+
+@pytest.fixture
+def model(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "model")
+
+
+def tensors_in(folder):
+    return {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
+
+
+def files_in(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def write_checkpoint(folder, tensors, **config):
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def snr_db(original, copy):
+    return (
+        10
+        * torch.log10(
+            original.double().square().sum() / (original.double() - copy).square().sum()
+        ).item()
+    )
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_the_loader_and_dequantize_find_the_same_weights(cli, model, tmp_path, scheme):
+    report = json.loads(cli("quantize", model, "-o", "q", "--scheme", scheme, "--json").stdout)
+    cli("dequantize", "q", "-o", "back")
+    loaded, info = AutoModelForCausalLM.from_pretrained(tmp_path / "q", output_loading_info=True)
+    assert not any(info.values())
+    loaded(torch.tensor([[1, 2]]))  # It decompresses on its first pass.
+    original, back = tensors_in(model), tensors_in(tmp_path / "back")
+    assert back.keys() == original.keys()
+    assert len(report["layers"]) == 14
+    for layer in report["layers"]:
+        name = layer["name"] + ".weight"
+        torch.testing.assert_close(loaded.get_parameter(name), back.pop(name), rtol=2**-7, atol=0)
+        assert snr_db(original[name], loaded.get_parameter(name)) == pytest.approx(
+            layer["snr_db"], abs=0.5
+        )
+        assert layer["snr_db"] > {"mxfp4": 18, "nvfp4": 20, "int8-channel": 40}.get(scheme, 31)
+    assert all(torch.equal(tensor, original[name]) for name, tensor in back.items())
+    assert json.loads((tmp_path / "back/config.json").read_text()) == json.loads(
+        (model / "config.json").read_text()
+    )
+    index, stored = json.loads((tmp_path / "q" / INDEX).read_text()), tensors_in(tmp_path / "q")
+    assert index["weight_map"].keys() == stored.keys()
+    assert (
+        index["metadata"]["total_size"]
+        == report["bytes_after"]
+        == sum(t.nbytes for t in stored.values())
+    )
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_real_model_from_the_hub_cache_still_counts(cli, tmp_path, scheme):
+    cli("quantize", small_model(), "-o", "q", "--scheme", scheme)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "q")
+    prompt = tokenizer("One, two, three, four,", return_tensors="pt")
+    output = AutoModelForCausalLM.from_pretrained(tmp_path / "q").generate(
+        **prompt, max_new_tokens=2, do_sample=False
+    )
+    assert "five" in tokenizer.decode(output[0])
+
+
+def test_fused_layers_share_a_global_scale_across_shards(cli, model, tmp_path):
+    cli("quantize", model, "-o", "q", "--scheme=nvfp4")
+    original, stored = tensors_in(model), tensors_in(tmp_path / "q")
+    shards = json.loads((model / INDEX).read_text())["weight_map"]
+    for group in (
+        ["self_attn.q", "self_attn.k", "self_attn.v"],
+        ["mlp.gate", "mlp.up"],
+        ["mlp.down"],
+    ):
+        names = [f"model.layers.1.{part}_proj.weight" for part in group]
+        assert len({shards[name] for name in names}) == len(names)
+        amax = max(original[name].abs().max().float() for name in names)
+        assert [stored[name + "_global_scale"] for name in names] == [1 / (amax / 2688)] * len(
+            names
+        )
+
+
+def test_it_says_which_layers_it_skipped_and_why(cli, tmp_path):
+    reasons = {
+        "model.embed_tokens": "an embedding",
+        "model.layers.0.mlp.gate": "a router",
+        "model.layers.1.mlp.gate": None,
+        "model.layers.0.mlp.gate_proj": None,
+        "encoder.layer.0.output.dense": None,
+        "lm_head": "the output head",
+        "model.layers.0.self_attn.o_proj": "matches --ignore",
+        "vision.fc1": "matches --ignore",
+    }
+    tensors = {f"{name}.weight": torch.ones(4, 32) for name in reasons}
+    odd = {"model.norm": [32], "odd": [4, 33], "conv": [2, 2, 32]}
+    write_checkpoint(
+        tmp_path / "m",
+        tensors | {f"{name}.weight": torch.ones(shape) for name, shape in odd.items()},
+    )
+    reasons |= {
+        "model.norm": "a norm",
+        "odd": "its rows are not whole groups of 32",
+        "conv": "not the matrix of a Linear layer",
+    }
+    options = (
+        "--scheme=mxfp4",
+        "--ignore=*.o_proj",
+        r"--ignore=re:vis.*\d$",
+        "--ignore=typo",
+        "--include=layers.1",
+    )
+    plan = json.loads(cli("quantize", "m", "--dry-run", "--json", "-o", "q", *options).stdout)
+    assert {s["name"]: s["reason"] for s in plan["skipped"]} == {
+        k: v for k, v in reasons.items() if v
+    }
+    assert not (tmp_path / "q").exists()
+    output = cli("quantize", "m", "-o", "q", *options).stdout.decode()
+    assert all(
+        text in output
+        for text in ("a router", "Worst layers", "before", "'typo' matches no tensor")
+    )
+    ignored = json.loads((tmp_path / "q/config.json").read_text())["quantization_config"]["ignore"]
+    assert set(ignored) == {name for name, reason in reasons.items() if reason} - {
+        "model.norm",
+        "conv",
+    }
+
+
+def test_other_files_are_copied_and_the_config_keeps_its_spelling(cli, model, tmp_path):
+    (model / "config.json").write_text(
+        '{"z": [0.0, Infinity], "text": "a}, \\"b", "quantization_config": null, "a": 1e-05}'
+    )
+    for name in ("tokenizer.model", "templates/chat.jinja", "pytorch_model.bin", ".git/HEAD"):
+        (model / name).parent.mkdir(exist_ok=True)
+        (model / name).write_text(name)
+    assert (
+        b"left out: pytorch_model.bin"
+        in cli("quantize", model, "-o", model / "q", "--scheme=int8-channel").stdout
+    )
+    files = files_in(model / "q")
+    assert {n for n in files if "safetensors" not in n} == {
+        "config.json",
+        "generation_config.json",
+        "tokenizer.model",
+        "templates/chat.jinja",
+    }
+    assert files["config.json"].startswith(
+        b'{\n  "z": [0.0, Infinity],\n  "text": "a}, \\"b",\n'
+        b'  "a": 1e-05,\n  "quantization_config": {'
+    )
+
+
+def test_deepseek_block_fp8_is_dequantized(cli, tmp_path):
+    weight, scale = (torch.randn(4200, 130) * 50).to(torch.float8_e4m3fn), torch.rand(33, 2)
+    scale[3, 1] = 0
+    config = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+    write_checkpoint(
+        tmp_path / "m",
+        {"a.weight": weight, "a.weight_scale_inv": scale},
+        quantization_config=config,
+        torch_dtype="float16",
+    )
+    cli("dequantize", "m", "-o", "back")
+    wanted = weight.float() * scale.repeat_interleave(128, 0).repeat_interleave(128, 1)[:4200, :130]
+    torch.testing.assert_close(
+        tensors_in(tmp_path / "back"), {"a.weight": wanted.bfloat16()}, rtol=0, atol=0
+    )
+    assert json.loads((tmp_path / "back/config.json").read_text()) == {"torch_dtype": "bfloat16"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["../out.safetensors", "/tmp/out.safetensors", "a/../../out.safetensors", "link.safetensors"],
+)
+def test_an_index_cannot_reach_outside_its_folder(cli, model, tmp_path, name):
+    save_file({"a.weight": torch.ones(2, 2)}, tmp_path / "out.safetensors")
+    (model / "link.safetensors").symlink_to(tmp_path / "out.safetensors")
+    (model / INDEX).write_text(json.dumps({"weight_map": {"a.weight": name}}))
+    assert (
+        "the folder" in cli("quantize", model, "-o", "q", "--scheme=fp8-channel", status=1).stderr
+    )
+    assert not (tmp_path / "q").exists()
+
+
+def test_a_link_cannot_bring_a_private_file_along(cli, model, tmp_path):
+    (tmp_path / "secret").write_text("secret")
+    (model / "blobs").mkdir()
+    (model / "blobs/.hop").symlink_to(tmp_path / "secret")
+    (model / "README.md").symlink_to("blobs/.hop")
+    assert (
+        "a link to outside the folder"
+        in cli("quantize", model, "-o", "q", "--scheme=mxfp4", status=1).stderr
+    )
+
+
+def test_mistakes_are_refused(cli, model, tmp_path):
+    def refusal(*arguments):
+        return cli(*arguments, status=1).stderr
+
+    assert "is one of fp8-channel" in refusal("quantize", model, "-o", "q", "--scheme=int8")
+    assert "give the output folder" in refusal("quantize", model, "--scheme=mxfp4")
+    assert "already holds files" in refusal("quantize", model, "-o", model, "--scheme=mxfp4")
+    assert "no layer can be quantized" in refusal(
+        "quantize", model, "-o", "q", "--scheme=mxfp4", "--ignore=*"
+    )
+    assert "is not quantized" in refusal("dequantize", model, "-o", "q")
+    cli("quantize", model, "-o", "q", "--scheme=mxfp4")
+    assert "already quantized" in refusal("quantize", "q", "-o", "again", "--scheme=mxfp4")
+    write_checkpoint(tmp_path / "nan", {"a.weight": torch.full((2, 2), torch.nan)})
+    assert "tensor 'a.weight': it holds NaN" in refusal(
+        "quantize", "nan", "-o", "out", "--scheme=int8-channel"
+    )
+    assert not (tmp_path / "out/config.json").exists()
+    shard = next(model.glob("model-00002*"))
+    os.truncate(shard, shard.stat().st_size - 1)
+    assert f"'{shard.name}': it is truncated" in refusal(
+        "quantize", model, "-o", "cut", "--scheme=mxfp4"
+    )
+
+
+@pytest.mark.parametrize("change", [None, "weights"])
+def test_a_killed_run_resumes_unless_its_input_has_changed(
+    cli, start_server, build_dir, tmp_path, change
+):
+    # The faulty server never answers for the one tensor of 13 elements.
+    shapes = {"a": (300, 300), "b": (1, 13), "c": (200, 500)}
+    write_checkpoint(
+        tmp_path / "m", {f"{name}.weight": torch.randn(s) for name, s in shapes.items()}
+    )
+    server = start_server("--streams=4", program="faulty-server", env={"NARROWCAST_FAULT": "hang"})
+    command = [build_dir / "bin/narrowcast", "quantize", "m", "-o", "q", "--scheme=fp8-block"]
+    journal = tmp_path / "q/.narrowcast-partial/journal"
+    terminal, its_end = pty.openpty()
+    with subprocess.Popen(
+        [*command, f"--server={server.address}"], cwd=tmp_path, stderr=its_end
+    ) as run:
+        wait_until(
+            lambda: journal.exists() and journal.read_text().count("\n") > 1, "a tensor is done"
+        )
+        wait_until(lambda: b"%" in os.read(terminal, 1000), "the bar shows")
+        assert "another run" in cli(*command[1:], status=1).stderr
+        run.kill()
+    server.child.kill()
+    server.child.wait()
+    assert [path.name for path in (tmp_path / "q").iterdir()] == [".narrowcast-partial"]
+    if change:
+        save_file(
+            {name: -tensor for name, tensor in load_file(tmp_path / "m/model.safetensors").items()},
+            tmp_path / "m/model.safetensors",
+        )
+
+    resumed = json.loads(cli(*command[1:], "--json").stdout)
+    fresh = json.loads(cli("quantize", "m", "-o", "fresh", "--scheme=fp8-block", "--json").stdout)
+    assert (resumed["resumed_tensors"] > 0) == (change is None)
+    assert resumed["layers"] == fresh["layers"]
+    assert files_in(tmp_path / "q") == files_in(tmp_path / "fresh")

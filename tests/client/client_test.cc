@@ -1,0 +1,243 @@
+// The C++ client, against real servers in this process.
+#include "narrowcast/client/cpp/client.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <future>
+
+#include "narrowcast/client/cpp/shared_buffer.h"
+#include "narrowcast/server/server.h"
+#include "narrowcast/tests/support/fake_device.h"
+#include "narrowcast/tests/support/matchers.h"
+#include "narrowcast/tests/support/samples.h"
+#include "narrowcast/tests/support/scaled_samples.h"
+
+namespace narrowcast::test {
+namespace {
+
+using enum DataType;
+using absl::StatusCode;
+using Reply = absl::StatusOr<v1::ConvertResponse>;
+
+template <typename T>
+absl::Cord CordOf(const std::vector<T>& values) {
+  return absl::Cord(
+      std::string_view(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)));
+}
+
+Bytes BytesOf(const v1::Tensor& tensor) {
+  const std::string text(tensor.data());
+  return {text.begin(), text.end()};
+}
+
+v1::ConvertRequest RequestFor(const oracle::ScaledCase& problem) {
+  const Cast& cast = problem.cast;
+  v1::ConvertRequest request = CastRequest(
+      MakeTensor(cast.from, problem.shape, CordOf(oracle::Pack(cast.from, problem.codes))), cast.to,
+      cast.rounding, cast.overflow);
+  request.set_report_error(IsWideFloat(cast.from));
+  v1::Scaling& scaling =
+      *(IsWideFloat(cast.from) ? request.mutable_quantize() : request.mutable_dequantize());
+  scaling.mutable_block_shape()->Assign(problem.block_shape.begin(), problem.block_shape.end());
+  scaling.set_rule(ToProto(problem.rule));
+  scaling.set_scale_dtype(ToProto(problem.scale_type));
+  const oracle::ScaleValues& given = problem.given;
+  if (problem.rule == ScaleRule::kGiven)
+    *scaling.mutable_scale() = MakeTensor(problem.scale_type, {}, CordOf(given.scale));
+  if (!given.zero_point.empty())
+    *scaling.mutable_zero_point() = MakeTensor(kInt32, {}, CordOf(given.zero_point));
+  if (given.global)
+    *scaling.mutable_global_scale() = MakeTensor(kFloat32, {}, CordOf(std::vector{*given.global}));
+  return request;
+}
+
+oracle::ScaledResult ResultOf(const oracle::ScaledCase& problem,
+                              const v1::ConvertResponse& response) {
+  oracle::ScaledResult result{
+      {BytesOf(response.output()), {response.overflow_count(), response.nan_count()}},
+      problem.given,
+      wire::FromProto(response.error())};
+  if (!response.has_scaling()) return result;
+  const v1::Scaling& scaling = response.scaling();
+  result.scales = {.scale = BytesOf(scaling.scale())};
+  const size_t zero_points =
+      scaling.has_zero_point() ? *ElementCount(scaling.zero_point().shape()) : 0;
+  for (const uint64_t code :
+       oracle::Unpack(problem.cast.to, BytesOf(scaling.zero_point()), zero_points)) {
+    result.scales.zero_point.push_back(static_cast<int32_t>(oracle::Value(problem.cast.to, code)));
+  }
+  if (scaling.has_global_scale())
+    wire::CopyFromCord(scaling.global_scale().data(), &result.scales.global.emplace());
+  return result;
+}
+
+v1::ConvertRequest Ramp(int64_t count, Overflow overflow = Overflow::kDefault) {
+  std::vector<int32_t> values(count);
+  for (int32_t i = 0; i < count; ++i) values[i] = i;
+  return CastRequest(MakeTensor(kInt32, {count}, CordOf(values)), kUint16, Rounding::kDefault,
+                     overflow);
+}
+
+bool IsWrappedRamp(const Reply& reply, int64_t count) {
+  std::vector<uint16_t> wanted(count);
+  for (int32_t i = 0; i < count; ++i) wanted[i] = i % 65536;
+  return reply.ok() && reply->output().data() == CordOf(wanted);
+}
+
+class ClientTest : public testing::Test {
+ protected:
+  std::string StartServer(
+      const BatchHook& hook = [](auto /*tasks*/) { return absl::OkStatus(); },
+      server::Options options = {.listen = {"127.0.0.1:0"}}) {
+    server::Devices devices;
+    devices.push_back(MakeFakeDevice({.name = "fake:" + std::to_string(servers_.size())}, 2, hook));
+    servers_.push_back(server::Server::Start(std::move(options), std::move(devices)).value());
+    return servers_.back()->addresses().front().second;
+  }
+
+  std::vector<std::unique_ptr<server::Server>> servers_;
+};
+
+TEST_F(ClientTest, ACutUpTensorGivesWhatTheOracleDoesForTheWhole) {
+  const std::string address = StartServer();
+  for (const int64_t piece_bytes : {1024, 5000, 1 << 20}) {
+    const auto client =
+        Client::Connect({.servers = {address}, .connections = 3, .piece_bytes = piece_bytes})
+            .value();
+    for (int64_t seed = piece_bytes; seed < piece_bytes + 150; ++seed) {
+      const oracle::ScaledCase problem = RandomScaledCase(seed, 8000);
+      const oracle::ScaledResult expected = oracle::ConvertScaled(problem);
+      const Reply reply = client->Convert(RequestFor(problem));
+      ASSERT_THAT(reply, IsOk()) << Describe(problem);
+      const oracle::ScaledResult actual = ResultOf(problem, *reply);
+      ASSERT_TRUE(SameScaledResult(problem, expected, actual)) << "seed " << seed;
+      ASSERT_THAT(actual.error.snr_db(), testing::DoubleNear(expected.error.snr_db(), 1e-6));
+      ASSERT_THAT(reply->output().shape(), testing::ElementsAreArray(problem.shape));
+    }
+  }
+}
+
+TEST_F(ClientTest, PackedCastsAreCutBetweenBytes) {
+  const auto client = Client::Connect({.servers = {StartServer()}, .piece_bytes = 1024}).value();
+  const Cast cast{kFloat6E2m3fn, kInt2, Rounding::kFloor, Overflow::kWrap};
+  const std::vector<uint64_t> codes = RandomCodes(cast.from, 10'001, 1);
+  const v1::ConvertRequest request =
+      CastRequest(MakeTensor(cast.from, {10'001}, CordOf(oracle::Pack(cast.from, codes))), cast.to,
+                  cast.rounding, cast.overflow);
+  Bytes output(2501, 0xFF);
+  EXPECT_THAT(client->ConvertInto(request, absl::MakeSpan(output).first(2500)),
+              FailsWith(StatusCode::kInvalidArgument, "needs 2501"));
+  const v1::ConvertResponse reply = client->ConvertInto(request, absl::MakeSpan(output)).value();
+  EXPECT_TRUE(SameResult(cast, codes, oracle::Convert({cast}, codes)[0],
+                         {output, {reply.overflow_count(), reply.nan_count()}}));
+}
+
+TEST_F(ClientTest, ARangeErrorNamesTheFirstElementOfTheWholeTensor) {
+  const auto client = Client::Connect({.servers = {StartServer()}, .piece_bytes = 4096}).value();
+  EXPECT_THAT(client->Convert(Ramp(200'000, Overflow::kError)),
+              FailsWith(StatusCode::kOutOfRange, "element 65536 is 65536"));
+}
+
+TEST_F(ClientTest, PiecesShrinkToTheServersLimit) {
+  const std::string address = StartServer([](auto /*tasks*/) { return absl::OkStatus(); },
+                                          {.listen = {"127.0.0.1:0"}, .max_message_bytes = 20'000});
+  const auto client = Client::Connect({.servers = {address}}).value();
+  for (const int64_t count : {100'000, 1'000'000})
+    EXPECT_TRUE(IsWrappedRamp(client->Convert(Ramp(count, Overflow::kWrap)), count));
+}
+
+TEST_F(ClientTest, PiecesOfAReplicaThatFailsGoToAnother) {
+  std::atomic<int> batches = 0;
+  const std::string failing = StartServer([&](auto /*tasks*/) {
+    return ++batches < 4 ? absl::OkStatus() : absl::InternalError("lost");
+  });
+  const auto client =
+      Client::Connect({.servers = {failing, StartServer()}, .connections = 2, .piece_bytes = 8192})
+          .value();
+  EXPECT_TRUE(IsWrappedRamp(client->Convert(Ramp(1'000'000, Overflow::kWrap)), 1'000'000));
+  EXPECT_FALSE(servers_[0]->fault().ok());
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(client->Convert(Ramp(10)).value().device(), "fake:1");
+}
+
+TEST_F(ClientTest, CallsTakeTurnsOverReplicas) {
+  const auto client = Client::Connect({.servers = {StartServer(), StartServer()}}).value();
+  std::vector<std::string> devices(4);
+  std::ranges::generate(devices, [&] { return client->Convert(Ramp(10)).value().device(); });
+  EXPECT_THAT(devices, testing::ElementsAre("fake:0", "fake:1", "fake:0", "fake:1"));
+}
+
+TEST_F(ClientTest, TheDestructorWaitsForAsyncCallsOfAnySize) {
+  std::atomic<int> right = 0;
+  {
+    const auto client = Client::Connect({.servers = {StartServer()}, .piece_bytes = 8192}).value();
+    for (int64_t count = 0; count < 5000; count += 100) {
+      client->ConvertAsync(Ramp(count), [&right, count](const Reply& reply) {
+        right += IsWrappedRamp(reply, count) ? 1 : 0;
+      });
+    }
+  }
+  EXPECT_EQ(right, 50);
+}
+
+TEST_F(ClientTest, EveryKindOfCallHonoursItsDeadline) {
+  absl::Notification release;
+  const std::string address = StartServer([&](auto /*tasks*/) {
+    release.WaitForNotification();
+    return absl::OkStatus();
+  });
+  const auto client = Client::Connect({.servers = {address}, .piece_bytes = 8192}).value();
+  const CallOptions brief{.timeout = absl::Milliseconds(50)};
+  std::promise<Reply> async;
+  client->ConvertAsync(Ramp(10), [&](Reply reply) { async.set_value(std::move(reply)); }, brief);
+  for (const Reply& reply : {async.get_future().get(), client->Convert(Ramp(10), brief),
+                             client->Convert(Ramp(9000), brief)}) {
+    EXPECT_EQ(reply.status().code(), StatusCode::kDeadlineExceeded);
+  }
+  release.Notify();
+  servers_.clear();
+}
+
+TEST_F(ClientTest, GivesUpOnAServerThatIsGone) {
+  const auto client = Client::Connect({.servers = {StartServer()}, .max_attempts = 3}).value();
+  servers_.clear();
+  std::promise<Reply> async;
+  client->ConvertAsync(Ramp(10), [&](Reply reply) { async.set_value(std::move(reply)); });
+  EXPECT_EQ(async.get_future().get().status().code(), StatusCode::kUnavailable);
+  EXPECT_EQ(client->Convert(Ramp(10)).status().code(), StatusCode::kUnavailable);
+}
+
+TEST_F(ClientTest, ASchemesResponseGoesStraightBack) {
+  const auto client = Client::Connect({.servers = {StartServer()}}).value();
+  // The largest int8, and a power of two, so that the way back is exact.
+  const std::vector<float> values = {254, -2, 0, 127, 1, -64};
+  const Reply quantized = client->Convert(
+      QuantizeRequest(MakeTensor(kFloat32, {2, 3}, CordOf(values)), *FindScheme("INT8_channel")));
+  EXPECT_EQ(quantized.value().scaling().scale().data(), CordOf(std::vector<float>{2, 1}));
+  EXPECT_EQ(client->Convert(DequantizeRequest(*quantized, kFloat32)).value().output().data(),
+            CordOf(values));
+}
+
+TEST_F(ClientTest, ASharedBufferIsConvertedInPlaceAndLeavesNoFile) {
+  const std::filesystem::path folder = testing::TempDir() + "regions-" + std::to_string(getpid());
+  std::filesystem::create_directories(folder / "files");
+  const std::string address = StartServer([](auto /*tasks*/) { return absl::OkStatus(); },
+                                          {.listen = {"unix:" + (folder / "socket").string()},
+                                           .region_dir = folder / "files",
+                                           .max_regions = 1});
+  const auto client = Client::Connect({.servers = {address}}).value();
+  for (int round = 0; round < 2; ++round) {
+    const auto buffer = SharedBuffer::Allocate(*client, 15).value();
+    EXPECT_TRUE(std::filesystem::is_empty(folder / "files"));
+    EXPECT_THAT(SharedBuffer::Allocate(*client, 1),
+                FailsWith(StatusCode::kResourceExhausted, "--max_regions"));
+    wire::CopyFromCord(CordOf(std::vector<float>{1.9F, 300, -2}), buffer->data());
+    v1::ConvertRequest request = CastRequest(buffer->Tensor(kFloat32, {3}), kInt8);
+    *request.mutable_output_region() = buffer->Span(12, 3);
+    EXPECT_EQ(client->Convert(request).value().overflow_count(), 1);
+    EXPECT_THAT(Bytes(buffer->data() + 12, buffer->data() + 15), testing::ElementsAre(1, 127, 254));
+  }
+  std::filesystem::remove_all(folder);
+}
+
+}  // namespace
+}  // namespace narrowcast::test

@@ -1,0 +1,124 @@
+import shutil
+import subprocess
+
+import pytest
+
+from bench.processes import wait_until
+from narrowcast import Client, Tls, UnavailableError
+from tests.support.wire import Stub, cast, failure
+
+
+@pytest.fixture(scope="module")
+def pki(tmp_path_factory):
+    """Two authorities, each with a server's and a client's certificate."""
+    folder = tmp_path_factory.mktemp("pki")
+
+    def issue(name, *options):
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+        files = "-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"
+        subprocess.run(
+            [*command.split(), *files, *options], cwd=folder, check=True, capture_output=True
+        )
+
+    for ca in ("old", "new"):
+        issue(ca)
+        for role in ("server", "client"):
+            names = "subjectAltName=IP:127.0.0.1,DNS:narrowcast.test"
+            issue(
+                f"{ca}-{role}",
+                "-CA",
+                f"{ca}.pem",
+                "-CAkey",
+                f"{ca}.key",
+                "-addext",
+                names,
+                "-addext",
+                "basicConstraints=CA:FALSE",
+            )
+    return folder
+
+
+@pytest.fixture(params=["cpp", "python"])
+def connects(request, cli):
+    def by_python(address, **files):
+        with Client(address, tls=Tls(**files), max_attempts=1) as client:
+            try:
+                return client.convert([7.5], "int8").tolist() == [7]
+            except UnavailableError:
+                return False
+
+    def by_cli(address, **files):
+        flags = [f"--tls-{name.replace('_', '-')}={value}" for name, value in files.items()]
+        done = cli(
+            "convert",
+            "7.5",
+            "--to=int8",
+            f"--server={address}",
+            "--tls",
+            "--attempts=1",
+            *flags,
+            status=None,
+        )
+        assert done.returncode == 0 or "is unavailable" in done.stderr
+        return done.stdout == b"7\n"
+
+    return by_python if request.param == "python" else by_cli
+
+
+def identity(pki, name):
+    return {"cert": pki / f"{name}.pem", "key": pki / f"{name}.key"}
+
+
+def server_flags(pki, name):
+    return [f"--tls_{flag}={path}" for flag, path in identity(pki, name).items()]
+
+
+def test_clients_check_the_server_and_probes_need_no_tls(start_server, pki, connects):
+    server = start_server(*server_flags(pki, "old-server"), "--health_listen=127.0.0.1:0")
+    assert connects(server.address, ca=pki / "old.pem")
+    assert connects(server.address, ca=pki / "old.pem", server_name="narrowcast.test")
+    assert not connects(server.address, ca=pki / "old.pem", server_name="other.test")
+    assert not connects(server.address, ca=pki / "new.pem")
+    assert not connects(server.address)
+    assert failure(Stub(server.address).convert, cast([1])).startswith("UNAVAILABLE")
+    probe = Stub(server.address_of("health"))
+    assert probe.is_serving()
+    assert failure(probe.convert, cast([1])).startswith("UNIMPLEMENTED")
+
+
+def test_mutual_tls_admits_only_clients_of_its_authority(start_server, pki, connects):
+    server = start_server(*server_flags(pki, "old-server"), f"--tls_client_ca={pki}/new.pem")
+    assert connects(server.address, ca=pki / "old.pem", **identity(pki, "new-client"))
+    assert not connects(server.address, ca=pki / "old.pem", **identity(pki, "old-client"))
+    assert not connects(server.address, ca=pki / "old.pem")
+
+
+def test_the_server_and_a_live_client_take_up_new_certificates(start_server, pki, tmp_path):
+    def install(ca):
+        for name in ("", "-server", "-client"):
+            for kind in ("pem", "key"):
+                shutil.copy(pki / f"{ca}{name}.{kind}", tmp_path / f"now{name}.{kind}")
+
+    def works(client):
+        try:
+            return bool(client.info())
+        except UnavailableError:
+            return False
+
+    install("old")
+    flags = (
+        f"--tls_client_ca={tmp_path}/now.pem",
+        "--tls_reload_interval=1s",
+        "--max_connection_age=200ms",
+    )
+    server = start_server(*server_flags(tmp_path, "now-server"), *flags)
+    stale = Client(
+        server.address, tls=Tls(pki / "old.pem", **identity(pki, "old-client")), max_attempts=1
+    )
+    live = Client(server.address, tls=Tls(tmp_path / "now.pem", **identity(tmp_path, "now-client")))
+    with stale, live:
+        assert works(stale)
+        assert works(live)
+        install("new")
+        wait_until(lambda: not works(stale), "the old certificates are refused")
+        wait_until(lambda: works(live), "the new ones are used")

@@ -1,0 +1,273 @@
+// The batcher's rules, on devices whose every batch waits to be let go.
+#include "narrowcast/server/batching/engine.h"
+
+#include <future>
+#include <numeric>
+#include <semaphore>
+
+#include "narrowcast/tests/support/fake_device.h"
+#include "narrowcast/tests/support/matchers.h"
+
+namespace narrowcast::test {
+namespace {
+
+using namespace server;
+using absl::StatusCode;
+using testing::Each;
+using testing::ElementsAre;
+
+constexpr int64_t kSmall = 100;
+constexpr int64_t kMedium = 20'000;
+constexpr int64_t kBatchBytes = 1 << 20;
+constexpr int64_t kLarge = 10 * kBatchBytes / 5;  // Ten batches of float32 to int8.
+
+struct Submitted {
+  std::shared_ptr<Job> job;
+  std::shared_future<absl::StatusOr<JobResult>> result;
+  std::weak_ptr<void> memory;
+
+  bool ended() const {
+    return result.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  }
+};
+
+class EngineTest : public testing::Test {
+ protected:
+  struct Batch {
+    int device = 0;
+    std::vector<int64_t> sizes;
+  };
+
+  void Start(int devices, int lanes, Engine::Options options = {}) {
+    Devices fakes;
+    for (int device = 0; device < devices; ++device) {
+      fakes.push_back(MakeFakeDevice({.name = "fake:" + std::to_string(device)}, lanes,
+                                     [this, device](auto tasks) { return Hold(device, tasks); }));
+    }
+    options.max_batch_bytes = kBatchBytes;
+    options.on_fault = [this](const absl::Status& /*status*/) { ++faults_; };
+    engine_.emplace(std::move(fakes), std::move(options));
+  }
+
+  void TearDown() override {
+    LetGo(1000);
+    engine_.reset();
+  }
+
+  Submitted Submit(int64_t elements, const SharedMemory* shared = nullptr) {
+    const auto memory = std::make_shared<std::vector<uint8_t>>(5 * elements);
+    std::promise<absl::StatusOr<JobResult>> promise;
+    Submitted submitted{.result = promise.get_future(), .memory = memory};
+    Task task{.scaled = {.cast = {DataType::kFloat32, DataType::kInt8, Rounding::kTowardZero,
+                                  Overflow::kSaturate},
+                         .grid = {.extent = {elements}, .elements = elements}},
+              .input = {memory->data(), 4 * elements},
+              .output = {memory->data() + 4 * elements, elements}};
+    if (shared != nullptr) task.input = {*shared, 0, 4 * elements};
+    submitted.job = std::make_shared<Job>(
+        task, Job::Options{},
+        [memory, promise = std::move(promise)](const absl::StatusOr<JobResult>& result) mutable {
+          promise.set_value(result);
+        });
+    engine_->Submit(submitted.job);
+    return submitted;
+  }
+
+  // Waits for the next batch to reach a lane.
+  Batch NextBatch() {
+    arrived_.acquire();
+    const absl::MutexLock lock(mutex_);
+    return batches_[seen_++];
+  }
+
+  void LetGo(int batches = 1) { gate_.release(batches); }
+
+  std::optional<Engine> engine_;
+  absl::Status lane_status_;
+  std::atomic<int> faults_ = 0;
+
+ private:
+  absl::Status Hold(int device, std::span<Task* const> tasks) {
+    {
+      const absl::MutexLock lock(mutex_);
+      batches_.push_back({device});
+      for (const Task* task : tasks) batches_.back().sizes.push_back(task->scaled.grid.elements);
+    }
+    arrived_.release();
+    gate_.acquire();
+    return lane_status_;
+  }
+
+  absl::Mutex mutex_;
+  std::vector<Batch> batches_;
+  size_t seen_ = 0;
+  std::counting_semaphore<> arrived_{0};
+  std::counting_semaphore<> gate_{0};
+};
+
+TEST_F(EngineTest, AnIdleEngineStartsAtOnceWhateverTheDelay) {
+  Start(1, 2, {.max_batch_delay = absl::Hours(1)});
+  Submit(kSmall);
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(kSmall));
+}
+
+TEST_F(EngineTest, WaitingJobsOfDifferentSizesShareABatchInOrder) {
+  Start(1, 1);
+  Submit(1);
+  NextBatch();
+  for (const int64_t size : {30, 10, 20}) Submit(size);
+  LetGo();
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(30, 10, 20));
+}
+
+TEST_F(EngineTest, TinyJobsWaitForATinyBatchUntilTheyAreWorthALane) {
+  Start(1, 2);
+  Submit(1);
+  NextBatch();
+  Submit(2);
+  absl::SleepFor(absl::Milliseconds(20));
+  Submit(kMedium);
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(2, kMedium));
+}
+
+TEST_F(EngineTest, TheDelayGathersJobsOnlyUntilTheRunningBatchEnds) {
+  Start(1, 2, {.max_batch_delay = absl::Hours(1)});
+  Submit(kMedium);
+  NextBatch();
+  Submit(2);
+  absl::SleepFor(absl::Milliseconds(20));
+  Submit(3);
+  LetGo();
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(2, 3));
+}
+
+TEST_F(EngineTest, TheDelayRunsOutWhileAnotherBatchIsStillRunning) {
+  Start(1, 2, {.max_batch_delay = absl::Milliseconds(5)});
+  Submit(kMedium);
+  NextBatch();
+  Submit(2);
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(2));
+}
+
+TEST_F(EngineTest, NoBatchIsOverTheLimitAndEveryElementRunsOnce) {
+  Start(1, 1);
+  Submit(kLarge);
+  for (int i = 0; i < 50; ++i) Submit(kMedium);
+  LetGo(1000);
+  int64_t left = kLarge + 50 * kMedium;
+  while (left > 0) {
+    const std::vector<int64_t> sizes = NextBatch().sizes;
+    const int64_t elements = std::reduce(sizes.begin(), sizes.end());
+    EXPECT_LE(5 * elements + kTaskOverheadBytes * std::ssize(sizes), kBatchBytes);
+    left -= elements;
+  }
+  EXPECT_EQ(left, 0);
+}
+
+TEST_F(EngineTest, ASmallJobWaitsForOnlyOnePieceOfLargeOnes) {
+  Start(1, 1);
+  const Submitted large = Submit(kLarge);
+  Submit(kLarge);
+  NextBatch();
+  const Submitted small = Submit(kSmall);
+  LetGo(2);
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(kSmall));
+  EXPECT_THAT(small.result.get(), IsOk());
+  EXPECT_FALSE(large.ended());
+}
+
+TEST_F(EngineTest, SmallJobsDoNotStarveALargeOne) {
+  Start(1, 1);
+  Submit(kSmall);
+  NextBatch();
+  Submit(kSmall);
+  Submit(kLarge);
+  LetGo();
+  EXPECT_THAT(NextBatch().sizes, Each(testing::Gt(kSmall)));
+}
+
+TEST_F(EngineTest, ACancelledJobLeavesTheQueueAtOnceAndNeverRuns) {
+  Start(1, 1);
+  Submit(1);
+  NextBatch();
+  Submitted cancelled = Submit(2);
+  Submit(3);
+  engine_->Cancel(std::exchange(cancelled.job, nullptr), absl::CancelledError("gone"));
+  EXPECT_THAT(cancelled.result.get(), FailsWith(StatusCode::kCancelled, "gone"));
+  EXPECT_TRUE(cancelled.memory.expired());
+  EXPECT_EQ(engine_->load().queued_jobs, 1);
+  LetGo();
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(3));
+}
+
+TEST_F(EngineTest, ACancelledJobKeepsItsMemoryWhileTheDeviceHasIt) {
+  Start(1, 1);
+  Submitted cancelled = Submit(kLarge);
+  NextBatch();
+  engine_->Cancel(std::exchange(cancelled.job, nullptr), absl::CancelledError());
+  EXPECT_TRUE(cancelled.ended());
+  EXPECT_FALSE(cancelled.memory.expired());
+  Submit(kSmall);
+  LetGo();
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(kSmall));
+  EXPECT_TRUE(cancelled.memory.expired());
+}
+
+TEST_F(EngineTest, ADeviceErrorFailsRunningQueuedAndLaterJobs) {
+  lane_status_ = absl::InternalError("on fire");
+  Start(1, 1);
+  const Submitted running = Submit(1);
+  NextBatch();
+  const Submitted queued = Submit(2);
+  LetGo();
+  const auto lost = FailsWith(StatusCode::kUnavailable, "fake:0 is lost: on fire");
+  EXPECT_THAT(running.result.get(), lost);
+  EXPECT_THAT(queued.result.get(), lost);
+  EXPECT_THAT(Submit(3).result.get(), lost);
+  EXPECT_THAT(Submit(0).result.get(), lost);
+  EXPECT_EQ(faults_, 1);
+}
+
+TEST_F(EngineTest, AHungBatchFailsItsJobsButKeepsTheirMemory) {
+  Start(1, 1, {.launch_timeout = absl::Milliseconds(50)});
+  Submitted hung = Submit(1);
+  hung.job.reset();
+  EXPECT_THAT(hung.result.get(), FailsWith(StatusCode::kUnavailable, "hung"));
+  EXPECT_FALSE(hung.memory.expired());
+  EXPECT_EQ(faults_, 1);
+}
+
+TEST_F(EngineTest, WorkGoesToTheLeastLoadedDevice) {
+  Start(3, 2);
+  std::vector<int> devices;
+  for (int i = 0; i < 6; ++i) {
+    Submit(kMedium);
+    devices.push_back(NextBatch().device);
+  }
+  EXPECT_THAT(devices, ElementsAre(0, 1, 2, 0, 1, 2));
+  EXPECT_THAT(engine_->load().busy_lanes, Each(2));
+}
+
+TEST_F(EngineTest, ALargeJobSpreadsOverEveryDevice) {
+  Start(2, 1);
+  const Submitted large = Submit(kLarge);
+  EXPECT_NE(NextBatch().device, NextBatch().device);
+  LetGo(1000);
+  EXPECT_EQ(large.result.get()->devices, 0b11);
+}
+
+TEST_F(EngineTest, AJobInOneDevicesMemoryWaitsForThatDeviceAndHoldsUpNoOther) {
+  Start(2, 1);
+  std::vector<uint8_t> bytes(4 * kSmall);
+  const SharedMemory memory({.host = bytes.data(), .home = engine_->devices()[1].get()});
+  Submit(1, &memory);
+  EXPECT_EQ(NextBatch().device, 1);
+  const Submitted second = Submit(2, &memory);
+  Submit(3);
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(3));
+  LetGo(3);
+  EXPECT_EQ(second.result.get()->devices, 0b10);
+}
+
+}  // namespace
+}  // namespace narrowcast::test

@@ -1,0 +1,69 @@
+#include "narrowcast/server/options.h"
+
+#include <fstream>
+
+#include "narrowcast/server/process_limits.h"
+#include "narrowcast/tests/support/matchers.h"
+
+namespace narrowcast::test {
+namespace {
+
+using namespace server;
+namespace fs = std::filesystem;
+
+TEST(ByteCountTest, ReadsPlainNumbersAndUnits) {
+  EXPECT_THAT(wire::ParseByteCount("4096"), IsOkAndHolds(4096));
+  EXPECT_THAT(wire::ParseByteCount("64MiB"), IsOkAndHolds(67'108'864));
+  EXPECT_THAT(wire::ParseByteCount("1Gi"), IsOkAndHolds(1'073'741'824));
+  EXPECT_THAT(wire::ParseByteCount(" 2 gb"), IsOkAndHolds(2'000'000'000));
+  for (const char* text : {"", "MiB", "-1", "1.5GiB", "1e9", "3 apples", "9999999999TiB"}) {
+    EXPECT_THAT(wire::ParseByteCount(text),
+                FailsWith(absl::StatusCode::kInvalidArgument, "is not a size"))
+        << text;
+  }
+}
+
+class CgroupTest : public testing::Test {
+ protected:
+  void Write(const fs::path& name, const std::string& text) const {
+    fs::create_directories((root_ / name).parent_path());
+    std::ofstream(root_ / name) << text << '\n';
+  }
+  void TearDown() override { fs::remove_all(root_); }
+
+  fs::path root_ = fs::path(testing::TempDir()) / ("cgroup-" + std::to_string(getpid()));
+};
+
+TEST_F(CgroupTest, TheTightestAncestorCountsInVersionTwo) {
+  Write("proc/self/cgroup", "0::/pods/one");
+  Write("sys/fs/cgroup/pods/one/memory.max", "max");
+  EXPECT_EQ(MemoryLimit(root_), std::nullopt);
+  Write("sys/fs/cgroup/pods/memory.max", "1000");
+  Write("sys/fs/cgroup/memory.max", "2000");
+  EXPECT_EQ(MemoryLimit(root_), 1000);
+  Write("sys/fs/cgroup/pods/one/cpu.max", "50000 100000");
+  EXPECT_EQ(UsableCores(root_), 1);
+}
+
+TEST_F(CgroupTest, VersionOneIsReadFromAContainersOwnMount) {
+  Write("proc/self/cgroup", "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc");
+  Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712");
+  EXPECT_EQ(MemoryLimit(root_), std::nullopt);
+  Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4096");
+  EXPECT_EQ(MemoryLimit(root_), 4096);
+  Write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "100000");
+  Write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000");
+  EXPECT_EQ(UsableCores(root_), 1);
+}
+
+TEST(OptionsTest, PoolsAndBudgetMustFitTheMemoryLimitTogether) {
+  const Options options{.max_inflight_bytes = 256 * kMiB};
+  EXPECT_THAT(CheckFitsMemory(options, 64 * kMiB, 320 * kMiB), IsOk());
+  EXPECT_THAT(CheckFitsMemory(options, 65 * kMiB, 320 * kMiB),
+              FailsWith(absl::StatusCode::kFailedPrecondition,
+                        "pools take 65MiB and --max_inflight_bytes is 256MiB, but the cgroup's "
+                        "memory limit is 320MiB"));
+}
+
+}  // namespace
+}  // namespace narrowcast::test

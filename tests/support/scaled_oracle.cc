@@ -1,0 +1,181 @@
+#include "narrowcast/tests/support/scaled_oracle.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace narrowcast::oracle {
+namespace {
+
+using enum DataType;
+using enum ScaleRule;
+
+float AsFloat(DataType type, uint64_t code) { return static_cast<float>(Value(type, code)); }
+
+class BlockScaler {
+ public:
+  explicit BlockScaler(const ScaledCase& problem)
+      : problem_(problem), element_(problem.cast.to), scale_(problem.scale_type) {}
+
+  // The scale's code and the zero point.
+  std::pair<uint64_t, int32_t> Compute(const std::vector<float>& block, float global) {
+    float low = 0;
+    float high = 0;
+    for (const float x : block) {
+      if (std::isnan(x) && IsMx(problem_.rule)) return {255, 0};
+      if (!std::isfinite(x) && !IsMx(problem_.rule)) continue;
+      low = std::min(low, x);
+      high = std::max(high, x);
+    }
+    const float amax = std::max(-low, high);
+    const float top = Element(INFINITY);
+    if (problem_.rule == kAbsmax) return {Scale(amax == 0 ? 1 : amax / top), 0};
+    if (problem_.rule == kNvfp4) return {Scale(amax / (6 * global)), 0};
+    if (problem_.rule != kMinmax) return {MxExponent(amax, top) + 127, 0};
+
+    const float bottom = Element(-INFINITY);
+    const float steps = top - bottom;
+    const uint64_t code = Scale(std::isinf(high - low) ? high / steps - low / steps
+                                                       : (amax == 0 ? 1 : high - low) / steps);
+    return {code, static_cast<int32_t>(Element(bottom - low / AsFloat(problem_.scale_type, code)))};
+  }
+
+ private:
+  float Element(long double value, Rounding rounding = Rounding::kHalfEven) {
+    element_.Set(value);
+    return AsFloat(problem_.cast.to, element_.Get(rounding, Overflow::kSaturate).code);
+  }
+
+  uint64_t Scale(float value) {
+    scale_.Set(std::fabs(value));
+    return std::max<uint64_t>(scale_.Get(Rounding::kHalfEven, Overflow::kSaturate).code, 1);
+  }
+
+  int MxExponent(float amax, float top) {
+    if (amax == 0) return -127;
+    if (std::isinf(amax)) return problem_.rule == kMxRceil ? 127 : 128 - std::ilogb(top);
+    int exponent = std::ilogb(amax) - std::ilogb(top);
+    const long double scaled = std::ldexp(static_cast<long double>(amax), -exponent);
+    if (problem_.rule == kMxRceil && scaled > top) ++exponent;
+    // One binade down, the element's precision can be had without meeting its largest value.
+    if (problem_.rule == kMxEven && std::ilogb(Element(scaled / 2)) == std::ilogb(top)) ++exponent;
+    return std::clamp(exponent, -127, 127);
+  }
+
+  const ScaledCase& problem_;
+  Rounder element_;
+  Rounder scale_;
+};
+
+ScaleValues ComputeScales(const ScaledCase& problem, const BlockMap& map) {
+  ScaleValues scales = problem.given;
+  std::vector<std::vector<float>> blocks(map.blocks);
+  float amax = 0;
+  for (size_t i = 0; i < problem.codes.size(); ++i) {
+    const float x = AsFloat(problem.cast.from, problem.codes[i]);
+    blocks[map.block_of[i]].push_back(x);
+    if (std::isfinite(x)) amax = std::max(amax, std::fabs(x));
+  }
+  if (problem.rule == kNvfp4 && !scales.global) {
+    scales.global = amax == 0 ? 1 : std::max(amax / 2688, 0x1p-140F);
+  }
+  BlockScaler scaler(problem);
+  std::vector<uint64_t> codes;
+  for (const std::vector<float>& block : blocks) {
+    const auto [code, zero_point] = scaler.Compute(block, scales.global.value_or(1));
+    codes.push_back(code);
+    if (problem.rule == kMinmax) scales.zero_point.push_back(zero_point);
+  }
+  scales.scale = Pack(problem.scale_type, codes);
+  return scales;
+}
+
+class ElementScaler {
+ public:
+  explicit ElementScaler(const Cast& cast) : cast_(cast), target_(cast.to) {}
+
+  Expected Quantize(float x, float scale, int32_t zero_point) {
+    float quotient = x / scale;
+    if (cast_.rounding == Rounding::kAddHalfFloor) quotient += 0.5F;
+    Expected result = Round(IsInteger(cast_.to) ? Whole(quotient) + zero_point : quotient, x);
+    result.nan = std::isnan(x);
+    result.overflow |= std::isinf(x) && std::isnan(quotient);
+    return result;
+  }
+
+  Expected Dequantize(float q, float scale, int32_t zero_point) {
+    return Round((q - static_cast<float>(zero_point)) * scale, q);
+  }
+
+ private:
+  // A huge value keeps its sign and its 16 low bits, and stays out of range.
+  long double Whole(float value) {
+    if (std::isinf(value)) return value;
+    integer_.Set(std::clamp(value, -0x1p40F, 0x1p40F));
+    return Value(kInt64, integer_.Get(cast_.rounding, Overflow::kSaturate).code);
+  }
+
+  Expected Round(long double value, float input) {
+    target_.Set(value);
+    Expected result = target_.Get(cast_.rounding, cast_.overflow);
+    result.overflow |= std::isinf(value) && std::isfinite(input);
+    return result;
+  }
+
+  Cast cast_;
+  Rounder target_;
+  Rounder integer_{kInt64};
+};
+
+}  // namespace
+
+BlockMap MapBlocks(const Shape& shape, const Shape& block_shape) {
+  BlockMap map{.block_of = {0}};
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    const bool whole = block_shape.empty() || block_shape[dim] == -1;
+    const int64_t along = whole ? 1 : (shape[dim] + block_shape[dim] - 1) / block_shape[dim];
+    std::vector<int64_t> finer;
+    for (const int64_t outer : map.block_of) {
+      for (int64_t i = 0; i < shape[dim]; ++i) {
+        finer.push_back(outer * along + (whole ? 0 : i / block_shape[dim]));
+      }
+    }
+    map = {.block_of = std::move(finer), .blocks = map.blocks * along};
+  }
+  return map;
+}
+
+ScaledResult ConvertScaled(const ScaledCase& problem) {
+  const BlockMap map = MapBlocks(problem.shape, problem.block_shape);
+  const Cast& cast = problem.cast;
+  ScaledResult result{.scales =
+                          problem.rule == kGiven ? problem.given : ComputeScales(problem, map)};
+  const ScaleValues& scales = result.scales;
+  const std::vector<uint64_t> scale_codes = Unpack(problem.scale_type, scales.scale, map.blocks);
+
+  ElementScaler scaler(cast);
+  std::vector<uint64_t> codes;
+  long double signal = 0;
+  long double noise = 0;
+  for (size_t i = 0; i < problem.codes.size(); ++i) {
+    const int64_t block = map.block_of[i];
+    const float scale = AsFloat(problem.scale_type, scale_codes[block]) * scales.global.value_or(1);
+    const int32_t zero_point = scales.zero_point.empty() ? 0 : scales.zero_point[block];
+    const float x = AsFloat(cast.from, problem.codes[i]);
+    const Expected one = IsWideFloat(cast.from) ? scaler.Quantize(x, scale, zero_point)
+                                                : scaler.Dequantize(x, scale, zero_point);
+    codes.push_back(one.code);
+    result.tensor.counts += {.overflow = one.overflow ? 1U : 0U, .nan = one.nan ? 1U : 0U};
+
+    const float error = (AsFloat(cast.to, one.code) - static_cast<float>(zero_point)) * scale - x;
+    if (!IsWideFloat(cast.from) || !std::isfinite(error)) continue;
+    result.error.max_abs_error = std::max<double>(result.error.max_abs_error, std::fabs(error));
+    signal += static_cast<long double>(x) * x;
+    noise += static_cast<long double>(error) * error;
+  }
+  result.tensor.bytes = Pack(cast.to, codes);
+  result.error.signal_energy = static_cast<double>(signal);
+  result.error.noise_energy = static_cast<double>(noise);
+  return result;
+}
+
+}  // namespace narrowcast::oracle

@@ -1,0 +1,69 @@
+// Tells ThreadSanitizer of the locking inside the prebuilt Abseil, which it cannot see. Each
+// function here takes the place of Abseil's own, and calls it.
+#include <dlfcn.h>
+#include <sanitizer/tsan_interface.h>
+
+#include "absl/synchronization/mutex.h"
+
+namespace {
+
+// Abseil's version of the function that calls this.
+template <typename Function>
+[[gnu::noinline]] Function* Original() {
+  Dl_info caller{};
+  dladdr(__builtin_return_address(0), &caller);
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, caller.dli_sname));
+}
+
+}  // namespace
+
+namespace absl {
+ABSL_NAMESPACE_BEGIN
+
+using synchronization_internal::KernelTimeout;
+
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+// In every other build the header has this inline, and empty.
+void Mutex::Dtor() {}
+#endif
+
+void Mutex::lock() {
+  static auto* const original = Original<void(Mutex*)>();
+  original(this);
+  __tsan_acquire(this);
+}
+
+void Mutex::unlock() {
+  static auto* const original = Original<void(Mutex*)>();
+  __tsan_release(this);
+  original(this);
+}
+
+bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
+  static auto* const original = Original<bool(Mutex*, const Condition&, KernelTimeout, bool)>();
+  const bool result = original(this, cond, t, write);
+  __tsan_acquire(this);
+  return result;
+}
+
+bool CondVar::WaitCommon(Mutex* mutex, KernelTimeout t) {
+  static auto* const original = Original<bool(CondVar*, Mutex*, KernelTimeout)>();
+  __tsan_release(mutex);
+  const bool result = original(this, mutex, t);
+  __tsan_acquire(mutex);
+  return result;
+}
+
+ABSL_NAMESPACE_END
+}  // namespace absl
+
+// gRPC hands buffers between threads through atomics, which cannot be seen either.
+extern "C" const char* __tsan_default_options() { return "ignore_interceptors_accesses=1"; }
+
+// So it does with its own operations, a reply's slices, and a new reactor that is cancelled.
+extern "C" const char* __tsan_default_suppressions() {
+  return "race:grpc::internal::CallOpSet*FinalizeResult\n"
+         "race:CordRepExternalImpl\n"
+         "race_top:OnCancel\n"
+         "race_top:Cancellation\n";
+}
