@@ -31,7 +31,7 @@ absl::StatusOr<TensorFile> Read(const std::vector<std::string>& words,
   std::error_code ignored;
   const std::string& path = words.front();
   if (words.size() > 1 || (path != "-" && !fs::exists(path, ignored))) {
-    absl::StatusOr<NamedTensor> values = files::DecodeValues(words, options.text.decimal_mark);
+    absl::StatusOr<NamedTensor> values = files::DecodeValues(words, options.text);
     if (!values.ok()) return values.status();
     if (options.shape) NARROWCAST_RETURN_IF_ERROR(files::Reshape(*options.shape, *values));
     return TensorFile{.format = FileFormat::kText, .tensors = {*std::move(values)}};
@@ -42,6 +42,10 @@ absl::StatusOr<TensorFile> Read(const std::vector<std::string>& words,
   if (!file.ok())
     return wire::Prefixed(file.status(), path == "-" ? "standard input" : Quoted(path), ": ");
   return file;
+}
+
+bool IsNarrowFloat(DataType type) {
+  return IsValid(type) && FormatOf(type).is_float() && type != DataType::kFloat64;
 }
 
 // The type that the command can take text as, if not the text's own.
@@ -73,12 +77,13 @@ absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments) {
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--shape", arguments.shape, ParseShape, options.shape));
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--input-format", arguments.input_format,
                                          files::ParseFileFormat, options.format));
+  const DataType text_type = options.type == DataType{} ? DefaultTextType(arguments) : options.type;
+  options.text.to_odd = IsNarrowFloat(text_type);
   absl::StatusOr<TensorFile> file = Read(arguments.inputs, options);
   if (!file.ok()) return file;
   for (NamedTensor& tensor : file->tensors) {
     if (IsText(file->format)) {
-      const DataType type = options.type == DataType{} ? DefaultTextType(arguments) : options.type;
-      if (type != DataType{}) NARROWCAST_RETURN_IF_ERROR(ReadAs(type, tensor));
+      if (text_type != DataType{}) NARROWCAST_RETURN_IF_ERROR(ReadAs(text_type, tensor));
     } else if (options.type != DataType{} && options.type != tensor.type) {
       return wire::Invalid("--from is ", Name(options.type), ", but the file says that it holds ",
                            Name(tensor.type));
@@ -89,7 +94,7 @@ absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments) {
 
 absl::StatusOr<v1::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
                                             DataType type) {
-  absl::StatusOr<TensorFile> file = Read({text}, {});
+  absl::StatusOr<TensorFile> file = Read({text}, {.text = {.to_odd = IsNarrowFloat(type)}});
   if (file.ok() && (file->tensors.size() != 1 || !IsValid(file->tensors[0].type))) {
     file = wire::Invalid("the file must hold one tensor");
   }

@@ -46,6 +46,8 @@ struct TensorFile {
 struct TextOptions {
   char decimal_mark = 0;  // '.' or ',', or 0 to find out.
   int64_t skip_lines = 0;
+  // For numbers that are to be rounded to a narrower float, so that only that rounding counts.
+  bool to_odd = false;
 };
 
 struct ReadOptions {

@@ -120,8 +120,10 @@ absl::StatusOr<char> FindDecimalMark(Lines lines, char delimiter) {
 
 class NumberList {
  public:
-  bool Append(std::string_view cell, char mark) {
-    const std::optional<TextNumber> number = ParseNumber(cell, mark);
+  NumberList(char mark, bool to_odd) : mark_(mark), to_odd_(to_odd) {}
+
+  bool Append(std::string_view cell) {
+    const std::optional<TextNumber> number = ParseNumber(cell, mark_, to_odd_);
     if (!number) return false;
     numbers_.push_back(*number);
     fits_int64_ =
@@ -158,21 +160,21 @@ class NumberList {
   }
 
  private:
+  char mark_;
+  bool to_odd_;
   std::vector<TextNumber> numbers_;
   bool fits_int64_ = true;
   bool fits_uint64_ = true;
 };
 
-absl::StatusOr<NamedTensor> ReadRows(Lines lines, char delimiter, char mark) {
-  NumberList numbers;
+absl::StatusOr<NamedTensor> ReadRows(Lines lines, char delimiter, NumberList numbers) {
   const int64_t columns = std::ssize(SplitCells(lines.front().text, delimiter));
   for (const Line& line : lines) {
     const Cells cells = SplitCells(line.text, delimiter);
     for (size_t i = 0; i < cells.size(); ++i) {
       if (cells[i].empty())
         return Refuse(line, "cell ", i + 1, " is empty; write NaN for a missing value");
-      if (!numbers.Append(cells[i], mark))
-        return Refuse(line, Quoted(cells[i]), " is not a number");
+      if (!numbers.Append(cells[i])) return Refuse(line, Quoted(cells[i]), " is not a number");
     }
     if (std::ssize(cells) != columns) {
       return Refuse(line, "it has ", cells.size(), " numbers, but line ", lines.front().number,
@@ -194,7 +196,9 @@ absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions
   const char delimiter = FindDelimiter(all, options.decimal_mark);
   const absl::StatusOr<Lines> lines = DataLines(all, delimiter, notes);
   if (!lines.ok()) return lines.status();
-  if (options.decimal_mark != 0) return ReadRows(*lines, delimiter, options.decimal_mark);
+  if (options.decimal_mark != 0) {
+    return ReadRows(*lines, delimiter, {options.decimal_mark, options.to_odd});
+  }
 
   const size_t headers = all.size() - lines->size();
   const bool two_headings = headers > 0 && SplitCells(all[headers - 1].text, ',').size() == 2;
@@ -202,16 +206,17 @@ absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions
     return Ambiguous(lines->back(), lines->back().text, "two numbers, or one with a decimal comma");
   }
   const absl::StatusOr<char> mark = FindDecimalMark(*lines, delimiter);
-  return mark.ok() ? ReadRows(*lines, delimiter, *mark) : mark.status();
+  return mark.ok() ? ReadRows(*lines, delimiter, {*mark, options.to_odd}) : mark.status();
 }
 
 absl::StatusOr<NamedTensor> DecodeValues(const std::vector<std::string>& values,
-                                         char decimal_mark) {
-  NumberList numbers;
+                                         const TextOptions& options) {
+  const bool commas = options.decimal_mark == ',';
+  NumberList numbers(commas ? ',' : '.', options.to_odd);
   for (const std::string& value : values) {
-    for (const std::string_view run : SplitCells(value, decimal_mark == ',' ? ';' : ',')) {
+    for (const std::string_view run : SplitCells(value, commas ? ';' : ',')) {
       for (const std::string_view cell : SplitCells(run, ' ')) {
-        if (!numbers.Append(cell, decimal_mark == ',' ? ',' : '.')) {
+        if (!numbers.Append(cell)) {
           return wire::Invalid(Quoted(cell), " is neither a number nor a file");
         }
       }

@@ -16,7 +16,8 @@ absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions
                                        std::vector<std::string>& notes);
 
 // For numbers that were typed as arguments.
-absl::StatusOr<NamedTensor> DecodeValues(const std::vector<std::string>& values, char decimal_mark);
+absl::StatusOr<NamedTensor> DecodeValues(const std::vector<std::string>& values,
+                                         const TextOptions& options);
 
 // A line for each row, or for each element of a vector.
 absl::Cord EncodeText(const NamedTensor& tensor, char delimiter);

@@ -1,6 +1,8 @@
 #include "narrowcast/client/files/text_number.h"
 
 #include <algorithm>
+#include <bit>
+#include <cfenv>
 #include <cstdlib>
 #include <string>
 
@@ -24,15 +26,25 @@ std::string Plain(std::string_view cell, char mark) {
   return absl::StrReplaceAll(text, {{",", ""}, {"'", ""}, {"\u00A0", ""}});
 }
 
+double RoundedToOdd(const std::string& text) {
+  std::fesetround(FE_DOWNWARD);
+  const double below = std::strtod(text.c_str(), nullptr);
+  std::fesetround(FE_UPWARD);
+  const double above = std::strtod(text.c_str(), nullptr);
+  std::fesetround(FE_TONEAREST);
+  return std::bit_cast<uint64_t>(below) % 2 == 1 ? below : above;
+}
+
 }  // namespace
 
-std::optional<TextNumber> ParseNumber(std::string_view cell, char mark) {
+std::optional<TextNumber> ParseNumber(std::string_view cell, char mark, bool to_odd) {
   const std::string text = Plain(cell, mark);
   TextNumber number;
   char* end = nullptr;
   // The program never leaves the "C" locale. Unlike from_chars, this rounds 1e999 and 1e-999.
   number.value = std::strtod(text.c_str(), &end);
   if (text.empty() || end != text.c_str() + text.size()) return std::nullopt;
+  if (to_odd) number.value = RoundedToOdd(text);
 
   std::string_view digits = text;
   number.negative = digits.front() == '-';

@@ -103,6 +103,23 @@ def test_large_integers_stay_exact_whatever_is_beside_them(read):
     )
 
 
+@pytest.mark.parametrize(
+    ("source", "text", "nearest"),
+    [
+        # The nearest float64 to each of these is a tie between two values of the type.
+        ("float32", "7.038531e-26", float.fromhex("0x1.5c87fap-84")),
+        ("float32", "16777217.000000001", 16777218),
+        ("float16", "-2049.00000000000001", -2050),
+        ("bfloat16", "258.99999999999999", 258),
+        ("float4_e2m1fn", "0.25000000000000001", 0.5),
+        ("float4_e2m1fn", "0.25", 0),
+    ],
+)
+def test_text_is_rounded_once_to_its_type(cli, read, source, text, nearest):
+    assert read(text, f"--from={source}").tolist() == [nearest]
+    assert float(cli("convert", text, f"--from={source}", "--to=float64").stdout) == nearest
+
+
 @settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(
     st.lists(st.floats(allow_nan=False), min_size=6, max_size=6),
