@@ -10,10 +10,12 @@ root=$stage/$name
 
 cmake --install "$build" --component programs --prefix "$root" --strip >/dev/null
 mkdir -p "$root/lib" "$output"
-ldd "$build"/bin/narrowcast{,-server} | sed -n 's/^\t\(\S*\) => \(.*\.toolchain.*\) (0x.*/\1 \2/p' | sort -u |
-  while read -r library path; do
-    x86_64-conda-linux-gnu-strip --strip-unneeded -o "$root/lib/$library" "$path"
-  done
+mapfile -t libraries < <(ldd "$build"/bin/narrowcast{,-server} |
+  sed -n 's/^\t\S* => \(.*\.toolchain.*\) (0x.*/\1/p' | sort -u)
+for library in "${libraries[@]}"; do
+  x86_64-conda-linux-gnu-strip --strip-unneeded -o "$root/lib/${library##*/}" "$library"
+done
+python scripts/licences.py "$root/licences" "${libraries[@]}"
 # shellcheck disable=SC2016 # The loader expands $ORIGIN.
 patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$root"/bin/*
 cp -r LICENSE README.md docs proto "$root"

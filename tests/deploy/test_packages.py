@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -36,6 +37,12 @@ def released_server(root, build_dir, tmp_path_factory):
             == "127"
         )
         yield server
+
+
+def test_the_tarball_has_the_licences_of_its_libraries(released_server):
+    licences = Path(released_server.child.args[0]).parents[1] / "licences"
+    assert "libgrpc 1.83.1: Apache-2.0" in (licences / "PACKAGES").read_text()
+    assert "Apache License" in (licences / "libgrpc/LICENSE").read_text()
 
 
 def test_an_outside_cmake_project_links_both_libraries(root, build_dir, released_server, tmp_path):
