@@ -17,12 +17,16 @@ add_library(narrowcast_files STATIC
   files/tensor_file.cc files/text.cc files/text_lines.cc files/text_number.cc)
 target_link_libraries(narrowcast_files PUBLIC narrowcast_wire nlohmann_json::nlohmann_json re2::re2)
 
-add_executable(narrowcast
+add_library(narrowcast_checkpoint STATIC
   checkpoint/dequantize_plan.cc checkpoint/layout.cc checkpoint/quantize_plan.cc
-  checkpoint/rewrite.cc checkpoint/source.cc checkpoint/steps.cc checkpoint/workspace.cc
+  checkpoint/rewrite.cc checkpoint/source.cc checkpoint/steps.cc checkpoint/workspace.cc)
+target_link_libraries(narrowcast_checkpoint PUBLIC narrowcast_client narrowcast_files)
+
+add_executable(narrowcast
   cli/bench_command.cc cli/checkpoint_command.cc cli/connection.cc cli/info_command.cc cli/main.cc
   cli/report.cc cli/tensor_command.cc cli/tensor_io.cc cli/tensor_requests.cc)
-target_link_libraries(narrowcast PRIVATE narrowcast_files narrowcast_load narrowcast_service
+target_link_libraries(narrowcast PRIVATE narrowcast_checkpoint narrowcast_load narrowcast_service
                       narrowcast_allocator absl::log_initialize CLI11::CLI11 indicators::indicators)
 # None of this is hot, and the optimizer would double the time to compile it.
+target_compile_options(narrowcast_checkpoint PRIVATE -O1)
 target_compile_options(narrowcast PRIVATE -O1)

@@ -11,6 +11,10 @@ set(NARROWCAST_HWY_DEFINITIONS
     "HWY_DISABLED_TARGETS=(HWY_SCALAR|HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)"
     CACHE INTERNAL "")
 target_compile_definitions(narrowcast_cpu PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
+# Instrumenting every instruction set for a fuzzer takes many minutes, and they share one source.
+if(NARROWCAST_SANITIZE MATCHES fuzzer)
+  target_compile_definitions(narrowcast_cpu PRIVATE HWY_COMPILE_ONLY_STATIC)
+endif()
 
 if(NARROWCAST_CUDA)
   add_library(narrowcast_kernels STATIC

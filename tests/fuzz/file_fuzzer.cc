@@ -14,8 +14,13 @@ void CheckFile(const absl::Cord& bytes, const ReadOptions& options) {
       CHECK(std::cmp_equal(tensor.data.size(), ByteSize(tensor.type, tensor.elements())));
   }
   absl::StatusOr<absl::Cord> encoded = Encode(*file);
-  if (!encoded.ok() || file->format >= FileFormat::kRaw) return;
+  if (!encoded.ok() || file->format == FileFormat::kRaw) return;
   encoded->Flatten();
+  if (file->format >= FileFormat::kText) {  // Whole numbers may come back as another type.
+    const TensorFile again = Decode(*encoded, "", {.format = file->format}).value();
+    CHECK(again.tensors.front().shape == file->tensors.front().shape);
+    return;
+  }
   const TensorFile again =
       Decode(*encoded, "", {.format = file->format, .type = options.type}).value();
   CHECK_EQ(again.tensors.size(), file->tensors.size());
@@ -34,15 +39,15 @@ void CheckConfig(std::string_view text) {
 }  // namespace narrowcast::files
 
 // The first byte picks the options.
-// name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace narrowcast;
   if (size == 0) return 0;
   const std::string_view text(reinterpret_cast<const char*>(data + 1), size - 1);
   const absl::Cord bytes = absl::MakeCordFromExternal(text, [] {});
   const std::array marks = {'\0', '.', ','};
-  files::CheckFile(bytes, {.type = static_cast<DataType>(data[0] % (kFormats.size() + 1)),
-                           .text = {.decimal_mark = marks[data[0] % marks.size()]}});
+  files::CheckFile(
+      bytes, {.type = static_cast<DataType>(data[0] % (kFormats.size() + 1)),
+              .text = {.decimal_mark = marks[data[0] % marks.size()], .to_odd = data[0] >= 128}});
   files::CheckConfig(text);
   return 0;
 }

@@ -37,7 +37,24 @@ requests = [bad for bad, _ in BAD_REQUESTS if bad.ByteSize() < 1000]
 requests += [
     cast(x, "float4_e2m1fn", quantize={"rule": r, "block_shape": [1, 2]}) for r in range(7)
 ]
-seeds = {"file": [b"\5" + f for f in files], "request": [r.SerializeToString() for r in requests]}
+weights = {"group_size": 16, "block_structure": [2, 16]}
+configs = [
+    {"model_type": "gpt2", "dtype": "float16"},
+    {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}},
+    {
+        "quantization_config": {
+            "quant_method": "compressed-tensors",
+            "config_groups": {"0": {"weights": weights}},
+        }
+    },
+]
+# From the end: two tensors, a matrix and its scale, and then a scheme and no pattern.
+choices = bytes([2, 0, 0, 2, 0, 4, 4, 0, 2, 1, 0, 0, 0, 0, 0])[::-1]
+seeds = {
+    "checkpoint": [json.dumps(config).encode() + choices for config in configs],
+    "file": [b"\5" + file for file in files],
+    "request": [request.SerializeToString() for request in requests],
+}
 for name, inputs in seeds.items():
     folder = Path(sys.argv[1], name)
     folder.mkdir(parents=True, exist_ok=True)
