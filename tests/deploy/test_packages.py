@@ -89,6 +89,15 @@ def test_the_python_package_installs_with_no_compiler(root, released_server, tmp
     assert list((tmp_path / "venv").glob("**/narrowcast/py.typed"))
 
 
+def test_configuring_again_changes_no_command_and_so_rebuilds_nothing(root, tmp_path):
+    def configure():
+        options = "-GNinja", "-DNARROWCAST_CUDA=OFF", f"-DCMAKE_PREFIX_PATH={sys.prefix}"
+        run("cmake", "-S", root, "-B", tmp_path, *options)
+        return (tmp_path / "compile_commands.json").read_text()
+
+    assert configure() == configure()
+
+
 def test_every_version_is_the_programs(root, cli):
     version = cli("--version").stdout.split()[1].decode()
     for name in ("pyproject.toml", "kernels/triton/pyproject.toml"):
