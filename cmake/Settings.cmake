@@ -17,6 +17,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
+# Most of a file's time goes to the headers of gRPC and Abseil, so a target's files are compiled and
+# linted as one. Two of them must therefore not give one name to different things.
+option(CMAKE_UNITY_BUILD "Compile each target's files as one" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 # A multiply and an add fused behind our back would round once where the rules round twice.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"

@@ -11,6 +11,9 @@ set(NARROWCAST_HWY_DEFINITIONS
     "HWY_DISABLED_TARGETS=(HWY_SCALAR|HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)"
     CACHE INTERNAL "")
 target_compile_definitions(narrowcast_cpu PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
+# Highway has each of these include itself.
+set_source_files_properties(cpu/float_ops.cc cpu/tuned_casts.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Instrumenting every instruction set for a fuzzer takes many minutes, and they share one source.
 if(NARROWCAST_SANITIZE MATCHES fuzzer)
   target_compile_definitions(narrowcast_cpu PRIVATE HWY_COMPILE_ONLY_STATIC)
@@ -20,6 +23,8 @@ if(NARROWCAST_CUDA)
   add_library(narrowcast_kernels STATIC
     cuda/convert.cc cuda/general_cast.cu cuda/general_scaled.cu cuda/quantize.cc
     cuda/scaled_launch.cc cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu)
+  # These spend their time in the optimizer, where they can run side by side.
+  set_target_properties(narrowcast_kernels PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(narrowcast_kernels PUBLIC narrowcast_cpu CUDA::cudart_static)
 else()
   add_library(narrowcast_kernels INTERFACE)

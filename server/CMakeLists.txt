@@ -36,8 +36,8 @@ endif()
 
 # All of the program but its choice of devices, which tests replace.
 add_library(narrowcast_program STATIC flags.cc run.cc)
-target_link_libraries(narrowcast_program PUBLIC narrowcast_service narrowcast_allocator
-                      absl::flags absl::flags_parse absl::log_initialize)
+target_link_libraries(narrowcast_program PUBLIC narrowcast_service absl::flags absl::flags_parse
+                      absl::log_initialize INTERFACE narrowcast_allocator)
 
 add_executable(narrowcast-server main.cc)
 target_link_libraries(narrowcast-server PRIVATE narrowcast_program)

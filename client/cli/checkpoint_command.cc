@@ -160,7 +160,7 @@ void Print(const Summary& summary) {
   for (const std::string& note : summary.plan.notes) std::cout << "note: " << note << '\n';
 }
 
-void PrintJson(const Summary& summary) {
+void PrintAsJson(const Summary& summary) {
   Json json = {{"dry_run", summary.where.empty()},
                {"where", summary.where},
                {"seconds", absl::ToDoubleSeconds(summary.elapsed)},
@@ -223,7 +223,7 @@ absl::Status RunCheckpointCommand(const Arguments& arguments) {
   if (!plan.ok()) return plan.status();
   Summary summary{*source, *plan};
   if (!arguments.tensor.dry_run) NARROWCAST_RETURN_IF_ERROR(Rewrite(arguments, summary));
-  (arguments.json ? PrintJson : Print)(summary);
+  (arguments.json ? PrintAsJson : Print)(summary);
   return absl::OkStatus();
 }
 

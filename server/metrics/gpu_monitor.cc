@@ -12,13 +12,13 @@ namespace narrowcast::server {
 namespace {
 
 template <typename Function, typename... Arguments>
-bool Call(const char* name, Arguments... arguments) {
+bool CallNvml(const char* name, Arguments... arguments) {
   static void* const library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
   void* const symbol = library == nullptr ? nullptr : dlsym(library, name);
   return symbol != nullptr && reinterpret_cast<Function*>(symbol)(arguments...) == NVML_SUCCESS;
 }
 
-#define NARROWCAST_NVML(name, ...) Call<decltype(name)>(#name __VA_OPT__(, ) __VA_ARGS__)
+#define NARROWCAST_NVML(name, ...) CallNvml<decltype(name)>(#name __VA_OPT__(, ) __VA_ARGS__)
 
 }  // namespace
 

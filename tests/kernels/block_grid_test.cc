@@ -8,8 +8,6 @@
 namespace narrowcast::test {
 namespace {
 
-constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
-
 TEST(BlockGridTest, CommonSchemesMergeToOneDimension) {
   EXPECT_EQ(MakeBlockGrid({4, 8, 64}, {})->rank, 1);
   EXPECT_EQ(MakeBlockGrid({4, 8, 64}, {1, 1, -1})->rank, 1);

@@ -14,7 +14,6 @@ namespace {
 using enum DataType;
 using enum ScaleRule;
 using testing::Each;
-constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 
 absl::StatusOr<oracle::ScaledResult> RunOnCpu(const oracle::ScaledCase& problem) {
   const ScaledCast scaled = ToScaledCast(problem);

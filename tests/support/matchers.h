@@ -6,6 +6,8 @@
 
 namespace narrowcast::test {
 
+inline constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
+
 inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
 absl::Status StatusOf(const absl::StatusOr<T>& result) {

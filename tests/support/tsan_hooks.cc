@@ -27,26 +27,26 @@ using synchronization_internal::KernelTimeout;
 void Mutex::Dtor() {}
 #endif
 
-void Mutex::lock() {
+[[gnu::noinline]] void Mutex::lock() {
   static auto* const original = Original<void(Mutex*)>();
   original(this);
   __tsan_acquire(this);
 }
 
-void Mutex::unlock() {
+[[gnu::noinline]] void Mutex::unlock() {
   static auto* const original = Original<void(Mutex*)>();
   __tsan_release(this);
   original(this);
 }
 
-bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
+[[gnu::noinline]] bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
   static auto* const original = Original<bool(Mutex*, const Condition&, KernelTimeout, bool)>();
   const bool result = original(this, cond, t, write);
   __tsan_acquire(this);
   return result;
 }
 
-bool CondVar::WaitCommon(Mutex* mutex, KernelTimeout t) {
+[[gnu::noinline]] bool CondVar::WaitCommon(Mutex* mutex, KernelTimeout t) {
   static auto* const original = Original<bool(CondVar*, Mutex*, KernelTimeout)>();
   __tsan_release(mutex);
   const bool result = original(this, mutex, t);
