@@ -72,19 +72,30 @@ void ForEachUnquoted(std::string_view text, Visit visit) {
 std::string WithoutNonFinite(std::string_view original) {
   std::string text(original);
   ForEachUnquoted(original, [&](size_t i) {
-    for (const std::string_view word : {"NaN", "Infinity"}) {
+    for (const std::string_view word : {"NaN", "-Infinity", "Infinity"}) {
       if (original.substr(i).starts_with(word)) {
-        text.replace(i, word.size(), '0' + std::string(word.size() - 1, ' '));
+        text.replace(i, word.size(), std::string(word.size() - 2, ' ') + "{}");
       }
     }
   });
   return text;
 }
 
+// The key of a member's text, whichever escapes it is spelt with.
+std::string KeyOf(std::string_view member) {
+  size_t end = 1;
+  while (member[end] != '"') end += member[end] == '\\' ? 2 : 1;
+  return StringOf(Json::parse(member.substr(0, end + 1), nullptr, false));
+}
+
 }  // namespace
 
 absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view what) {
   const std::string finite = WithoutNonFinite(text);
+  // The parser would take it for the end, and pass over whatever follows.
+  if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
+    return wire::Invalid(what, " is not valid JSON, at byte ", nul + 1);
+  }
   Checker checker;
   if (!Json::sax_parse(finite, &checker)) return wire::Invalid(what, " ", checker.fault());
   Json json = Json::parse(finite, nullptr, false);
@@ -118,21 +129,20 @@ std::string Dump(const Json& json, int indent) {
 }
 
 std::string WithMember(std::string_view text, std::string_view key, const Json& value) {
-  const std::string name = Dump(key);
   std::vector<std::string> members;
   int depth = 0;
   size_t start = 0;
   ForEachUnquoted(text, [&](size_t i) {
     if (depth == 1 && (text[i] == ',' || text[i] == '}')) {
       const std::string_view member = absl::StripAsciiWhitespace(text.substr(start, i - start));
-      if (!member.empty() && !member.starts_with(name)) members.emplace_back(member);
+      if (!member.empty() && KeyOf(member) != key) members.emplace_back(member);
       start = i + 1;
     }
     if ((text[i] == '{' || text[i] == '[') && depth++ == 0) start = i + 1;
     if (text[i] == '}' || text[i] == ']') --depth;
   });
   if (!value.is_null()) {
-    members.push_back(name + ": " + absl::StrReplaceAll(Dump(value, 2), {{"\n", "\n  "}}));
+    members.push_back(Dump(key) + ": " + absl::StrReplaceAll(Dump(value, 2), {{"\n", "\n  "}}));
   }
   return absl::StrCat("{\n  ", absl::StrJoin(members, ",\n  "), "\n}\n");
 }

@@ -14,7 +14,7 @@ namespace narrowcast::files {
 using Json = nlohmann::json;
 
 // Refuses repeated keys and absurd nesting, and reads the NaN and Infinity that Python writes as
-// 0. `what` names the text in an error.
+// {}, which no caller takes for a number. `what` names the text in an error.
 absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view what);
 
 // Each gives null, or nothing, for a value that is missing or of another type.

@@ -53,10 +53,16 @@ absl::Status Unpack(const std::string& name, const Json& entry, TensorsByName& t
   return absl::OkStatus();
 }
 
+// Of a type that we know, and with no scales of its own yet.
+bool IsPlain(const TensorsByName& tensors, const std::string& name) {
+  const auto found = tensors.find(name);
+  return found != tensors.end() && IsValid(found->second.type) && !found->second.scaling;
+}
+
 absl::Status AttachScales(const std::string& name, const Json& entry, TensorsByName& tensors) {
   const std::optional<Shape> block_shape = IntegersOf(At(entry, "block_shape"));
   const absl::StatusOr<DataType> source = ParseDataType(StringOf(At(entry, "source_dtype")));
-  if (!tensors.contains(name) || !block_shape || !source.ok() || !At(entry, "with").is_array()) {
+  if (!IsPlain(tensors, name) || !block_shape || !source.ok() || !At(entry, "with").is_array()) {
     return Damaged(name);
   }
   Scaling scaling;
@@ -64,11 +70,13 @@ absl::Status AttachScales(const std::string& name, const Json& entry, TensorsByN
   for (const Json& suffix : At(entry, "with")) {
     const auto* const companion =
         std::ranges::find(kCompanions, StringOf(suffix), &Companion::suffix);
-    const auto stored = tensors.extract(name + StringOf(suffix));
-    if (companion == kCompanions.end() || stored.empty()) return Damaged(name);
+    const std::string stored_name = name + StringOf(suffix);
+    if (companion == kCompanions.end() || !IsPlain(tensors, stored_name)) return Damaged(name);
+    const auto stored = tensors.extract(stored_name);
     const NamedTensor& tensor = stored.mapped();
     *(scaling.*companion->set)() = MakeTensor(tensor.type, tensor.shape, tensor.data);
   }
+  if (!scaling.has_scale()) return Damaged(name);
   tensors[name].scaling = std::move(scaling);
   tensors[name].source_type = *source;
   return absl::OkStatus();

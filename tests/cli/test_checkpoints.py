@@ -165,7 +165,7 @@ def test_it_says_which_layers_it_skipped_and_why(cli, tmp_path):
 
 def test_other_files_are_copied_and_the_config_keeps_its_spelling(cli, model, tmp_path):
     (model / "config.json").write_text(
-        '{"z": [0.0, Infinity], "text": "a}, \\"b", "quantization_config": null, "a": 1e-05}'
+        r'{"z": [0.0, -Infinity], "text": "a}, \"b", "quantization\u005fconfig": null, "a": 1e-05}'
     )
     for name in ("tokenizer.model", "templates/chat.jinja", "pytorch_model.bin", ".git/HEAD"):
         (model / name).parent.mkdir(exist_ok=True)
@@ -182,7 +182,7 @@ def test_other_files_are_copied_and_the_config_keeps_its_spelling(cli, model, tm
         "templates/chat.jinja",
     }
     assert files["config.json"].startswith(
-        b'{\n  "z": [0.0, Infinity],\n  "text": "a}, \\"b",\n'
+        b'{\n  "z": [0.0, -Infinity],\n  "text": "a}, \\"b",\n'
         b'  "a": 1e-05,\n  "quantization_config": {'
     )
 

@@ -154,6 +154,16 @@ def test_format_version_1_of_a_quantized_file(cli, tmp_path):
     )
 
 
+def quantized_with(companions, scale_dtype="F32"):
+    notes = {"block_shape": [], "source_dtype": "float32", "with": companions}
+    header = {
+        "__metadata__": {"narrowcast": json.dumps({"version": 1, "quantized": {"q": notes}})},
+        "q": {"dtype": "I8", "shape": [8], "data_offsets": [0, 8]},
+        "q.scale": {"dtype": scale_dtype, "shape": [1], "data_offsets": [8, 16]},
+    }
+    return safetensors_with(header, bytes(16))
+
+
 GOOD = save({"a": torch.ones(4)})
 ENTRY = {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}
 DAMAGED = [
@@ -196,6 +206,10 @@ DAMAGED = [
         "'\\033[2J' has 4 bytes",
     ),
     ("x.safetensors", save({"a": torch.ones(1)}, {"narrowcast": '{"version": 2}'}), "upgrade it"),
+    ("x.safetensors", quantized_with([], "F64"), "does not fit tensor 'q'"),
+    ("x.safetensors", quantized_with([".scale"], "C64"), "metadata does not fit tensor 'q'"),
+    ("x.safetensors", safetensors_with(b"{}\0junk"), "not valid JSON, at byte 3"),
+    ("x.safetensors", safetensors_with(b'{"a":{"shape":[1NaN]}}'), "not valid JSON"),
 ]
 
 
