@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 #include <sanitizer/tsan_interface.h>
 
+#include <csignal>
+
+#include "absl/synchronization/blocking_counter.h"
 #include "absl/synchronization/mutex.h"
 
 namespace {
@@ -13,6 +16,20 @@ template <typename Function>
   Dl_info caller{};
   dladdr(__builtin_return_address(0), &caller);
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, caller.dli_sname));
+}
+
+struct Question {
+  absl::Mutex* mutex;
+  const absl::Condition* condition;
+};
+
+// Abseil asks under the lock, on the thread that waits or on one that unlocks.
+[[gnu::no_sanitize("thread")]] bool Ask(void* argument) {
+  const auto* const question = static_cast<const Question*>(argument);
+  __tsan_acquire(question->mutex);
+  const bool holds = question->condition->Eval();
+  __tsan_release(question->mutex);
+  return holds;
 }
 
 }  // namespace
@@ -41,7 +58,9 @@ void Mutex::Dtor() {}
 
 [[gnu::noinline]] bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
   static auto* const original = Original<bool(Mutex*, const Condition&, KernelTimeout, bool)>();
-  const bool result = original(this, cond, t, write);
+  Question question{this, &cond};
+  __tsan_release(this);
+  const bool result = original(this, Condition(Ask, static_cast<void*>(&question)), t, write);
   __tsan_acquire(this);
   return result;
 }
@@ -52,6 +71,24 @@ void Mutex::Dtor() {}
   const bool result = original(this, mutex, t);
   __tsan_acquire(mutex);
   return result;
+}
+
+[[gnu::noinline]] bool BlockingCounter::DecrementCount() {
+  static auto* const original = Original<bool(BlockingCounter*)>();
+  __tsan_release(this);
+  return original(this);
+}
+
+[[gnu::noinline]] void BlockingCounter::Wait() {
+  static auto* const original = Original<void(BlockingCounter*)>();
+  // ThreadSanitizer would hold Ctrl-C back until this wait ends, so another thread must take it.
+  sigset_t interrupt;
+  sigemptyset(&interrupt);
+  sigaddset(&interrupt, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &interrupt, nullptr);
+  original(this);
+  pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
+  __tsan_acquire(this);
 }
 
 ABSL_NAMESPACE_END
