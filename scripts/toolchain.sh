@@ -62,7 +62,10 @@ install_compilers() {
   export CUDAHOSTCXX=$CXX CUDACXX=$prefix/bin/nvcc
 }
 
-install_python() { once "$1" "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore --no-compile -r "$1"; }
+# install_python LIST [PIP_FLAG...]
+install_python() {
+  once "$1" "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore --no-compile -r "$@"
+}
 
 install_go_tools() {
   grep -v '^#' scripts/go-tools.txt | while read -r module; do
