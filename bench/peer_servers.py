@@ -115,9 +115,10 @@ def measure(build_dir: Path) -> dict[str, dict[str, float]]:
                 load, enter(region_server(build_dir)).address, shared_memory=True
             ),
             "Python, 1 process": partial(load, python[0]),
-            f"Python, {WORKERS} processes": partial(load, ",".join(python), connections=1),
-            "Triton Inference Server": partial(kserve_load, enter(triton_server())),
         }
+        if WORKERS > 1:
+            paths[f"Python, {WORKERS} processes"] = partial(load, ",".join(python), connections=1)
+        paths["Triton Inference Server"] = partial(kserve_load, enter(triton_server()))
         return {name: {size: rate(path(size)) for size in SIZES} for name, path in paths.items()}
 
 
