@@ -21,7 +21,7 @@ endif()
 
 if(NARROWCAST_CUDA)
   add_library(narrowcast_kernels STATIC
-    cuda/convert.cc cuda/general_cast.cu cuda/general_scaled.cu cuda/quantize.cc
+    cuda/convert.cc cuda/gather.cu cuda/general_cast.cu cuda/general_scaled.cu cuda/quantize.cc
     cuda/scaled_launch.cc cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu)
   # These spend their time in the optimizer, where they can run side by side.
   set_target_properties(narrowcast_kernels PROPERTIES UNITY_BUILD OFF)

@@ -8,16 +8,22 @@ target_link_libraries(narrowcast_engine PUBLIC narrowcast_kernels absl::check ab
                       absl::synchronization absl::time)
 if(NARROWCAST_CUDA)
   target_sources(narrowcast_engine PRIVATE
-    devices/cuda_batch.cc devices/cuda_device.cc devices/cuda_lane.cc)
+    devices/cuda_batch.cc devices/cuda_device.cc devices/cuda_lane.cc devices/gather_list.cc)
 endif()
+
+add_library(narrowcast_transport STATIC
+  transport/event_engine.cc transport/poller.cc transport/receive_pool.cc
+  transport/socket_endpoint.cc transport/socket_listener.cc transport/turn.cc)
+target_link_libraries(narrowcast_transport PUBLIC gRPC::grpc absl::check absl::log absl::time)
 
 add_library(narrowcast_service STATIC
   listeners.cc options.cc server.cc
   metrics/gpu_monitor.cc metrics/metrics.cc
   regions/file_mapping.cc regions/region_table.cc
   rpc/budget.cc rpc/call_set.cc rpc/convert_call.cc rpc/exchange.cc rpc/parse.cc
-  rpc/region_call.cc rpc/service.cc)
-target_link_libraries(narrowcast_service PUBLIC narrowcast_engine narrowcast_wire absl::log
+  rpc/region_call.cc rpc/service.cc rpc/slow_work.cc)
+target_link_libraries(narrowcast_service PUBLIC narrowcast_engine narrowcast_transport
+                      narrowcast_wire absl::flat_hash_map
                       PRIVATE gRPC::grpc++_reflection prometheus-cpp::pull ${CMAKE_DL_LIBS})
 set_source_files_properties(options.cc PROPERTIES
                             COMPILE_DEFINITIONS NARROWCAST_VERSION="${PROJECT_VERSION}")

@@ -84,10 +84,14 @@ absl::Status Resolve(Options& options) {
   return absl::OkStatus();
 }
 
+int64_t ReceivePoolBytes(const Options& options) {
+  return std::min(options.max_inflight_bytes / 16, 256 * kMiB);
+}
+
 absl::Status CheckFitsMemory(const Options& options, int64_t pool_bytes, int64_t memory_limit) {
   if (pool_bytes + options.max_inflight_bytes <= memory_limit) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      absl::StrCat("the stream pools take ", FormatByteCount(pool_bytes),
+      absl::StrCat("the buffer pools take ", FormatByteCount(pool_bytes),
                    " and --max_inflight_bytes is ", FormatByteCount(options.max_inflight_bytes),
                    ", but the cgroup's memory limit is ", FormatByteCount(memory_limit),
                    "; raise it, or lower --max_inflight_bytes, --streams or --max_batch_bytes"));

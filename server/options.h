@@ -30,7 +30,7 @@ struct Options {
 
   absl::Duration transfer_timeout = absl::Seconds(30);
   absl::Duration launch_timeout = absl::Seconds(30);
-  absl::Duration max_connection_age = absl::Minutes(5);
+  absl::Duration max_connection_age;
   absl::Duration drain_delay;
   absl::Duration shutdown_timeout = absl::Seconds(20);
 
@@ -46,6 +46,9 @@ struct Options {
 
 // Fills in the defaults that depend on other settings. An error names the flag.
 absl::Status Resolve(Options& options);
+
+// The memory that sockets are read into, which a GPU pins.
+int64_t ReceivePoolBytes(const Options& options);
 
 // Refuses settings under which the server would outgrow `memory_limit` and be killed.
 absl::Status CheckFitsMemory(const Options& options, int64_t pool_bytes, int64_t memory_limit);

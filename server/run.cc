@@ -11,6 +11,7 @@
 #include "narrowcast/server/flags.h"
 #include "narrowcast/server/process_limits.h"
 #include "narrowcast/server/server.h"
+#include "narrowcast/server/transport/event_engine.h"
 #include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
@@ -38,13 +39,29 @@ class StopSignals {
   sigset_t signals_{};
 };
 
+// Returns the memory that requests arrive in, or null if the devices cannot reach it.
+absl::StatusOr<std::unique_ptr<SharedMemory>> StartTransport(const Options& options,
+                                                             const Device& device) {
+  absl::StatusOr<std::unique_ptr<ReceivePool>> pool = ReceivePool::Map(ReceivePoolBytes(options));
+  if (!pool.ok()) return pool.status();
+  const std::span<uint8_t> memory = (*pool)->memory();
+  // One can read while a thread on each core runs a batch. More would only make batches smaller.
+  NARROWCAST_RETURN_IF_ERROR(InstallEventEngine(UsableCores() + 1, *std::move(pool)));
+  absl::StatusOr<std::unique_ptr<SharedMemory>> shared =
+      device.ShareHostMemory(memory.data(), std::ssize(memory));
+  if (shared.ok()) return shared;
+  LOG(WARNING) << "requests will be copied for the GPU, since " << shared.status().message();
+  return nullptr;
+}
+
 absl::StatusOr<std::unique_ptr<Server>> Start(
     const CommandLine& line, absl::FunctionRef<absl::StatusOr<Devices>(const DevicePlan&)> open) {
   const absl::StatusOr<DevicePlan> plan =
       PlanDevices(line.device, line.streams, line.options.max_batch_bytes);
   if (!plan.ok()) return plan.status();
   if (const std::optional<int64_t> limit = MemoryLimit()) {
-    NARROWCAST_RETURN_IF_ERROR(CheckFitsMemory(line.options, plan->pool_bytes(), *limit));
+    NARROWCAST_RETURN_IF_ERROR(
+        CheckFitsMemory(line.options, plan->pool_bytes() + ReceivePoolBytes(line.options), *limit));
   }
   absl::StatusOr<Devices> devices = open(*plan);
   if (!devices.ok()) return devices.status();
@@ -53,7 +70,10 @@ absl::StatusOr<std::unique_ptr<Server>> Start(
     LOG(INFO) << "using " << device->info().name << " (" << device->info().description << ") with "
               << device->lanes().size() << " streams";
   }
-  return Server::Start(line.options, *std::move(devices));
+  absl::StatusOr<std::unique_ptr<SharedMemory>> memory =
+      StartTransport(line.options, *devices->front());
+  if (!memory.ok()) return memory.status();
+  return Server::Start(line.options, *std::move(devices), *std::move(memory));
 }
 
 // Only a new process recovers a GPU. A thread may be stuck in the driver, so nothing is joined.

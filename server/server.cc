@@ -10,15 +10,18 @@
 
 namespace narrowcast::server {
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Options options, Devices devices) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory) {
   NARROWCAST_RETURN_IF_ERROR(Resolve(options));
-  std::unique_ptr<Server> server(new Server(std::move(options), std::move(devices)));
+  std::unique_ptr<Server> server(
+      new Server(std::move(options), std::move(devices), std::move(receive_memory)));
   NARROWCAST_RETURN_IF_ERROR(server->Open());
   return server;
 }
 
-Server::Server(Options options, Devices devices)
+Server::Server(Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory)
     : backend_(std::make_unique<Backend>(std::move(options), std::move(devices),
+                                         std::move(receive_memory),
                                          [this](const absl::Status& status) { OnFault(status); })),
       service_(std::make_unique<Service>(*backend_)),
       sweeper_(&Server::SweepStalledCalls, this) {}

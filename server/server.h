@@ -26,7 +26,9 @@ class Service;
 
 class Server {
  public:
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Options options, Devices devices);
+  // A GPU fetches the messages that lie in `receive_memory` by itself.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory = nullptr);
   ~Server();
 
   // What is served where: "listening", "health" or "metrics", and an address.
@@ -42,7 +44,7 @@ class Server {
   void Shutdown();
 
  private:
-  Server(Options options, Devices devices);
+  Server(Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory);
   absl::Status Open();
   void OnFault(const absl::Status& status);
   void SetHealth(bool ready, bool alive);

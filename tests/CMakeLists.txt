@@ -24,7 +24,8 @@ target_compile_definitions(kernels_test PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
 narrowcast_test(engine_test server/engine_test.cc server/job_test.cc)
 target_link_libraries(engine_test PRIVATE narrowcast_engine)
 
-narrowcast_test(service_test client/client_test.cc server/budget_test.cc server/options_test.cc)
+narrowcast_test(service_test client/client_test.cc server/budget_test.cc server/options_test.cc
+                server/transport_test.cc)
 target_link_libraries(service_test PRIVATE narrowcast_client narrowcast_service)
 
 # The real program, on devices that fail when they are asked to.

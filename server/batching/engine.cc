@@ -43,28 +43,30 @@ Engine::~Engine() {
 
 void Engine::Submit(std::shared_ptr<Job> job) {
   job->Plan(options_.max_batch_bytes);
-  Enqueue(std::move(job), false);
+  Enqueue({&job, 1}, false);
 }
 
-void Engine::SubmitAndHelp(std::shared_ptr<Job> job) {
-  job->Plan(options_.max_batch_bytes);
-  Enqueue(std::move(job), true);
+void Engine::SubmitAndHelp(std::vector<std::shared_ptr<Job>> jobs) {
+  for (const std::shared_ptr<Job>& job : jobs) job->Plan(options_.max_batch_bytes);
+  Enqueue(jobs, true);
 }
 
-void Engine::Enqueue(std::shared_ptr<Job> job, bool help) {
-  absl::ReleasableMutexLock lock(mutex_);
-  if (job->finished()) return;
-  if (!closed_.ok() || !job->has_piece()) {
-    const absl::Status closed = closed_;
-    lock.Release();
-    return closed.ok() ? job->FinishEmpty(0) : job->Fail(closed);
-  }
-  queue_.Push(std::move(job));
+void Engine::Enqueue(std::span<std::shared_ptr<Job>> jobs, bool help) {
   std::vector<Piece> batch;
-  Slot* const slot = help ? TryLease(batch) : nullptr;
+  if (help) batch.reserve(jobs.size());
+  absl::ReleasableMutexLock lock(mutex_);
+  const absl::Status closed = closed_;
+  for (std::shared_ptr<Job>& job : jobs) {
+    if (closed.ok() && !job->finished() && job->has_piece()) queue_.Push(std::move(job));
+  }
+  Slot* const slot = help ? TryLease(batch, Runner::kHelper) : nullptr;
   WakeWorkerIfNeeded();
   lock.Release();
   if (slot != nullptr) RunBatch(*slot, batch);
+  for (const std::shared_ptr<Job>& job : jobs) {
+    if (job == nullptr || job->finished()) continue;
+    closed.ok() ? job->FinishEmpty(0) : job->Fail(closed);
+  }
 }
 
 void Engine::Cancel(const std::shared_ptr<Job>& job, const absl::Status& status) {
@@ -80,18 +82,19 @@ Engine::Load Engine::load() const {
   return load;
 }
 
-std::optional<int> Engine::LeastLoadedDeviceWithWork() const {
+std::optional<int> Engine::LeastLoadedDeviceWithWork(Runner runner) const {
   std::optional<int> best;
   for (int device = 0; device < std::ssize(pools_); ++device) {
     const Pool& pool = pools_[device];
     if (pool.free.empty() || (best && pools_[*best].busy <= pool.busy)) continue;
-    if (queue_.HasWorkFor(*devices_[device], pool.brief > 0 ? kBriefBatchBytes : 1)) best = device;
+    const bool waits = pool.brief > 0 && runner == Runner::kWorker;
+    if (queue_.HasWorkFor(*devices_[device], waits ? kBriefBatchBytes : 1)) best = device;
   }
   return best;
 }
 
-absl::Time Engine::NextBatchAt() const {
-  const std::optional<int> device = LeastLoadedDeviceWithWork();
+absl::Time Engine::NextBatchAt(Runner runner) const {
+  const std::optional<int> device = LeastLoadedDeviceWithWork(runner);
   if (!device) return absl::InfiniteFuture();
   if (busy_lanes_ == 0 || options_.max_batch_delay == absl::ZeroDuration() ||
       queue_.HasWorkFor(*devices_[*device], options_.max_batch_bytes)) {
@@ -100,9 +103,9 @@ absl::Time Engine::NextBatchAt() const {
   return queue_.oldest_small_job() + options_.max_batch_delay;
 }
 
-Engine::Slot* Engine::TryLease(std::vector<Piece>& batch) {
-  const std::optional<int> device = LeastLoadedDeviceWithWork();
-  if (!device || NextBatchAt() > absl::Now()) return nullptr;
+Engine::Slot* Engine::TryLease(std::vector<Piece>& batch, Runner runner) {
+  const std::optional<int> device = LeastLoadedDeviceWithWork(runner);
+  if (!device || NextBatchAt(runner) > absl::Now()) return nullptr;
   Pool& pool = pools_[*device];
   Slot* const slot = pool.free.back();
   pool.free.pop_back();
@@ -123,7 +126,8 @@ Engine::Slot* Engine::TryLease(std::vector<Piece>& batch) {
 
 // One at a time: each worker that finds work wakes the next.
 void Engine::WakeWorkerIfNeeded() {
-  if (worker_waking_ || sleeping_workers_ == 0 || NextBatchAt() >= worker_alarm_) return;
+  if (worker_waking_ || sleeping_workers_ == 0 || NextBatchAt(Runner::kWorker) >= worker_alarm_)
+    return;
   worker_waking_ = true;
   work_ready_.Signal();
 }
@@ -132,14 +136,14 @@ void Engine::Work() {
   std::vector<Piece> batch;
   mutex_.lock();
   while (closed_.ok()) {
-    if (Slot* const slot = TryLease(batch)) {
+    if (Slot* const slot = TryLease(batch, Runner::kWorker)) {
       WakeWorkerIfNeeded();
       mutex_.unlock();
       RunBatch(*slot, batch);
       mutex_.lock();
       continue;
     }
-    const absl::Time due = NextBatchAt();
+    const absl::Time due = NextBatchAt(Runner::kWorker);
     const bool sets_alarm = due < worker_alarm_;
     if (sets_alarm) worker_alarm_ = due;
     ++sleeping_workers_;
@@ -164,10 +168,12 @@ void Engine::RunBatch(Slot& slot, std::vector<Piece>& batch) {
     --busy_lanes_;
     WakeWorkerIfNeeded();
   }
-  for (Piece& piece : batch) {
-    if (piece.job->Retire(piece)) Enqueue(piece.job, false);
-  }
-  batch.clear();
+  options_.around_callbacks([&] {
+    for (Piece& piece : batch) {
+      if (piece.job->Retire(piece)) Enqueue({&piece.job, 1}, false);
+    }
+    batch.clear();
+  });
 }
 
 absl::Status Engine::Convert(const Slot& slot, std::vector<Piece>& batch) const {

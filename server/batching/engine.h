@@ -1,18 +1,21 @@
 // Runs jobs on devices, in batches. Thread-safe.
 //
 // A batch starts as soon as a lane is free, with whatever is waiting. So an idle engine adds no
-// delay, and batches grow by themselves under load. The one exception is that a few tiny jobs wait
-// for a running batch as tiny as they are, which costs less than a second launch. The first device
-// error is latched: it fails every job, pending or yet to come, with UNAVAILABLE.
+// delay, and batches grow by themselves under load. The one exception is that a worker leaves a few
+// tiny jobs until a running batch as tiny as they are has ended, which costs less than a second
+// launch. The first device error is latched: it fails every job, pending or yet to come, with
+// UNAVAILABLE.
 #pragma once
 
 #include <cstdint>
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <thread>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "narrowcast/server/batching/work_queue.h"
@@ -43,6 +46,9 @@ class Engine {
     // 1 turns batching off, to measure what it gains.
     int64_t max_batch_jobs = std::numeric_limits<int64_t>::max();
     absl::AnyInvocable<void(const BatchStats&) const> on_batch;
+    // Given a function that makes one batch's Job::Done calls. It must call that.
+    absl::AnyInvocable<void(absl::FunctionRef<void()>) const> around_callbacks =
+        [](absl::FunctionRef<void()> callbacks) { callbacks(); };
     // Called once, before any job fails for it.
     absl::AnyInvocable<void(const absl::Status&) const> on_fault;
   };
@@ -63,7 +69,7 @@ class Engine {
   void Submit(std::shared_ptr<Job> job);
   // The same, but if a lane is free the calling thread runs one batch itself. That saves waking a
   // worker, and finds the input still in this core's cache. Not for use inside a Job::Done.
-  void SubmitAndHelp(std::shared_ptr<Job> job);
+  void SubmitAndHelp(std::vector<std::shared_ptr<Job>> jobs);
 
   // Fails the job now. Its running pieces, if any, run to their end.
   void Cancel(const std::shared_ptr<Job>& job, const absl::Status& status);
@@ -72,6 +78,7 @@ class Engine {
   Load load() const;
 
  private:
+  enum class Runner : uint8_t { kWorker, kHelper };
   struct Slot {
     Lane* lane = nullptr;
     int device = 0;
@@ -85,10 +92,11 @@ class Engine {
     int brief = 0;  // Of those, the ones whose batch is mostly launch overhead.
   };
 
-  void Enqueue(std::shared_ptr<Job> job, bool help);
-  std::optional<int> LeastLoadedDeviceWithWork() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Time NextBatchAt() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  Slot* TryLease(std::vector<Piece>& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Enqueue(std::span<std::shared_ptr<Job>> jobs, bool help);
+  std::optional<int> LeastLoadedDeviceWithWork(Runner runner) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Time NextBatchAt(Runner runner) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Slot* TryLease(std::vector<Piece>& batch, Runner runner) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeWorkerIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunBatch(Slot& slot, std::vector<Piece>& batch);
   absl::Status Convert(const Slot& slot, std::vector<Piece>& batch) const;

@@ -65,9 +65,12 @@ absl::Status CudaBatch::Stage(std::span<Task* const> tasks, const LaneBuffers& b
   counted_.clear();
   casts_.clear();
   for (Task* task : tasks) {
-    (task->has_scales() || IsLargeAndInPlace(*task) ? counted_ : casts_).push_back({.task = task});
+    (task->has_scales() || IsLargeAndInPlace(*task) ? counted_ : casts_)
+        .push_back({.task = task, .input = task->input.gpu()});
   }
 
+  GatherInputs();
+  download_begin_ = used_;
   for (Placed& placed : counted_) ReserveResults(placed);
   Counts* counts = Upload<Counts>(nullptr, std::ssize(counted_));
   upload_begin_ = reinterpret_cast<uint8_t*>(counts) - buffers_.device;
@@ -80,7 +83,25 @@ absl::Status CudaBatch::Stage(std::span<Task* const> tasks, const LaneBuffers& b
   }
   WriteScaledTables();
   upload_end_ = used_;
-  return StageCasts();
+  absl::Status status = StageCasts();
+  FinishStreamCopies();
+  return status;
+}
+
+void CudaBatch::GatherInputs() {
+  gathered_.Clear();
+  for (std::vector<Placed>* kind : {&counted_, &casts_}) {
+    for (Placed& placed : *kind) {
+      const TensorBytes& input = placed.task->input;
+      if (!GatherList::Pays(input)) continue;
+      auto* const place = Reserve<uint8_t>(buffers_.device, input.size(), kPcieLineBytes);
+      gathered_.Add(input, InPinned(place), place);
+      placed.input = place;
+    }
+  }
+  auto* const table = Reserve<GatherRow>(buffers_.pinned, std::ssize(gathered_.rows()));
+  std::ranges::copy(gathered_.rows(), table);
+  gather_table_ = table;
 }
 
 void CudaBatch::ReserveResults(Placed& placed) {
@@ -101,12 +122,14 @@ void CudaBatch::ReserveResults(Placed& placed) {
 
 absl::Status CudaBatch::StageInput(Placed& placed, uint8_t* buffer) {
   const TensorBytes& input = placed.task->input;
-  placed.input = input.gpu();
   if (placed.input != nullptr) return absl::OkStatus();
   placed.input = Reserve<uint8_t>(buffer, input.size(), kPcieLineBytes);
-  uint8_t* const pinned = buffers_.pinned + (placed.input - buffer);
+  uint8_t* pinned = buffers_.pinned + (placed.input - buffer);
   if (!IsLarge(*placed.task) || input.chunks().empty()) return input.CopyTo(pinned);
-  StreamCopy(input.chunks(), pinned);
+  for (const std::string_view chunk : input.chunks().Chunks()) {
+    StreamCopy(chunk, pinned);
+    pinned += chunk.size();
+  }
   return absl::OkStatus();
 }
 
@@ -189,6 +212,8 @@ cudaError_t CudaBatch::Launch(cudaStream_t stream, int& launches) const {
     if (error == cudaSuccess) error = result;
     if (launched) ++launches;
   };
+  note(LaunchGather(gather_table_, std::ssize(gathered_.rows()), stream),
+       !gathered_.rows().empty());
   note(LaunchTable(cast_kernel_, segments_.data(), static_cast<int>(segments_.size()), tallies_,
                    stream),
        !segments_.empty());
@@ -214,8 +239,8 @@ cudaError_t CudaBatch::Launch(cudaStream_t stream, int& launches) const {
       }
     }
   }
-  note(cudaMemcpyAsync(buffers_.pinned, buffers_.device, download_end_, cudaMemcpyDeviceToHost,
-                       stream),
+  note(cudaMemcpyAsync(buffers_.pinned + download_begin_, buffers_.device + download_begin_,
+                       download_end_ - download_begin_, cudaMemcpyDeviceToHost, stream),
        false);
   return error;
 }

@@ -3,10 +3,11 @@
 // Casts read and write the pinned buffer across PCIe, since for a single pass that beats a copy in
 // each direction. They share one launch through a table of segments. Scaled tasks need atomics and
 // may take two passes, so they go through the device buffer, in one copy each way for the batch.
+// Before either, one launch gathers the larger messages from where they were received.
 //
-//     | outputs, computed scales | counts | inputs, given scales, tables | casts |
-//     |<------------- downloaded -------->|
-//                                |<------------- uploaded -------------->|
+//     | gathered | outputs, computed scales | counts | inputs, given scales, tables | casts |
+//                |<------------- downloaded -------->|
+//                                           |<------------- uploaded -------------->|
 #pragma once
 
 #include <array>
@@ -16,6 +17,7 @@
 
 #include "narrowcast/kernels/cuda/launch.h"
 #include "narrowcast/kernels/cuda/scaled_launch.h"
+#include "narrowcast/server/devices/gather_list.h"
 #include "narrowcast/server/devices/task.h"
 
 namespace narrowcast::server {
@@ -55,6 +57,7 @@ class CudaBatch {
   template <typename T>
   T* InPinned(T* in_device) const;
 
+  void GatherInputs();
   void ReserveResults(Placed& placed);
   absl::Status StageInput(Placed& placed, uint8_t* buffer);
   void PlanScaled(Placed& placed, bool alone);
@@ -66,7 +69,11 @@ class CudaBatch {
   int64_t used_ = 0;
   int64_t upload_begin_ = 0;
   int64_t upload_end_ = 0;
+  int64_t download_begin_ = 0;
   int64_t download_end_ = 0;
+
+  GatherList gathered_;
+  const gpu::internal::GatherRow* gather_table_ = nullptr;
 
   std::vector<Placed> counted_;  // Their counts are atomics in the device buffer.
   const gpu::internal::ScaledProblem* problems_ = nullptr;

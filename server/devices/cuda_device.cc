@@ -89,12 +89,13 @@ class CudaDevice final : public Device {
     if (error == cudaSuccess) {
       error = cudaHostRegister(host, size, cudaHostRegisterPortable | cudaHostRegisterMapped);
     }
-    if (error != cudaSuccess) return Refusal(error, "pinning the file, which must be on a tmpfs,");
+    if (error != cudaSuccess)
+      return Refusal(error, "pinning memory, which as a file must be on a tmpfs,");
     error = cudaHostGetDevicePointer(&gpu, host, 0);
     auto memory = std::make_unique<PinnedMemory>(
         SharedMemory::View{.host = host, .gpu = static_cast<uint8_t*>(gpu), .size = size},
         ordinal_);
-    if (error != cudaSuccess) return Refusal(error, "mapping the file into the GPU");
+    if (error != cudaSuccess) return Refusal(error, "mapping memory into the GPU");
     return memory;
   }
 

@@ -1,4 +1,4 @@
-// A client's memory, which devices read and write in place.
+// Memory that devices read and write in place: a client's, or the server's receive buffers.
 #pragma once
 
 #include <cstdint>

@@ -18,11 +18,20 @@ uint8_t* TensorBytes::gpu() const {
   return shared() ? Past(shared_->view().gpu, offset_) : nullptr;
 }
 
+const uint8_t* TensorBytes::OnGpu(std::string_view chunk) const {
+  if (received_in_ == nullptr) return nullptr;
+  const SharedMemory::View& view = received_in_->view();
+  const uintptr_t offset =
+      reinterpret_cast<uintptr_t>(chunk.data()) - reinterpret_cast<uintptr_t>(view.host);
+  const bool inside = std::cmp_less(offset, view.size) && chunk.size() <= view.size - offset;
+  return inside ? Past(view.gpu, static_cast<int64_t>(offset)) : nullptr;
+}
+
 TensorBytes TensorBytes::Part(int64_t offset, int64_t size) const {
   if (size == size_) return *this;
   if (shared()) return {*shared_, offset_ + offset, size};
   if (host_ != nullptr) return {host_ + offset, size};
-  return TensorBytes(chunks_.Subcord(offset, size));
+  return TensorBytes(chunks_.Subcord(offset, size), received_in_);
 }
 
 absl::Status TensorBytes::CopyTo(uint8_t* to) const {

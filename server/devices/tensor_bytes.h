@@ -14,9 +14,11 @@ namespace narrowcast::server {
 class TensorBytes {
  public:
   TensorBytes() = default;
-  // A message's chunks, which cannot be written.
-  explicit TensorBytes(absl::Cord chunks)
-      : size_(static_cast<int64_t>(chunks.size())), chunks_(std::move(chunks)) {}
+  // A message's chunks, which cannot be written. Any of them may lie in `received_in`.
+  explicit TensorBytes(absl::Cord chunks, const SharedMemory* received_in = nullptr)
+      : size_(static_cast<int64_t>(chunks.size())),
+        chunks_(std::move(chunks)),
+        received_in_(received_in) {}
   // These two do not own their memory.
   TensorBytes(uint8_t* host, int64_t size) : size_(size), host_(host) {}
   TensorBytes(const SharedMemory& memory, int64_t offset, int64_t size);
@@ -27,6 +29,8 @@ class TensorBytes {
   uint8_t* host() const { return host_; }
   // Null unless a GPU can use the bytes where they are.
   uint8_t* gpu() const;
+  // The same for one of the chunks.
+  const uint8_t* OnGpu(std::string_view chunk) const;
   bool shared() const { return shared_ != nullptr; }
   const Device* home() const { return shared() ? shared_->view().home : nullptr; }
 
@@ -41,6 +45,7 @@ class TensorBytes {
  private:
   int64_t size_ = 0;
   absl::Cord chunks_;
+  const SharedMemory* received_in_ = nullptr;
   uint8_t* host_ = nullptr;
   const SharedMemory* shared_ = nullptr;
   int64_t offset_ = 0;  // Into shared_.

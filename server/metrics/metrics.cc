@@ -9,12 +9,14 @@
 #include <array>
 #include <exception>
 #include <mutex>
+#include <variant>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "narrowcast/server/metrics/gpu_monitor.h"
 #include "narrowcast/server/options.h"
 #include "narrowcast/server/process_limits.h"
+#include "narrowcast/server/sharded.h"
 
 namespace narrowcast::server {
 namespace {
@@ -45,7 +47,7 @@ void Add(Counter* counter, auto amount) {
 
 // The registry finds a series by its name and labels under a lock, so the hot ones are kept at
 // hand.
-class Metrics::Series final : public prometheus::Collectable {
+class Metrics::Series {
  public:
   explicit Series(const Devices& devices) {
     for (const std::unique_ptr<Device>& device : devices) AddDevice(*device);
@@ -93,7 +95,7 @@ class Metrics::Series final : public prometheus::Collectable {
     for (DeviceSeries& device : devices_) device.gpu = GpuMonitor::Open(device.uuid);
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
+  std::vector<prometheus::MetricFamily> Collect() const {
     const Gauges now = gauges_();
     const auto set = [&](const char* name, const char* help, auto value,
                          const Labels& labels = {}) {
@@ -197,11 +199,52 @@ class Metrics::Series final : public prometheus::Collectable {
   Gauge& ready_ = GaugeOf("ready", "1 while the health check says SERVING");
 };
 
+// Holds each thread's records back until there are many, or a scrape comes. All threads share the
+// series, so updating them in a row saves moving their cache lines for every request.
+class Metrics::Backlog final : public prometheus::Collectable {
+ public:
+  explicit Backlog(Series& series) : series_(series) {}
+
+  template <typename Record>
+  void Add(const Record& record) {
+    constexpr size_t kMostHeld = 128;
+    Shard& shard = shards_.mine();
+    const absl::MutexLock lock(shard.mutex);
+    shard.records.emplace_back(record);
+    if (shard.records.size() == kMostHeld) Flush(shard);
+  }
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    for (Shard& shard : shards_) {
+      const absl::MutexLock lock(shard.mutex);
+      Flush(shard);
+    }
+    return series_.Collect();
+  }
+
+ private:
+  struct Shard {
+    absl::Mutex mutex;
+    std::vector<std::variant<RequestRecord, BatchStats>> records ABSL_GUARDED_BY(mutex);
+  };
+
+  void Flush(Shard& shard) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mutex) {
+    for (const auto& held : shard.records) {
+      std::visit([this](const auto& record) { series_.Record(record); }, held);
+    }
+    shard.records.clear();
+  }
+
+  Series& series_;
+  mutable Sharded<Shard> shards_;
+};
+
 struct Metrics::Endpoint : prometheus::Exposer {
   using Exposer::Exposer;
 };
 
-Metrics::Metrics(const Devices& devices) : series_(std::make_shared<Series>(devices)) {}
+Metrics::Metrics(const Devices& devices)
+    : series_(std::make_unique<Series>(devices)), backlog_(std::make_shared<Backlog>(*series_)) {}
 Metrics::~Metrics() = default;
 
 absl::StatusOr<std::string> Metrics::Expose(const std::string& address,
@@ -221,13 +264,13 @@ absl::StatusOr<std::string> Metrics::Expose(const std::string& address,
   } catch (const std::exception&) {  // The library has no other way to report it.
     return refuse("it is in use, or is not an address that this process can bind");
   }
-  endpoint_->RegisterCollectable(series_);
+  endpoint_->RegisterCollectable(backlog_);
   return absl::StrCat(address.substr(0, colon + 1), endpoint_->GetListeningPorts().front());
 }
 
 void Metrics::StopExposing() { endpoint_.reset(); }
-void Metrics::Record(const RequestRecord& request) { series_->Record(request); }
-void Metrics::Record(const BatchStats& batch) { series_->Record(batch); }
+void Metrics::Record(const RequestRecord& request) { backlog_->Add(request); }
+void Metrics::Record(const BatchStats& batch) { backlog_->Add(batch); }
 void Metrics::CountStalledCall() { series_->CountStalledCall(); }
 void Metrics::SetReady(bool ready) { series_->SetReady(ready); }
 

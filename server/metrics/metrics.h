@@ -48,9 +48,11 @@ class Metrics {
 
  private:
   class Series;
+  class Backlog;
   struct Endpoint;
 
-  std::shared_ptr<Series> series_;
+  std::unique_ptr<Series> series_;
+  std::shared_ptr<Backlog> backlog_;
   std::unique_ptr<Endpoint> endpoint_;
 };
 

@@ -6,9 +6,12 @@
 #include "narrowcast/server/batching/engine.h"
 #include "narrowcast/server/metrics/metrics.h"
 #include "narrowcast/server/options.h"
+#include "narrowcast/server/process_limits.h"
 #include "narrowcast/server/regions/region_table.h"
 #include "narrowcast/server/rpc/budget.h"
 #include "narrowcast/server/rpc/call_set.h"
+#include "narrowcast/server/rpc/slow_work.h"
+#include "narrowcast/server/transport/turn.h"
 
 namespace narrowcast::server {
 
@@ -17,9 +20,10 @@ inline constexpr int64_t kCallOverheadBytes = 16 * kKiB;
 
 struct Backend {
   // `resolved` has been through Resolve.
-  Backend(Options resolved, Devices devices,
+  Backend(Options resolved, Devices devices, std::unique_ptr<SharedMemory> received_in,
           absl::AnyInvocable<void(const absl::Status&) const> on_fault)
       : options(std::move(resolved)),
+        receive_memory(std::move(received_in)),
         metrics(devices),
         budget(
             {.limit_bytes = options.max_inflight_bytes,
@@ -31,6 +35,11 @@ struct Backend {
                 .max_batch_delay = options.max_batch_delay,
                 .launch_timeout = options.launch_timeout,
                 .on_batch = [this](const BatchStats& batch) { metrics.Record(batch); },
+                .around_callbacks =
+                    [](absl::FunctionRef<void()> callbacks) {
+                      const Turn turn;
+                      callbacks();
+                    },
                 .on_fault = std::move(on_fault)}) {}
 
   Gauges ReadGauges() const {
@@ -45,11 +54,14 @@ struct Backend {
   }
 
   const Options options;
+  const std::unique_ptr<SharedMemory> receive_memory;  // May be null.
   Metrics metrics;
   Budget budget;
   RegionTable regions;
   CallSet calls;
-  Engine engine;  // Last, since the jobs that it holds refer to the rest.
+  // Last, since the work that they hold refers to the rest.
+  Engine engine;
+  SlowWork slow_work{engine, UsableCores()};
 };
 
 }  // namespace narrowcast::server

@@ -9,18 +9,21 @@ namespace narrowcast::server {
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
 void CallSet::Add(const std::shared_ptr<Call>& call) {
-  absl::ReleasableMutexLock lock(mutex_);
-  calls_[call.get()] = call;
-  const absl::Status ended = ended_;
-  const bool draining = draining_;
+  CallShard& shard = shards_.mine();
+  call->shard_ = &shard;
+  absl::ReleasableMutexLock lock(shard.mutex);
+  shard.calls[call.get()] = call;
+  const absl::Status ended = shard.ended;
+  const bool draining = shard.draining;
   lock.Release();
   if (!ended.ok()) call->End(ended);
   if (draining) call->WindDown();
 }
 
 void CallSet::Remove(Call& call) {
-  absl::ReleasableMutexLock lock(mutex_);
-  const auto removed = calls_.extract(&call);
+  CallShard& shard = *call.shard_;
+  absl::ReleasableMutexLock lock(shard.mutex);
+  const auto removed = shard.calls.extract(&call);
   lock.Release();
 }
 
@@ -29,17 +32,17 @@ void CallSet::EndStalled(absl::Time cutoff) {
 }
 
 void CallSet::EndAll(const absl::Status& status) {
-  {
-    const absl::MutexLock lock(mutex_);
-    ended_.Update(status);
+  for (CallShard& shard : shards_) {
+    const absl::MutexLock lock(shard.mutex);
+    shard.ended.Update(status);
   }
   for (const std::shared_ptr<Call>& call : Snapshot()) call->End(status);
 }
 
 void CallSet::Drain(absl::Time deadline) {
-  {
-    const absl::MutexLock lock(mutex_);
-    draining_ = true;
+  for (CallShard& shard : shards_) {
+    const absl::MutexLock lock(shard.mutex);
+    shard.draining = true;
   }
   for (const std::shared_ptr<Call>& call : Snapshot()) call->WindDown();
   // Calls that were on their way when the connections were told to close arrive in the first wait.
@@ -49,11 +52,12 @@ void CallSet::Drain(absl::Time deadline) {
   EndAll(ShuttingDown());
 }
 
-std::vector<std::shared_ptr<Call>> CallSet::Snapshot() const {
-  const absl::MutexLock lock(mutex_);
+std::vector<std::shared_ptr<Call>> CallSet::Snapshot() {
   std::vector<std::shared_ptr<Call>> calls;
-  calls.reserve(calls_.size());
-  for (const auto& [key, call] : calls_) calls.push_back(call);
+  for (CallShard& shard : shards_) {
+    const absl::MutexLock lock(shard.mutex);
+    for (const auto& [key, call] : shard.calls) calls.push_back(call);
+  }
   return calls;
 }
 

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "narrowcast/server/sharded.h"
 
 namespace narrowcast::server {
+
+struct CallShard;
 
 // These may be called on any thread, and after the call has ended.
 class Call {
@@ -23,9 +26,21 @@ class Call {
   virtual void WindDown() {}
   // Whether the call never ends by itself, and serves only the others.
   virtual bool is_standing() const { return false; }
+
+ private:
+  friend class CallSet;
+
+  CallShard* shard_ = nullptr;
 };
 
 absl::Status ShuttingDown();
+
+struct CallShard {
+  absl::Mutex mutex;
+  absl::flat_hash_map<Call*, std::shared_ptr<Call>> calls ABSL_GUARDED_BY(mutex);
+  bool draining ABSL_GUARDED_BY(mutex) = false;
+  absl::Status ended ABSL_GUARDED_BY(mutex);
+};
 
 class CallSet {
  public:
@@ -39,12 +54,9 @@ class CallSet {
   void Drain(absl::Time deadline);
 
  private:
-  std::vector<std::shared_ptr<Call>> Snapshot() const;
+  std::vector<std::shared_ptr<Call>> Snapshot();
 
-  mutable absl::Mutex mutex_;
-  std::unordered_map<Call*, std::shared_ptr<Call>> calls_ ABSL_GUARDED_BY(mutex_);
-  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
-  absl::Status ended_ ABSL_GUARDED_BY(mutex_);
+  Sharded<CallShard> shards_;
 };
 
 }  // namespace narrowcast::server

@@ -35,7 +35,7 @@ class ConvertCall final : public grpc::ServerGenericBidiReactor,
       pieces_.push_back({.exchange = exchange});
     }
     const Budget::Answer answer =
-        backend_.budget.Admit(exchange->claim(), Then(&ConvertCall::Read));
+        backend_.budget.Admit(exchange->claim(), Then<&ConvertCall::Read>());
     if (answer == Budget::Answer::kGranted) Read();
     if (answer != Budget::Answer::kRefused) return;
     const Options& options = backend_.options;
@@ -78,9 +78,10 @@ class ConvertCall final : public grpc::ServerGenericBidiReactor,
     std::optional<absl::Status> outcome;
   };
 
-  Budget::OnGrant Then(void (ConvertCall::*step)()) {
-    return [weak = weak_from_this(), step] {
-      if (const std::shared_ptr<ConvertCall> call = weak.lock()) (*call.*step)();
+  template <void (ConvertCall::*kStep)()>
+  Budget::OnGrant Then() {
+    return [weak = weak_from_this()] {
+      if (const std::shared_ptr<ConvertCall> call = weak.lock()) (*call.*kStep)();
     };
   }
 
@@ -124,8 +125,8 @@ class ConvertCall final : public grpc::ServerGenericBidiReactor,
     const absl::StatusOr<int64_t> bytes = exchange->Accept();
     if (!bytes.ok()) return Settle(*exchange, bytes.status());
     const Budget::Answer answer =
-        backend_.budget.Resize(exchange->claim(), *bytes, Then(&ConvertCall::SubmitLater));
-    if (answer == Budget::Answer::kGranted) Submit(&Engine::SubmitAndHelp);
+        backend_.budget.Resize(exchange->claim(), *bytes, Then<&ConvertCall::SubmitLater>());
+    if (answer == Budget::Answer::kGranted) Submit(/*help=*/true);
     if (answer != Budget::Answer::kRefused) return;
     Settle(*exchange,
            absl::ResourceExhaustedError(absl::StrCat(
@@ -134,9 +135,9 @@ class ConvertCall final : public grpc::ServerGenericBidiReactor,
                "; send the tensor in pieces")));
   }
 
-  void SubmitLater() { Submit(&Engine::Submit); }
+  void SubmitLater() { Submit(/*help=*/false); }
 
-  void Submit(void (Engine::*submit)(std::shared_ptr<Job>)) {
+  void Submit(bool help) {
     const std::shared_ptr<Exchange> exchange = Newest();
     if (exchange == nullptr) return;
     absl::StatusOr<std::shared_ptr<Job>> job = exchange->MakeJob(
@@ -152,14 +153,17 @@ class ConvertCall final : public grpc::ServerGenericBidiReactor,
       receiving_ = !route_.streamed;
     }
     if (route_.streamed) Receive();
-    (backend_.engine.*submit)(*std::move(job));
+    help ? backend_.slow_work.Submit(*std::move(job)) : backend_.engine.Submit(*std::move(job));
   }
 
   void OnConverted(Exchange& exchange, const absl::StatusOr<JobResult>& result) {
     const absl::StatusOr<int64_t> bytes =
         result.ok() ? exchange.WriteReply(*result) : result.status();
     Settle(exchange, bytes.status());
-    if (bytes.ok()) backend_.budget.Resize(exchange.claim(), *bytes);
+    // For a small call, the little that is freed is not worth a lock that all threads share.
+    if (bytes.ok() && exchange.needed_bytes() - *bytes > kCallOverheadBytes) {
+      backend_.budget.Resize(exchange.claim(), *bytes);
+    }
   }
 
   void Settle(const Exchange& exchange, const absl::Status& outcome) {

@@ -65,8 +65,9 @@ absl::StatusOr<int64_t> Exchange::Accept() {
   NARROWCAST_RETURN_IF_ERROR(CheckSize(
       scale_bytes > 0 ? "the output and its scales would have " : "the output would have ",
       InlineOutputBytes() + scale_bytes));
-  return kCallOverheadBytes + message_bytes + InlineOutputBytes() +
-         wire::ScaleStore::PeakBytes(conversion_);
+  needed_bytes_ = kCallOverheadBytes + message_bytes + InlineOutputBytes() +
+                  wire::ScaleStore::PeakBytes(conversion_);
+  return needed_bytes_;
 }
 
 absl::Status Exchange::CheckSize(std::string_view what, int64_t bytes) const {
@@ -145,7 +146,9 @@ absl::StatusOr<std::shared_ptr<Job>> Exchange::MakeJob(Job::Done done) {
             .input = input_span_.bytes,
             .output = output_span_.bytes,
             .scales = scales_.pointers()};
-  if (input_span_.region == nullptr) task.input = TensorBytes(request_.input().data());
+  if (input_span_.region == nullptr) {
+    task.input = TensorBytes(request_.input().data(), backend_.receive_memory.get());
+  }
   request_.mutable_input()->clear_data();
   if (output_span_.region == nullptr) {
     output_ = wire::Allocate(conversion_.output_bytes());

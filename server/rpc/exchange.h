@@ -31,6 +31,7 @@ class Exchange {
 
   // Parses and checks the request. Returns the memory that it needs, of which it has taken none.
   absl::StatusOr<int64_t> Accept();
+  int64_t needed_bytes() const { return needed_bytes_; }
   // Once that memory has been granted.
   absl::StatusOr<std::shared_ptr<Job>> MakeJob(Job::Done done);
   // Returns the memory that the reply holds.
@@ -57,6 +58,7 @@ class Exchange {
   Budget::Claim claim_;  // Before the memory that it stands for, so that it is freed after.
   absl::Time started_ = absl::Now();
   RequestRecord record_;
+  int64_t needed_bytes_ = 0;
   grpc::ByteBuffer message_;
   v1::ConvertRequest request_;
   wire::Conversion conversion_;

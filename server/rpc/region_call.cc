@@ -24,7 +24,10 @@ absl::StatusOr<std::shared_ptr<const Region>> Share(Backend& backend,
       "cuda.device_uuid '", absl::CHexEscape(uuid.substr(0, 64)), "' is not a GPU of this server"));
 }
 
-class RegionCall final : public RegionReactor, public Call {
+// Pinning and unpinning a large region take up to seconds, so they are done elsewhere.
+class RegionCall final : public RegionReactor,
+                         public Call,
+                         public std::enable_shared_from_this<RegionCall> {
  public:
   explicit RegionCall(Backend& backend) : backend_(backend) {}
 
@@ -50,6 +53,10 @@ class RegionCall final : public RegionReactor, public Call {
 
  private:
   void OnReadDone(bool ok) override {
+    backend_.slow_work.RunElsewhere([call = shared_from_this(), ok] { call->Answer(ok); });
+  }
+
+  void Answer(bool ok) {
     if (!ok) return End(absl::OkStatus());
     if (!response_.handle().empty()) return End(wire::Invalid("a call shares only one region"));
     const absl::StatusOr<std::shared_ptr<const Region>> region = Share(backend_, request_);
@@ -63,7 +70,10 @@ class RegionCall final : public RegionReactor, public Call {
   }
 
   void OnWriteDone(bool ok) override { ok ? Read() : OnCancel(); }
-  void OnCancel() override { End(absl::CancelledError()); }
+  void OnCancel() override {
+    backend_.slow_work.RunElsewhere(
+        [call = shared_from_this()] { call->End(absl::CancelledError()); });
+  }
   void OnDone() override { backend_.calls.Remove(*this); }
 
   Backend& backend_;

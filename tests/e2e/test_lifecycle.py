@@ -1,5 +1,6 @@
 """Faults, shutdown and restarts."""
 
+import os
 import queue
 import signal
 import subprocess
@@ -45,6 +46,26 @@ def test_a_lost_device_fails_every_call_turns_health_and_exits(start_server, fau
     assert server.child.wait(30) == 1
     assert cause in server.log()
     never_sent.put(None)
+
+
+def test_more_hung_batches_than_cores_leave_the_server_answering(start_server):
+    server = start_server(
+        "--streams=6",
+        program="faulty-server",
+        env={"NARROWCAST_FAULT": "hang"},
+        prefix=["taskset", "--cpu-list", min(os.sched_getaffinity(0))],
+    )
+    stub, hung = Stub(server.address), []
+    while len(hung) < 3:
+        hung.append(stub.convert.future(UNLUCKY))
+        wait_until(
+            lambda: server.metric("streams_busy") + server.metric("queued_requests") == len(hung),
+            "the engine has it",
+        )
+    assert stub.is_serving("liveness")
+    assert stub.convert(cast(np.ones(100_000)), timeout=60).output.data == b"\1" * 100_000
+    server.child.kill()
+    server.child.wait()
 
 
 def test_sigterm_turns_readiness_off_keeps_serving_and_finishes_what_was_accepted(start_server):

@@ -1,8 +1,13 @@
 import re
+import resource
+import socket
 import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
+from bench.processes import wait_until
 from tests.support.wire import Stub, cast
 
 
@@ -62,6 +67,44 @@ def test_the_socket_of_a_killed_server_is_taken_over(start_server, tmp_path):
     first.child.kill()
     first.child.wait()
     assert Stub(start_server(f"--listen={first.address}").address).is_serving()
+
+
+def test_a_server_removes_its_socket_and_never_another_file(start_server, refusal, tmp_path):
+    path = tmp_path / "socket"
+    assert start_server(f"--listen=unix:{path}").stop() == 0
+    assert not path.exists()
+    path.write_text("precious")
+    assert "cannot listen" in refusal(f"--listen=unix:{path}")
+    assert path.read_text() == "precious"
+
+
+def test_a_name_is_served_on_its_addresses(start_server):
+    port = start_server("--listen=localhost:0").address.removeprefix("localhost:")
+    for *_, (host, *_) in socket.getaddrinfo("localhost", port, type=socket.SOCK_STREAM):
+        if is_usable(host):
+            assert Stub(f"[{host}]:{port}" if ":" in host else f"{host}:{port}").is_serving()
+
+
+def is_usable(host):
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with suppress(OSError), socket.create_server((host, 0), family=family):
+        return True
+    return False
+
+
+def test_connections_wait_while_the_server_has_no_file_to_spare(start_server):
+    server = start_server()
+    early = Stub(server.address)
+    assert early.is_serving()
+    limit = len(list(Path(f"/proc/{server.child.pid}/fd").iterdir())) + 5
+    resource.prlimit(server.child.pid, resource.RLIMIT_NOFILE, (limit, limit))
+    host, port = server.address.split(":")
+    with ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(socket.create_connection((host, int(port))))
+        wait_until(lambda: "new connections must wait" in server.log(), "it runs out")
+        assert early.convert(cast([1])).output.data == b"\1"
+    assert Stub(server.address).convert(cast([2]), wait_for_ready=True).output.data == b"\2"
 
 
 def test_with_no_gpu_auto_says_so_and_gpu_refuses(start_server, refusal):

@@ -54,7 +54,7 @@ class EngineTest : public testing::Test {
     engine_.reset();
   }
 
-  Submitted Submit(int64_t elements, const SharedMemory* shared = nullptr) {
+  static Submitted Make(int64_t elements, const SharedMemory* shared = nullptr) {
     const auto memory = std::make_shared<std::vector<uint8_t>>(5 * elements);
     std::promise<absl::StatusOr<JobResult>> promise;
     Submitted submitted{.result = promise.get_future(), .memory = memory};
@@ -69,6 +69,11 @@ class EngineTest : public testing::Test {
         [memory, promise = std::move(promise)](const absl::StatusOr<JobResult>& result) mutable {
           promise.set_value(result);
         });
+    return submitted;
+  }
+
+  Submitted Submit(int64_t elements, const SharedMemory* shared = nullptr) {
+    Submitted submitted = Make(elements, shared);
     engine_->Submit(submitted.job);
     return submitted;
   }
@@ -128,6 +133,20 @@ TEST_F(EngineTest, TinyJobsWaitForATinyBatchUntilTheyAreWorthALane) {
   absl::SleepFor(absl::Milliseconds(20));
   Submit(kMedium);
   EXPECT_THAT(NextBatch().sizes, ElementsAre(2, kMedium));
+}
+
+TEST_F(EngineTest, AHelperRunsItsOwnJobsAtOnceAsOneBatch) {
+  Start(1, 2);
+  Submit(1);
+  NextBatch();
+  Submitted empty = Make(0);
+  Submitted cancelled = Make(7);
+  engine_->Cancel(cancelled.job, absl::CancelledError());
+  const std::jthread helper(
+      [&] { engine_->SubmitAndHelp({Make(2).job, empty.job, cancelled.job, Make(3).job}); });
+  EXPECT_THAT(NextBatch().sizes, ElementsAre(2, 3));
+  LetGo(2);
+  EXPECT_THAT(empty.result.get(), IsOk());
 }
 
 TEST_F(EngineTest, TheDelayGathersJobsOnlyUntilTheRunningBatchEnds) {

@@ -29,19 +29,24 @@ void PrintTo(const Setting& setting, std::ostream* out) {
        << setting.lanes << "_" << setting.batch_bytes;
 }
 
-absl::Cord Fragmented(const Bytes& bytes, std::mt19937_64& random) {
+// Most chunks are taken from `received`, if there is such a copy of the bytes.
+absl::Cord Fragmented(const Bytes& bytes, const uint8_t* received, std::mt19937_64& random) {
+  constexpr size_t kLeastChunk = 513;  // Cord joins smaller ones.
+  const size_t spread = random() % 2 == 0 ? 9000 : 70'000;
   absl::Cord cord;
   for (size_t at = 0; at < bytes.size();) {
-    const size_t size =
-        std::min<size_t>(bytes.size() - at, 513 + random() % 9000);  // Cord joins smaller ones.
+    const size_t size = std::min<size_t>(bytes.size() - at, kLeastChunk + random() % spread);
+    const uint8_t* const source =
+        received == nullptr || random() % 5 == 0 ? bytes.data() : received;
     cord.Append(
-        absl::MakeCordFromExternal({reinterpret_cast<const char*>(&bytes[at]), size}, [] {}));
+        absl::MakeCordFromExternal({reinterpret_cast<const char*>(source + at), size}, [] {}));
     at += size;
   }
   return cord;
 }
 
-// A job with its memory. Each side is in a message, or in shared memory.
+// A job with its memory. Each side is in a message or in shared memory, and a message may have
+// been received in shared memory.
 class Trial {
  public:
   Trial(const ScaledCast& scaled, Bytes input, oracle::ScaleValues scales, const Device& device,
@@ -51,19 +56,20 @@ class Trial {
         scales_(std::move(scales)) {
     const int64_t output_size = ByteSize(scaled.cast.to, scaled.grid.elements);
     Task task{.scaled = scaled,
-              .input = TensorBytes(Fragmented(input_, random)),
+              .input = TensorBytes(Fragmented(input_, nullptr, random)),
               .output = {output_.whole().data() + output_.start(), output_size},
               .scales = PointersTo(scales_)};
-    if (random() % 3 == 0 && !input_.empty()) {
-      // Pages of its own, since a page can be pinned only once.
-      constexpr int64_t kPage = 4096;
+    const uint64_t place = input_.empty() ? 0 : random() % 3;
+    if (place == 1) {
       const int64_t offset = (std::ssize(input_) + 7) / 8 * 8;
-      pages_.resize(offset + output_size + 2 * kPage, 0xA5);
-      uint8_t* const start = pages_.data() + -reinterpret_cast<uintptr_t>(pages_.data()) % kPage;
-      std::ranges::copy(input_, start);
-      shared_ = device.ShareHostMemory(start, offset + output_size).value();
+      std::ranges::copy(input_, Share(device, offset + output_size));
       if (random() % 4 != 0) task.input = {*shared_, 0, std::ssize(input_)};
       if (random() % 4 != 0) task.output = {*shared_, offset, output_size};
+    } else if (place == 2) {
+      const auto lead = static_cast<int64_t>(random() % 20'000);
+      uint8_t* const received = Share(device, lead + std::ssize(input_) + 15) + lead;
+      std::ranges::copy(input_, received);
+      task.input = TensorBytes(Fragmented(input_, received, random), shared_.get());
     }
     written_ = task.output;
     job_ = std::make_shared<Job>(
@@ -81,6 +87,15 @@ class Trial {
   }
 
  private:
+  // Pages of its own, since a page can be pinned only once.
+  uint8_t* Share(const Device& device, int64_t size) {
+    constexpr int64_t kPage = 4096;
+    pages_.resize(size + 2 * kPage, 0xA5);
+    uint8_t* const start = pages_.data() + -reinterpret_cast<uintptr_t>(pages_.data()) % kPage;
+    shared_ = device.ShareHostMemory(start, size).value();
+    return start;
+  }
+
   Bytes input_;
   GuardedBuffer output_;
   oracle::ScaleValues scales_;
