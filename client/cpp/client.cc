@@ -1,6 +1,7 @@
 #include "narrowcast/client/cpp/client.h"
 
 #include <grpcpp/alarm.h>
+#include <sys/mman.h>
 
 #include <atomic>
 #include <optional>
@@ -82,6 +83,18 @@ class AsyncCall {
   std::vector<std::unique_ptr<grpc::Alarm>> alarms_;
 };
 
+// Faulting a large output in by small pages would take as long as receiving it.
+wire::Buffer AllocateOutput(int64_t size) {
+  constexpr int64_t kHugePageBytes = int64_t{2} << 20;
+  wire::Buffer buffer = wire::Allocate(size);
+  if (size >= 16 * kHugePageBytes) {
+    uint8_t* const start =
+        buffer.get() + -reinterpret_cast<uintptr_t>(buffer.get()) % kHugePageBytes;
+    madvise(start, size - kHugePageBytes, MADV_HUGEPAGE);
+  }
+  return buffer;
+}
+
 absl::Status Check(const ClientOptions& options) {
   if (options.connections < 1 || options.max_attempts < 1) {
     return wire::Invalid("connections is ", options.connections, " and max_attempts is ",
@@ -133,7 +146,7 @@ struct Client::State {
     const absl::StatusOr<wire::Conversion> conversion = wire::Describe(request);
     if (!conversion.ok()) return conversion.status();
     NARROWCAST_RETURN_IF_ERROR(LearnServerLimit(retries));
-    wire::Buffer owned = output == nullptr ? wire::Allocate(conversion->output_bytes()) : nullptr;
+    wire::Buffer owned = output == nullptr ? AllocateOutput(conversion->output_bytes()) : nullptr;
     internal::Cutter cutter(request, *conversion,
                             std::min<int64_t>(options.piece_bytes, server_limit),
                             owned == nullptr ? output : owned.get());
