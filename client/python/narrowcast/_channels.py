@@ -67,6 +67,7 @@ class Channels:
         if tls and (tls.cert is None) != (tls.key is None):
             raise InvalidArgumentError("a TLS certificate and its key go together")
         self.servers = list(servers)
+        self.plaintext = tls is None
         self._tls, self._connections, self._max_attempts = tls, connections, max_attempts
         self._turn = itertools.count()
         self._lock = threading.Lock()
@@ -100,13 +101,15 @@ class Channels:
                 return
             if pem != self._pem:
                 self._pem = pem
-                self._channels = (
-                    self._connect()
-                )  # Calls keep the old ones for as long as they last.
+                # Calls keep the old ones for as long as they last.
+                self._channels = self._connect()
 
-    def pick(self, turn: int | None = None) -> Any:
+    def check_open(self) -> None:
         if self._closed:
             raise Error("the client is closed", "FAILED_PRECONDITION")
+
+    def pick(self, turn: int | None = None) -> Any:
+        self.check_open()
         if self._tls:
             self._reload_certificates()
         return self._channels[(next(self._turn) if turn is None else turn) % len(self._channels)]

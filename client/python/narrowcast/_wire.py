@@ -63,8 +63,8 @@ ROUNDINGS = Enum("Rounding", "rounding", "-")
 OVERFLOWS = Enum("Overflow", "overflow", "-")
 SCALE_RULES = Enum("ScaleRule", "rule", "-")
 
-# The protobuf library would copy a tensor's data twice each way, so these two go around it. They
-# rely on a message being the same as its parts in a row.
+# The protobuf library would copy a tensor's data twice each way, so what follows goes around it. It
+# relies on a message being the same as its parts in a row.
 _TENSOR_TAG = 1 << 3 | 2
 _DATA_TAG = 3 << 3 | 2
 
@@ -83,11 +83,16 @@ _blank_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssi
 )
 
 
+def request_prefix(request: Message, data_size: int) -> bytes:
+    """All that comes before its input's data."""
+    field = _varint(_DATA_TAG) + _varint(data_size)
+    tensor = _varint(_TENSOR_TAG) + _varint(len(field) + data_size)
+    return b"".join([request.SerializeToString(), tensor, field])
+
+
 def serialize_request(request: Message, data: NDArray[np.uint8]) -> bytes:
     """With `data`, which is contiguous, as its input's."""
-    field = _varint(_DATA_TAG) + _varint(data.size)
-    tensor = _varint(_TENSOR_TAG) + _varint(len(field) + data.size)
-    prefix = b"".join([request.SerializeToString(), tensor, field])
+    prefix = request_prefix(request, data.size)
     if data.size < 1 << 16:
         return prefix + data.tobytes()
     # gRPC takes only bytes, and every ordinary way to make them copies under the GIL.
@@ -119,7 +124,7 @@ def _fields(view: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
         start = body + size
 
 
-def parse_response(raw: bytes) -> tuple[Message, memoryview]:
+def parse_response(raw: bytes | memoryview) -> tuple[Message, memoryview]:
     """The response without its output, and the output's data."""
     response, data = ConvertResponse(), memoryview(b"")
     for tag, whole, payload in _fields(memoryview(raw)):
