@@ -1,6 +1,7 @@
 #include "narrowcast/server/rpc/exchange.h"
 
-#include <grpcpp/impl/proto_utils.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <grpcpp/support/proto_buffer_writer.h>
 
 #include <algorithm>
 #include <utility>
@@ -27,10 +28,14 @@ std::string DeviceNames(const Devices& devices, uint64_t mask) {
   return names;
 }
 
-template <typename Message>
-absl::Status Serialize(const Message& message, grpc::ByteBuffer& buffer) {
-  bool owned = false;
-  return wire::FromGrpc(grpc::SerializationTraits<Message>::Serialize(message, &buffer, &owned));
+// Tensors are passed by reference. gRPC's own way would take up to 1 MiB for the bytes around them.
+absl::Status Serialize(const google::protobuf::Message& message, grpc::ByteBuffer& buffer) {
+  constexpr int kBlockBytes = 4096;
+  grpc::ProtoBufferWriter writer(&buffer, kBlockBytes, static_cast<int>(message.ByteSizeLong()));
+  google::protobuf::io::CodedOutputStream stream(&writer);
+  message.SerializeWithCachedSizes(&stream);
+  return stream.HadError() ? absl::InternalError("the reply could not be serialized")
+                           : absl::OkStatus();
 }
 
 }  // namespace
