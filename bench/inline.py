@@ -47,12 +47,16 @@ def run_server(build_dir: Path) -> None:
     with ExitStack() as stack:
         addresses = {
             "no work": stack.enter_context(no_work_server(build_dir)),
+            "no work, in turns": stack.enter_context(no_work_server(build_dir, "--turns")),
             "--device=auto": stack.enter_context(our_server(build_dir)).address,
             "--device=cpu": stack.enter_context(our_server(build_dir, "--device=cpu")).address,
+            "with a connection age": stack.enter_context(
+                our_server(build_dir, "--max_connection_age=60s")
+            ).address,
         }
         loads = {
             f"{size}, {concurrency_for(size)} in flight": partial(
-                send_load, size=size, concurrency=concurrency_for(size), duration=1.5
+                send_load, size=size, concurrency=concurrency_for(size), duration=1
             )
             for size in ("1KiB", "1MiB", "16MiB")
         }

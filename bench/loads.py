@@ -50,9 +50,9 @@ def our_server(build_dir: Path, *flags: str) -> Server:
 
 
 @contextmanager
-def no_work_server(build_dir: Path) -> Iterator[str]:
+def no_work_server(build_dir: Path, *flags: str) -> Iterator[str]:
     address = free_address()
-    with Process([build_dir / "bin/no-work-server", address]) as process:
+    with Process([build_dir / "bin/no-work-server", address, *flags]) as process:
         process.wait_until(lambda: is_listening(address))
         yield address
 

@@ -22,6 +22,7 @@ from bench.loads import (
     our_server,
     rate,
     region_server,
+    take_turns,
 )
 from bench.processes import Process, free_address, is_listening, run_json, send_load
 from bench.report import print_table
@@ -119,7 +120,11 @@ def measure(build_dir: Path) -> dict[str, dict[str, float]]:
         if WORKERS > 1:
             paths[f"Python, {WORKERS} processes"] = partial(load, ",".join(python), connections=1)
         paths["Triton Inference Server"] = partial(kserve_load, enter(triton_server()))
-        return {name: {size: rate(path(size)) for size in SIZES} for name, path in paths.items()}
+        by_size = {
+            size: take_turns({name: partial(path, size) for name, path in paths.items()})
+            for size in SIZES
+        }
+        return {name: {size: rate(by_size[size][name]) for size in SIZES} for name in paths}
 
 
 def run(build_dir: Path) -> None:

@@ -8,8 +8,8 @@ add_library(narrowcast_client STATIC
   cpp/shared_buffer.cc)
 target_link_libraries(narrowcast_client PUBLIC narrowcast_wire absl::synchronization absl::time)
 
-add_library(narrowcast_load STATIC cli/load.cc cli/samples.cc)
-target_link_libraries(narrowcast_load PUBLIC narrowcast_client)
+add_library(narrowcast_load STATIC cli/convert_here.cc cli/load.cc cli/samples.cc)
+target_link_libraries(narrowcast_load PUBLIC narrowcast_client PRIVATE absl::check)
 
 add_library(narrowcast_files STATIC
   files/file.cc files/json.cc files/name_patterns.cc files/npy.cc
@@ -18,8 +18,9 @@ add_library(narrowcast_files STATIC
 target_link_libraries(narrowcast_files PUBLIC narrowcast_wire nlohmann_json::nlohmann_json re2::re2)
 
 add_library(narrowcast_checkpoint STATIC
-  checkpoint/dequantize_plan.cc checkpoint/layout.cc checkpoint/quantize_plan.cc
-  checkpoint/rewrite.cc checkpoint/source.cc checkpoint/steps.cc checkpoint/workspace.cc)
+  checkpoint/band_buffers.cc checkpoint/dequantize_plan.cc checkpoint/layout.cc
+  checkpoint/quantize_plan.cc checkpoint/rewrite.cc checkpoint/source.cc checkpoint/steps.cc
+  checkpoint/workspace.cc)
 target_link_libraries(narrowcast_checkpoint PUBLIC narrowcast_client narrowcast_files)
 
 add_executable(narrowcast

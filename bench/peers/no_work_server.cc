@@ -1,9 +1,10 @@
 // The ceiling for the inline path: gRPC at its own defaults, with the same allocator and replies.
 //
-//     no-work-server HOST:PORT
+//     no-work-server HOST:PORT [--turns]
 //
 // It converts each of a load's few distinct requests once, and repeats that reply from then on, so
-// the generator checks its replies just as it does the real server's.
+// the generator checks its replies just as it does the real server's. With --turns it runs on
+// the real server's sockets and threads, which shows what is theirs and what converting costs.
 #include <grpcpp/server_builder.h>
 
 #include <iostream>
@@ -11,7 +12,9 @@
 
 #include "absl/log/check.h"
 #include "absl/synchronization/mutex.h"
-#include "narrowcast/client/cli/samples.h"
+#include "narrowcast/client/cli/convert_here.h"
+#include "narrowcast/server/process_limits.h"
+#include "narrowcast/server/transport/event_engine.h"
 #include "narrowcast/v1/converter.grpc.pb.h"
 #include "narrowcast/wire/status.h"
 
@@ -50,7 +53,12 @@ class NoWork final : public v1::ConverterService::CallbackService {
 }  // namespace narrowcast
 
 int main(int argc, char** argv) {
-  CHECK_EQ(argc, 2) << "usage: no-work-server HOST:PORT";
+  const bool turns = argc == 3 && std::string_view(argv[2]) == "--turns";
+  CHECK(argc == 2 || turns) << "usage: no-work-server HOST:PORT [--turns]";
+  if (turns) {
+    using namespace narrowcast::server;
+    CHECK_OK(InstallEventEngine(UsableCores() + 1, ReceivePool::Map(size_t{256} << 20).value()));
+  }
   narrowcast::NoWork service;
   grpc::ServerBuilder builder;
   builder.AddListeningPort(argv[1], grpc::InsecureServerCredentials());

@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "absl/crc/crc32c.h"
-#include "narrowcast/client/checkpoint/steps.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/wire/byte_count.h"
 #include "narrowcast/wire/status.h"
@@ -85,13 +84,14 @@ absl::Status WriteWhole(const Workspace& workspace, const fs::path& name,
 // Runs the steps on several threads, while this one syncs the shards and writes the journal.
 class Progress {
  public:
-  Progress(const Source& source, const Plan& plan, Client& client, const RewriteOptions& options,
+  Progress(const Source& source, const Plan& plan, const RewriteOptions& options,
            const Workspace& workspace, const std::vector<File>& shards)
-      : plan_(plan),
+      : source_(source),
+        plan_(plan),
         options_(options),
         workspace_(workspace),
         shards_(shards),
-        runner_(source, client, options.call, [this](int64_t bytes) {
+        runner_(source, plan, options.convert, [this](int64_t bytes) {
           done_bytes_ += bytes;
           return !failed_;
         }) {}
@@ -131,13 +131,17 @@ class Progress {
   }
 
   void Work() {
-    for (int64_t index = next_++; index < std::ssize(plan_.steps) && !failed_; index = next_++) {
+    BandBuffers buffers(source_);
+    for (int64_t index = 0; index < std::ssize(plan_.steps) && !failed_; ++index) {
       if (workspace_.earlier().contains(index)) continue;
       const Step& step = plan_.steps[index];
-      const absl::StatusOr<QuantizationError> error = runner_.Run(step, shards_[step.input->shard]);
-      Note(wire::Prefixed(error.status(), "tensor ", files::Quoted(step.input->name), ": "));
-      const absl::MutexLock lock(mutex_);
-      if (error.ok()) unrecorded_[index] = *error;
+      const auto error = runner_.Join(step, shards_[step.input->shard], buffers);
+      if (!error.ok()) {
+        Note(wire::Prefixed(error.status(), "tensor ", files::Quoted(step.input->name), ": "));
+      } else if (const std::optional<QuantizationError>& result = *error) {
+        const absl::MutexLock lock(mutex_);
+        unrecorded_[index] = *result;
+      }
     }
     const absl::MutexLock lock(mutex_);
     ++ended_;
@@ -150,12 +154,12 @@ class Progress {
     return workspace_.Record(fresh);
   }
 
+  const Source& source_;
   const Plan& plan_;
   const RewriteOptions& options_;
   const Workspace& workspace_;
   const std::vector<File>& shards_;
   StepRunner runner_;
-  std::atomic<int64_t> next_ = 0;
   std::atomic<int64_t> done_bytes_ = 0;
   std::atomic<bool> failed_ = false;
 
@@ -166,7 +170,7 @@ class Progress {
 };
 
 absl::StatusOr<StepResults> WriteFiles(const Source& source, const Plan& plan,
-                                       const std::vector<std::string>& headers, Client& client,
+                                       const std::vector<std::string>& headers,
                                        const RewriteOptions& options, const Workspace& workspace) {
   std::vector<File> shards;
   for (const Shard& shard : source.shards) {
@@ -175,8 +179,7 @@ absl::StatusOr<StepResults> WriteFiles(const Source& source, const Plan& plan,
     NARROWCAST_RETURN_IF_ERROR(file->WriteAt(0, absl::Cord(headers[shards.size()])));
     shards.push_back(*std::move(file));
   }
-  absl::StatusOr<StepResults> results =
-      Progress(source, plan, client, options, workspace, shards).Run();
+  absl::StatusOr<StepResults> results = Progress(source, plan, options, workspace, shards).Run();
   if (!results.ok()) return results;
   for (const File& shard : shards) NARROWCAST_RETURN_IF_ERROR(shard.Sync());
   for (const fs::path& name : source.other_files) {
@@ -191,8 +194,7 @@ absl::StatusOr<StepResults> WriteFiles(const Source& source, const Plan& plan,
 
 }  // namespace
 
-absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan plan, Client& client,
-                                  const RewriteOptions& options) {
+absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan plan, const RewriteOptions& options) {
   const absl::StatusOr<std::vector<std::string>> headers = LayOut(source, plan);
   if (!headers.ok()) return headers.status();
   const absl::StatusOr<Workspace> workspace =
@@ -200,7 +202,7 @@ absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan plan, Client& clien
   if (!workspace.ok()) return workspace.status();
   absl::StatusOr<StepResults> results =
       workspace->complete() ? workspace->earlier()
-                            : WriteFiles(source, plan, *headers, client, options, *workspace);
+                            : WriteFiles(source, plan, *headers, options, *workspace);
   if (!results.ok()) return results.status();
   NARROWCAST_RETURN_IF_ERROR(workspace->Publish());
   return Rewritten{.results = *std::move(results),

@@ -4,15 +4,15 @@
 #include <functional>
 
 #include "narrowcast/client/checkpoint/plan.h"
+#include "narrowcast/client/checkpoint/steps.h"
 #include "narrowcast/client/checkpoint/workspace.h"
-#include "narrowcast/client/cpp/client.h"
 
 namespace narrowcast::checkpoint {
 
 struct RewriteOptions {
   std::filesystem::path output;
   int threads = 1;
-  CallOptions call;
+  Converter convert;
   // Called on the calling thread, a few times a second, with the share that is done.
   std::function<void(double)> on_progress;
 };
@@ -22,7 +22,6 @@ struct Rewritten {
   int64_t resumed_steps = 0;
 };
 
-absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan plan, Client& client,
-                                  const RewriteOptions& options);
+absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan plan, const RewriteOptions& options);
 
 }  // namespace narrowcast::checkpoint

@@ -7,6 +7,7 @@
 #include "narrowcast/client/checkpoint/layout.h"
 #include "narrowcast/client/checkpoint/rewrite.h"
 #include "narrowcast/client/cli/connection.h"
+#include "narrowcast/client/cli/convert_here.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
 #include "narrowcast/kernels/names.h"
@@ -195,13 +196,19 @@ absl::Status Rewrite(const Arguments& arguments, Summary& summary) {
   const absl::StatusOr<v1::GetServerInfoResponse> info =
       connection->client->GetServerInfo(connection->call);
   if (!info.ok()) return connection->Explain(info.status());
+  checkpoint::Converter convert = [&](const v1::ConvertRequest& request,
+                                      absl::Span<uint8_t> output) {
+    return connection->client->ConvertInto(request, output, connection->call);
+  };
+  // The thread that has read a band has it in its cache, and no buffers pile up between threads.
+  if (connection->server != nullptr && info->devices(0).name() == "cpu") convert = ConvertHereInto;
   ProgressBar bar;
   // More than there are cores, since each waits in turn for the disk and for the service.
   absl::StatusOr<checkpoint::Rewritten> rewritten =
-      checkpoint::Rewrite(summary.source, summary.plan, *connection->client,
+      checkpoint::Rewrite(summary.source, summary.plan,
                           {.output = arguments.tensor.output,
                            .threads = std::min(2 * server::UsableCores(), 16),
-                           .call = connection->call,
+                           .convert = convert,
                            .on_progress = [&](double share) { bar.Show(share); }});
   if (!rewritten.ok()) return connection->Explain(rewritten.status());
   summary.rewritten = *std::move(rewritten);

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <random>
 
+#include "narrowcast/client/cli/convert_here.h"
 #include "narrowcast/client/cpp/requests.h"
 #include "narrowcast/kernels/cpu/convert.h"
-#include "narrowcast/kernels/cpu/quantize.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/wire/byte_count.h"
-#include "narrowcast/wire/scale_store.h"
 #include "narrowcast/wire/status.h"
 
 namespace narrowcast::cli {
@@ -68,34 +67,6 @@ absl::Status Sample::Check(const absl::StatusOr<v1::ConvertResponse>& response) 
     return absl::OkStatus();
   }
   return absl::DataLossError("a reply differs from what the CPU kernels give");
-}
-
-absl::StatusOr<v1::ConvertResponse> ConvertHere(const v1::ConvertRequest& request) {
-  const absl::StatusOr<wire::Conversion> conversion = wire::Describe(request);
-  if (!conversion.ok()) return conversion.status();
-  wire::ScaleStore scales;
-  NARROWCAST_RETURN_IF_ERROR(scales.Load(*conversion, wire::ScalingOf(request)));
-  absl::Cord data = request.input().data();
-  const char* const input = data.Flatten().data();
-  wire::Buffer output = wire::Allocate(conversion->output_bytes());
-  const absl::StatusOr<Counts> counts =
-      conversion->kind == wire::Conversion::Kind::kCast
-          ? cpu::Convert(conversion->cast(), input, output.get(), conversion->elements())
-          : (request.has_quantize() ? cpu::Quantize : cpu::Dequantize)(
-                scales.scaled(), input, output.get(), scales.pointers());
-  if (!counts.ok()) return counts.status();
-
-  v1::ConvertResponse response;
-  *response.mutable_output() =
-      MakeTensor(conversion->cast().to, conversion->shape,
-                 wire::ToCord(std::move(output), conversion->output_bytes()));
-  if (request.has_quantize()) {
-    *response.mutable_scaling() = scales.TakeScaling(*conversion, request.quantize());
-  }
-  response.set_overflow_count(counts->overflow);
-  response.set_nan_count(counts->nan);
-  response.set_device("cpu");
-  return response;
 }
 
 absl::StatusOr<std::vector<Sample>> MakeSamples(const std::vector<int64_t>& sizes,

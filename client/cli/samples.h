@@ -17,9 +17,6 @@ struct Sample {
   absl::Status Check(const absl::StatusOr<v1::ConvertResponse>& response) const;
 };
 
-// The reply that the CPU kernels give, on the calling thread, with no batching or cutting.
-absl::StatusOr<v1::ConvertResponse> ConvertHere(const v1::ConvertRequest& request);
-
 // Samples for each combination of input size, source type and target. A target is a type or a
 // scheme. Each combination has several, so that a reply to another request is seen to be wrong.
 absl::StatusOr<std::vector<Sample>> MakeSamples(const std::vector<int64_t>& sizes,

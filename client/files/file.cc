@@ -107,13 +107,20 @@ absl::StatusOr<absl::Cord> File::ReadAll() const {
 
 absl::StatusOr<absl::Cord> File::ReadAt(int64_t offset, int64_t size) const {
   wire::Buffer buffer = wire::Allocate(size);
-  for (int64_t done = 0; done < size;) {
-    const ssize_t got = pread(descriptor_, buffer.get() + done, size - done, offset + done);
+  NARROWCAST_RETURN_IF_ERROR(
+      ReadInto(offset, std::span(reinterpret_cast<char*>(buffer.get()), size)));
+  return wire::ToCord(std::move(buffer), size);
+}
+
+absl::Status File::ReadInto(int64_t offset, std::span<char> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t got = pread(descriptor_, bytes.data(), bytes.size(), offset);
     if (got < 0) return Error("read");
     if (got == 0) return absl::DataLossError(Quoted(name_) + " is truncated");
-    done += got;
+    bytes = bytes.subspan(got);
+    offset += got;
   }
-  return wire::ToCord(std::move(buffer), size);
+  return absl::OkStatus();
 }
 
 absl::Status File::WriteAt(int64_t offset, const absl::Cord& data) const {

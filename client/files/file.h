@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -34,6 +35,7 @@ class File {
   // In one flat chunk. A regular file is mapped and not copied.
   absl::StatusOr<absl::Cord> ReadAll() const;
   absl::StatusOr<absl::Cord> ReadAt(int64_t offset, int64_t size) const;
+  absl::Status ReadInto(int64_t offset, std::span<char> bytes) const;
   absl::Status Write(const absl::Cord& data) const { return WriteAt(-1, data); }
   absl::Status WriteAt(int64_t offset, const absl::Cord& data) const;
   absl::Status Sync() const;

@@ -117,6 +117,33 @@ def test_fused_layers_share_a_global_scale_across_shards(cli, model, tmp_path):
         )
 
 
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_tensors_of_many_bands_come_out_alike_here_and_through_a_server(
+    cli, server, tmp_path, scheme
+):
+    torch.manual_seed(2)
+    shapes = {"mlp.gate_proj": (2100, 1024), "mlp.up_proj": (300, 8192), "mlp.down_proj": (1, 128)}
+    # Each row has a size of its own, so that a band with another's scales is far off.
+    weights = {
+        f"{name}.weight": (torch.randn(shape) * torch.linspace(1, 4, shape[0])[:, None]).bfloat16()
+        for name, shape in shapes.items()
+    }
+    write_checkpoint(tmp_path / "m", weights | {"embed_tokens.weight": torch.randn(999, 999)})
+    for name, place in {"here": "--device=cpu", "there": f"--server={server.address}"}.items():
+        summary = cli("quantize", "m", "-o", name, f"--scheme={scheme}", place, "--json")
+        cli("dequantize", name, "-o", f"{name}-back", "--to=float32", place)
+        back = tensors_in(tmp_path / f"{name}-back")
+        layers = json.loads(summary.stdout)["layers"]
+        assert len(layers) == len(shapes)
+        for layer in layers:
+            key = layer["name"] + ".weight"
+            assert layer["snr_db"] > 16
+            assert layer["snr_db"] == pytest.approx(snr_db(weights[key], back[key]), abs=0.01)
+        assert torch.equal(*(tensors_in(tmp_path / f)["embed_tokens.weight"] for f in ("m", name)))
+    assert files_in(tmp_path / "here") == files_in(tmp_path / "there")
+    assert files_in(tmp_path / "here-back") == files_in(tmp_path / "there-back")
+
+
 def test_it_says_which_layers_it_skipped_and_why(cli, tmp_path):
     reasons = {
         "model.embed_tokens": "an embedding",
