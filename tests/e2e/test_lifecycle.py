@@ -160,9 +160,10 @@ def test_killing_a_replica_in_mid_tensor_gives_the_right_result(
     with ThreadPoolExecutor() as threads:
         result = threads.submit(convert)
         wait_until(lambda: doomed.metric("elements_total") > 0, "it has pieces")
+        doomed.child.send_signal(signal.SIGSTOP)  # A GPU's process takes a while to die.
+        assert not result.done()
         doomed.child.kill()
         doomed.child.wait()
-        assert not result.done()
     np.testing.assert_array_equal(result.result(), x.astype(np.int8))
     assert other.metric("elements_total") < x.size
 

@@ -322,7 +322,7 @@ def test_cuda_tensors_quantize_alike_through_ipc_and_through_the_host(
 
 @pytest.mark.gpu
 def test_a_client_that_dies_with_gpu_work_in_flight_leaves_the_server_working(
-    region_server, client, root
+    start_server, tmp_path, root
 ):
     script = """
 import sys, torch, narrowcast
@@ -331,13 +331,13 @@ with client.share(x):
     while True:
         client.convert(x, "int64", rounding="half-odd")
 """
-    before = region_server.metric("elements_total"), region_server.metric("regions")
+    server = start_server(f"--listen=unix:{tmp_path}/socket", f"--region_dir={tmp_path}")
     with subprocess.Popen(
-        [sys.executable, "-c", script, region_server.address], cwd=root / "client/python"
+        [sys.executable, "-c", script, server.address], cwd=root / "client/python"
     ) as child:
-        wait_until(lambda: region_server.metric("elements_total") > before[0], "it converts")
-        wait_until(lambda: region_server.metric("streams_busy") > 0, "it is in mid-call")
+        wait_until(lambda: server.metric("elements_total") > 0, "it converts")
+        wait_until(lambda: server.metric("streams_busy") > 0, "it is in mid-call")
         child.kill()
-    wait_until(lambda: region_server.metric("regions") == before[1], "its regions are released")
-    with Client(region_server.address, max_attempts=1) as survivor:
+    wait_until(lambda: server.metric("regions") == 0, "its regions are released")
+    with Client(server.address, max_attempts=1) as survivor:
         np.testing.assert_array_equal(survivor.convert(X, "int8", rounding="half-up"), reference(X))

@@ -18,7 +18,8 @@ from urllib.parse import unquote
 from narrowcast._channels import Call
 from narrowcast._http2 import Connection
 
-_HOST_AND_PORT = re.compile(r"(?:\[([^]]+)\]|([^:/]+)):(\d+)")
+# Short enough for one byte to give its length in a header.
+_HOST_AND_PORT = re.compile(r"(?:\[([\w:.%]{1,118})\]|([\w.-]{1,120})):(\d{1,5})", re.ASCII)
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
 
 

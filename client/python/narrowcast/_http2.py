@@ -9,7 +9,6 @@ import struct
 from enum import IntEnum
 from typing import Any
 
-import hpack
 import numpy as np
 
 from narrowcast._blocking_socket import BlockingSocket
@@ -28,7 +27,7 @@ class _Frame(IntEnum):
 
 _END_STREAM = _ACK = 0x1
 _END_HEADERS = 0x4
-_INITIAL_WINDOW, _MAX_FRAME = 4, 5
+_HEADER_TABLE, _INITIAL_WINDOW, _MAX_FRAME = 1, 4, 5
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _FIRST_WINDOW = 2**16 - 1
@@ -50,6 +49,11 @@ def _frame(kind: _Frame, flags: int, stream: int, payload: bytes) -> bytes:
     return _header(kind, flags, stream, len(payload)) + payload
 
 
+def _field(name: str, value: str) -> bytes:
+    """As HPACK writes a literal, for text of under 127 bytes."""
+    return b"".join(bytes([len(text)]) + text.encode() for text in (name, value))
+
+
 def _window_update(size: int) -> bytes:
     return _frame(_Frame.WINDOW_UPDATE, 0, 0, size.to_bytes(4, "big"))
 
@@ -59,8 +63,6 @@ class Connection:
 
     def __init__(self, family: int, address: Any, authority: str, call: Call) -> None:
         self._authority, self._call = authority, call
-        self._encoder, self._decoder = hpack.Encoder(), hpack.Decoder()
-        self._encoder.header_table_size = 0
         self._settings = {_INITIAL_WINDOW: _FIRST_WINDOW, _MAX_FRAME: 2**14}
         self._stream = -1
         # What may still be sent. The stream's is on top of the initial window.
@@ -76,8 +78,8 @@ class Connection:
             raise
 
     def _greet(self) -> None:
-        ours = _SETTING.pack(_INITIAL_WINDOW, _LARGEST_WINDOW)
-        ours += _SETTING.pack(_MAX_FRAME, _LARGEST_FRAME)
+        settings = {_HEADER_TABLE: 0, _INITIAL_WINDOW: _LARGEST_WINDOW, _MAX_FRAME: _LARGEST_FRAME}
+        ours = b"".join(_SETTING.pack(*setting) for setting in settings.items())
         more_window = _window_update(_LARGEST_WINDOW - _FIRST_WINDOW)
         self._socket.write(_PREFACE, _frame(_Frame.SETTINGS, 0, 0, ours), more_window)
         self._read_frames()
@@ -115,7 +117,7 @@ class Connection:
         left = self._call.time_left()
         if left is not None and left < 1e4:  # The field takes 8 digits.
             headers["grpc-timeout"] = f"{math.ceil(left * 1000)}m"
-        return self._encoder.encode(headers.items(), huffman=False)
+        return b"".join(b"\0" + _field(*header) for header in headers.items())
 
     def _send(self, first: bytes, rest: memoryview) -> None:
         while left := len(first) + len(rest):
@@ -141,7 +143,7 @@ class Connection:
                     self._read_data(length)
                 else:
                     self._handle(kind, flags, stream, self._socket.read(length))
-            except (hpack.HPACKError, struct.error) as error:
+            except struct.error as error:
                 raise ConnectionError("a frame is malformed") from error
             if not self._socket.has_unread():
                 return
@@ -158,9 +160,9 @@ class Connection:
     def _handle(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
         ours = stream == self._stream
         if kind == _Frame.HEADERS and ours and flags & ~_END_STREAM == _END_HEADERS:
-            fields = {field[0]: field[1] for field in self._decoder.decode(payload, raw=True)}
             self._ended = bool(flags & _END_STREAM)
-            if self._ended and fields.get(b"grpc-status") != b"0":
+            # With no header table, gRPC spells it out. Its other fields hold no control characters.
+            if self._ended and _field("grpc-status", "0") not in payload:
                 raise ConnectionError("the call failed")
         elif kind == _Frame.WINDOW_UPDATE:
             credit = int.from_bytes(payload, "big") & _LARGEST_WINDOW
