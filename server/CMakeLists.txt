@@ -23,7 +23,7 @@ add_library(narrowcast_service STATIC
   rpc/budget.cc rpc/call_set.cc rpc/convert_call.cc rpc/exchange.cc rpc/parse.cc
   rpc/region_call.cc rpc/service.cc rpc/slow_work.cc)
 target_link_libraries(narrowcast_service PUBLIC narrowcast_engine narrowcast_transport
-                      narrowcast_wire absl::flat_hash_map
+                      narrowcast_wire
                       PRIVATE gRPC::grpc++_reflection prometheus-cpp::pull ${CMAKE_DL_LIBS})
 set_source_files_properties(options.cc PROPERTIES
                             COMPILE_DEFINITIONS NARROWCAST_VERSION="${PROJECT_VERSION}")

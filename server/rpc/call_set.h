@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
@@ -37,7 +37,7 @@ absl::Status ShuttingDown();
 
 struct CallShard {
   absl::Mutex mutex;
-  absl::flat_hash_map<Call*, std::shared_ptr<Call>> calls ABSL_GUARDED_BY(mutex);
+  std::unordered_map<Call*, std::shared_ptr<Call>> calls ABSL_GUARDED_BY(mutex);
   bool draining ABSL_GUARDED_BY(mutex) = false;
   absl::Status ended ABSL_GUARDED_BY(mutex);
 };

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/log/check.h"
 
 namespace narrowcast::server {
 namespace {
@@ -24,7 +25,30 @@ Address AddressOf(const Descriptor& socket, int (*ask)(int, sockaddr*, socklen_t
 
 absl::Status Closed() { return absl::UnavailableError("the connection is closed"); }
 
-// gRPC has at most one read and one write under way. Each keeps this alive until it has ended.
+// A read or a write. gRPC starts the next, on any thread, only once this one has ended.
+class Transfer {
+ public:
+  void Start(OnDone done, ee::SliceBuffer& slices) {
+    CHECK(!under_way_.exchange(true));
+    done_ = std::move(done);
+    slices_ = slices.c_slice_buffer();
+  }
+
+  grpc_slice_buffer& slices() const { return *slices_; }
+
+  void End(absl::Status status) {
+    OnDone done = std::move(done_);
+    under_way_ = false;
+    done(std::move(status));
+  }
+
+ private:
+  std::atomic<bool> under_way_ = false;
+  OnDone done_;
+  grpc_slice_buffer* slices_ = nullptr;
+};
+
+// Each transfer keeps it alive until that has ended.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Descriptor socket, const Poller& poller, ReceivePool& pool)
@@ -36,14 +60,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void StartRead(OnDone done, ee::SliceBuffer& into) {
-    on_read_ = std::move(done);
-    incoming_ = into.c_slice_buffer();
+    read_.Start(std::move(done), into);
     poller_.Post(Turn::Stage::kRead, Step(&Connection::ReadOrHandOver));
   }
 
   void StartWrite(OnDone done, ee::SliceBuffer& data) {
-    on_written_ = std::move(done);
-    outgoing_ = data.c_slice_buffer();
+    write_.Start(std::move(done), data);
     poller_.Post(Turn::Stage::kWrite, Step(&Connection::Write));
   }
 
@@ -51,10 +73,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   template <typename Method>
   absl::AnyInvocable<void()> Step(Method method) {
     return [self = shared_from_this(), method] { (*self.*method)(); };
-  }
-
-  static void End(OnDone& done, absl::Status status) {
-    std::exchange(done, nullptr)(std::move(status));
   }
 
   // Reading on saves a wake-up. But another thread can read while this one converts, and with no
@@ -65,35 +83,36 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void AwaitReadable() {
     absl::Status status = poller_.Await(readable_, Step(&Connection::Read));
-    if (!status.ok()) End(on_read_, std::move(status));
+    if (!status.ok()) read_.End(std::move(status));
   }
 
   void Read() {
-    const ssize_t received = closed_ ? 0 : pool_.Receive(socket_.get(), *incoming_);
+    const ssize_t received = closed_ ? 0 : pool_.Receive(socket_.get(), read_.slices());
     if (received < 0 && errno == EAGAIN) return AwaitReadable();
-    End(on_read_, received > 0 ? absl::OkStatus() : Closed());
+    read_.End(received > 0 ? absl::OkStatus() : Closed());
   }
 
   void Write() {
-    while (outgoing_->length > 0) {
-      absl::InlinedVector<iovec, 128> parts(std::min<size_t>(outgoing_->count, IOV_MAX));
+    grpc_slice_buffer& outgoing = write_.slices();
+    while (outgoing.length > 0) {
+      absl::InlinedVector<iovec, 128> parts(std::min<size_t>(outgoing.count, IOV_MAX));
       for (size_t i = 0; i < parts.size(); ++i) {
-        grpc_slice& slice = outgoing_->slices[i];
+        grpc_slice& slice = outgoing.slices[i];
         parts[i] = {GRPC_SLICE_START_PTR(slice), GRPC_SLICE_LENGTH(slice)};
       }
       const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
       const ssize_t sent = sendmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-      if (sent < 0) return errno == EAGAIN ? AwaitWritable() : End(on_written_, Closed());
-      if (std::cmp_equal(sent, outgoing_->length)) break;
+      if (sent < 0) return errno == EAGAIN ? AwaitWritable() : write_.End(Closed());
+      if (std::cmp_equal(sent, outgoing.length)) break;
       ee::SliceBuffer gone;
-      grpc_slice_buffer_move_first(outgoing_, sent, gone.c_slice_buffer());
+      grpc_slice_buffer_move_first(&outgoing, sent, gone.c_slice_buffer());
     }
-    End(on_written_, absl::OkStatus());
+    write_.End(absl::OkStatus());
   }
 
   void AwaitWritable() {
     absl::Status status = poller_.Await(writable_, Step(&Connection::Write));
-    if (!status.ok()) End(on_written_, std::move(status));
+    if (!status.ok()) write_.End(std::move(status));
   }
 
   const Descriptor socket_;
@@ -102,12 +121,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::atomic<bool> closed_ = false;
 
   Poller::Watch readable_{socket_.get(), Poller::Watch::Until::kReadable};
-  grpc_slice_buffer* incoming_ = nullptr;
-  OnDone on_read_;
-
+  Transfer read_;
   Poller::Watch writable_{socket_.get(), Poller::Watch::Until::kWritable};
-  grpc_slice_buffer* outgoing_ = nullptr;
-  OnDone on_written_;
+  Transfer write_;
 };
 
 class SocketEndpoint final : public ee::EventEngine::Endpoint {

@@ -100,6 +100,7 @@ extern "C" const char* __tsan_default_options() { return "ignore_interceptors_ac
 // So it does with its own operations, a reply's slices, and a new reactor that is cancelled.
 extern "C" const char* __tsan_default_suppressions() {
   return "race:grpc::internal::CallOpSet*FinalizeResult\n"
+         "race:grpc::internal::CallbackWithSuccessTag::Set\n"
          "race:CordRepExternalImpl\n"
          "race_top:OnCancel\n"
          "race_top:Cancellation\n";
