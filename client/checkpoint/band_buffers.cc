@@ -1,5 +1,6 @@
 #include "narrowcast/client/checkpoint/band_buffers.h"
 
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -7,6 +8,16 @@
 #include "narrowcast/wire/status.h"
 
 namespace narrowcast::checkpoint {
+namespace {
+
+// Bands of about one size then share an allocation, whose spare end is never touched.
+template <typename Byte>
+void GrowTo(size_t size, std::vector<Byte>& bytes) {
+  bytes.reserve(std::bit_ceil(size));
+  if (bytes.size() < size) bytes.resize(size);
+}
+
+}  // namespace
 
 struct BandBuffers::Memory {
   std::vector<char> bytes;
@@ -23,7 +34,7 @@ absl::StatusOr<absl::Cord> BandBuffers::Read(const StoredTensor& tensor, int64_t
     const absl::MutexLock lock(memory_->mutex, absl::Condition(&memory_->free));
     memory_->free = false;
   }
-  if (std::ssize(memory_->bytes) < size) memory_->bytes = std::vector<char>(size);
+  GrowTo(size, memory_->bytes);
   const std::span<char> band(memory_->bytes.data(), size);
   absl::Cord cord = absl::MakeCordFromExternal({band.data(), band.size()}, [memory = memory_] {
     const absl::MutexLock lock(memory->mutex);
@@ -35,7 +46,7 @@ absl::StatusOr<absl::Cord> BandBuffers::Read(const StoredTensor& tensor, int64_t
 }
 
 absl::Span<uint8_t> BandBuffers::Output(int64_t size) {
-  if (std::ssize(output_) < size) output_ = std::vector<uint8_t>(size);
+  GrowTo(size, output_);
   return absl::MakeSpan(output_).first(size);
 }
 
