@@ -5,7 +5,6 @@
 #include <grpcpp/security/server_credentials.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -13,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "narrowcast/server/descriptor.h"
 #include "narrowcast/wire/status.h"
 #include "narrowcast/wire/tls_files.h"
 
@@ -45,9 +45,9 @@ absl::Status CheckAddress(std::string_view address) {
     return CannotListen(address, "a socket's path must have 1 to 107 bytes");
   }
   path.copy(name.sun_path, path.size());
-  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  const bool live = connect(probe, reinterpret_cast<const sockaddr*>(&name), sizeof(name)) == 0;
-  close(probe);
+  const Descriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const bool live =
+      connect(probe.get(), reinterpret_cast<const sockaddr*>(&name), sizeof(name)) == 0;
   return live ? CannotListen(address, "it is in use") : absl::OkStatus();
 }
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -102,11 +101,10 @@ FileMapping::~FileMapping() {
     guard_->taken = false;
   }
   if (data_ != nullptr) munmap(data_, size_);
-  close(file_);
 }
 
 absl::StatusOr<uint8_t*> FileMapping::Map() {
-  void* const data = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
+  void* const data = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "the file cannot be mapped");
   data_ = data;
   guard_ = Guard::Take(data, size_);
@@ -116,7 +114,7 @@ absl::StatusOr<uint8_t*> FileMapping::Map() {
 
 bool FileMapping::intact() const {
   struct stat status{};
-  return !guard_->faulted && fstat(file_, &status) == 0 && status.st_size >= size_;
+  return !guard_->faulted && fstat(file_.get(), &status) == 0 && status.st_size >= size_;
 }
 
 }  // namespace narrowcast::server

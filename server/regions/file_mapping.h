@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "narrowcast/server/descriptor.h"
 
 namespace narrowcast::server {
 
@@ -38,7 +39,7 @@ class FileMapping {
 
   explicit FileMapping(int file) : file_(file) {}
 
-  int file_;
+  Descriptor file_;
   int64_t size_ = 0;
   std::pair<uint64_t, uint64_t> identity_;
   void* data_ = nullptr;

@@ -24,13 +24,9 @@ absl::Status Region::CheckIntact() const {
       "a region's file was truncated, or its file system is full; share a new region");
 }
 
-RegionTable::~RegionTable() {
-  if (directory_ >= 0) close(directory_);
-}
-
 absl::Status RegionTable::OpenDirectory(const std::string& path) {
-  directory_ = open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
-  if (directory_ < 0) {
+  directory_ = Descriptor(open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (!directory_.valid()) {
     return absl::ErrnoToStatus(
         errno, absl::StrCat("cannot open --region_dir '", absl::Utf8SafeCHexEscape(path), "'"));
   }
@@ -41,7 +37,7 @@ absl::Status RegionTable::OpenDirectory(const std::string& path) {
 
 absl::StatusOr<std::shared_ptr<const Region>> RegionTable::ShareFile(const std::string& name,
                                                                      const Device& device) {
-  absl::StatusOr<std::unique_ptr<FileMapping>> file = FileMapping::Open(directory_, name);
+  absl::StatusOr<std::unique_ptr<FileMapping>> file = FileMapping::Open(directory_.get(), name);
   if (!file.ok()) return file.status();
   auto region = std::make_shared<Region>(*this);
   region->file_ = *std::move(file);

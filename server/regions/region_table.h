@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "narrowcast/server/descriptor.h"
 #include "narrowcast/server/devices/device.h"
 #include "narrowcast/server/regions/file_mapping.h"
 
@@ -47,7 +48,6 @@ class RegionTable {
   };
 
   explicit RegionTable(Usage limit) : limit_(limit) {}
-  ~RegionTable();
   RegionTable(const RegionTable&) = delete;
   RegionTable& operator=(const RegionTable&) = delete;
 
@@ -75,7 +75,7 @@ class RegionTable {
 
   const Usage limit_;
   std::string path_;
-  int directory_ = -1;
+  Descriptor directory_{-1};
 
   mutable absl::Mutex mutex_;
   Usage usage_ ABSL_GUARDED_BY(mutex_);

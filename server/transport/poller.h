@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "narrowcast/server/transport/descriptor.h"
+#include "narrowcast/server/descriptor.h"
 #include "narrowcast/server/transport/turn.h"
 
 namespace narrowcast::server {

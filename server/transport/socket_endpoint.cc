@@ -70,8 +70,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
-  template <typename Method>
-  absl::AnyInvocable<void()> Step(Method method) {
+  absl::AnyInvocable<void()> Step(void (Connection::*method)()) {
     return [self = shared_from_this(), method] { (*self.*method)(); };
   }
 

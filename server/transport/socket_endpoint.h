@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "narrowcast/server/transport/descriptor.h"
+#include "narrowcast/server/descriptor.h"
 #include "narrowcast/server/transport/poller.h"
 #include "narrowcast/server/transport/receive_pool.h"
 
