@@ -1,5 +1,6 @@
 """A large tensor's own connections, and grpcio's taking over where they cannot serve."""
 
+import random
 import signal
 import socket
 import threading
@@ -12,7 +13,7 @@ import pytest
 
 from bench.processes import free_address, wait_until
 from bench.relay import relay
-from narrowcast import Client, DeadlineExceededError, OutOfRangeError
+from narrowcast import Client, DeadlineExceededError, OutOfRangeError, UnavailableError
 from narrowcast._channels import Call, Channels
 from narrowcast._direct import DirectRoute
 
@@ -75,6 +76,14 @@ def test_pieces_are_spread_over_the_replicas_that_answer(start_server, through_g
     assert all(replica.metric("elements_total") > 0 for replica in replicas)
     assert sum(replica.metric("elements_total") for replica in replicas) == X.size
     assert through_grpcio == []
+
+
+def test_spreading_and_retrying_leave_a_seeded_generator_alone(server):
+    state = random.getstate()
+    convert([free_address(), server.address])
+    with Client(free_address(), max_attempts=2) as client, pytest.raises(UnavailableError):
+        client.info()
+    assert random.getstate() == state
 
 
 def test_connections_that_grow_old_in_mid_tensor_lose_no_piece(start_server):

@@ -15,6 +15,9 @@ import grpc
 from narrowcast._errors import Error, InvalidArgumentError, error_for
 from narrowcast._wire import SERVICE
 
+# Drawing from the module's own generator would change the numbers of a program that has seeded it.
+RANDOM = random.SystemRandom()
+
 
 @dataclass(frozen=True)
 class Tls:
@@ -127,7 +130,7 @@ class Channels:
                 error = translate(failure)
             failures += 1
             rounds, tried = divmod(failures, len(self.servers))
-            wait = 0 if tried else min(0.01 * 2 ** min(rounds, 10), 1) * random.uniform(0.8, 1.2)
+            wait = 0 if tried else min(0.01 * 2 ** min(rounds, 10), 1) * RANDOM.uniform(0.8, 1.2)
             left = call.time_left()
             # The client cancels nothing, so CANCELLED comes from a server that is shutting down.
             if (

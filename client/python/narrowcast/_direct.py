@@ -1,11 +1,10 @@
-"""A large tensor's own connections, which carry its pieces several times as fast as grpcio.
+"""A large tensor's own connections, which carry its pieces faster than grpcio can.
 
 They are only a short cut. A piece that fails here for any reason is sent again through grpcio,
 which alone decides what is retried and what the error is.
 """
 
 import os
-import random
 import re
 import socket
 import threading
@@ -15,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from narrowcast._channels import Call
+from narrowcast._channels import RANDOM, Call
 from narrowcast._http2 import Connection
 
 # Short enough for one byte to give its length in a header.
@@ -51,7 +50,7 @@ class DirectRoute:
         resolved = [_resolve(server) for server in servers]
         self._targets = deque(target for targets in resolved for target in targets if all(resolved))
         # So that the calls of many clients do not all begin with the same replicas.
-        random.shuffle(self._targets)
+        RANDOM.shuffle(self._targets)
         self._call = call
         self._idle: list[tuple[_Target, Connection]] = []
         self._lock = threading.Lock()
