@@ -1,9 +1,10 @@
-# Programs that the tests and the load test run. ./dev installs them into .toolchain/tools.
+# Programs that the tests, the linters and the load test run. ./dev installs them into .toolchain/tools.
 name: narrowcast-tools
 channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - actionlint=1.7
   - etcd=3.4
   - go-nocgo=1.26
   - kubernetes-helm=4.2
