@@ -1,0 +1,10 @@
+# The server as a sidecar to a client, with tensors in shared memory. Put your own container in place
+# of this one, which only sends a load.
+regions:
+  enabled: true
+  clients:
+    - name: client
+      image: narrowcast:0.1.0
+      command: [narrowcast, bench, --server=$(NARROWCAST_SERVER), --shared-memory, --duration=10m]
+      resources:
+        limits: {memory: 1Gi}
