@@ -1,7 +1,8 @@
 import subprocess
 
 import pytest
-import yaml
+
+from tests.deploy.helm import template
 
 
 @pytest.fixture(scope="session")
@@ -10,11 +11,15 @@ def chart(root):
 
 
 @pytest.fixture(scope="session")
+def released_chart(root):
+    """An exact copy of the first release, which users' values were written against."""
+    return root / "tests/deploy/chart-0.1.0"
+
+
+@pytest.fixture(scope="session")
 def render(chart):
     def run(*options):
         subprocess.run(["helm", "lint", "--strict", ".", *options], cwd=chart, check=True)
-        command = ["helm", "template", "narrowcast", ".", "--namespace=restricted", *options]
-        text = subprocess.run(command, cwd=chart, check=True, capture_output=True).stdout
-        return {doc["kind"]: doc for doc in yaml.safe_load_all(text) if doc}
+        return template(chart, *options)
 
     return run

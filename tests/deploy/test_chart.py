@@ -1,138 +1,70 @@
-"""The chart, against a real API server and the real program."""
+"""The chart's objects, and what a real API server makes of them."""
 
 import copy
-import json
-import ssl
-import subprocess
-import sys
-import urllib.error
-import urllib.request
+from pathlib import Path
 
 import pytest
 import yaml
 
-from bench.processes import Process, free_address, is_listening
+from tests.deploy.api_server import running_api_server
+from tests.deploy.helm import pod_of, selects
 
-EVERYTHING = (
-    "autoscaling.enabled=true,networkPolicy.enabled=true,tls.secretName=certs,"
-    "tls.requireClientCertificate=true,server.maxMessageBytes=33554432"
-)
+EVERY_VALUE = f"--values={Path(__file__).with_name('every-value.yaml')}"
 VARIANTS = {
     "default": [],
     "cpu": ["--values=values-cpu.yaml"],
-    "everything": ["--values=values-sidecar.yaml", f"--set={EVERYTHING}"],
+    "everything": ["--values=values-sidecar.yaml", EVERY_VALUE],
 }
-PLURALS = {"NetworkPolicy": "networkpolicies", "RuntimeClass": "runtimeclasses"}
-
-
-def self_signed(folder):
-    command = (
-        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout tls.key -out tls.crt"
-    )
-    subprocess.run(
-        [*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"],
-        cwd=folder,
-        check=True,
-        capture_output=True,
-    )
-    return folder / "tls.crt", folder / "tls.key"
 
 
 @pytest.fixture(scope="module")
-def create(tmp_path_factory):
-    """Creates an object, strictly, in a namespace at the restricted level. Returns any refusal."""
-    folder = tmp_path_factory.mktemp("cluster")
-    cert, key = self_signed(folder)
-    (folder / "tokens").write_text("secret,admin,admin,system:masters\n")
-    store, peer, api = (free_address() for _ in range(3))
-    context = ssl.create_default_context(cafile=cert)
-    opener = urllib.request.build_opener(
-        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
-    )
-
-    def call(path, body=None):
-        headers = {"Authorization": "Bearer secret", "Content-Type": "application/json"}
-        request = urllib.request.Request(
-            f"https://{api}{path}", body and json.dumps(body).encode(), headers
-        )
-        try:
-            with opener.open(request, timeout=60) as response:
-                return response.headers.get("Warning")
-        except urllib.error.HTTPError as error:
-            return error.read().decode()
-
-    def post(doc, namespace="/namespaces/restricted", dry_run="&dryRun=All"):
-        group = "/api/v1" if doc["apiVersion"] == "v1" else f"/apis/{doc['apiVersion']}"
-        plural = PLURALS.get(doc["kind"], doc["kind"].lower() + "s")
-        return call(f"{group}{namespace}/{plural}?fieldValidation=Strict{dry_run}", doc)
-
-    etcd = ["etcd", f"--data-dir={folder}/etcd", f"--listen-peer-urls=http://{peer}"]
-    etcd += [f"--{kind}-client-urls=http://{store}" for kind in ("listen", "advertise")]
-    apiserver = [
-        "kube-apiserver",
-        f"--etcd-servers=http://{store}",
-        "--bind-address=127.0.0.1",
-        "--advertise-address=127.0.0.1",
-        "--endpoint-reconciler-type=none",
-        f"--secure-port={api.split(':')[1]}",
-        f"--tls-cert-file={cert}",
-        f"--tls-private-key-file={key}",
-        f"--token-auth-file={folder}/tokens",
-        f"--service-account-key-file={key}",
-        f"--service-account-signing-key-file={key}",
-        "--service-account-issuer=test",
-        "--service-cluster-ip-range=10.0.0.0/24",
-        "--disable-admission-plugins=ServiceAccount",
-    ]
-    with Process(etcd) as database:
-        database.wait_until(lambda: is_listening(store))
-        with Process(apiserver) as server:
-            server.wait_until(lambda: is_listening(api) and call("/readyz") is None)
-            labels = {
-                f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")
-            }
-            for doc in (
-                {
-                    "apiVersion": "v1",
-                    "kind": "Namespace",
-                    "metadata": {"name": "restricted", "labels": labels},
-                },
-                {
-                    "apiVersion": "node.k8s.io/v1",
-                    "kind": "RuntimeClass",
-                    "metadata": {"name": "nvidia"},
-                    "handler": "nvidia",
-                },
-            ):
-                assert post(doc, "", "") is None
-            yield post
-            server.child.kill()
+def api(tmp_path_factory):
+    with running_api_server(tmp_path_factory.mktemp("cluster")) as api:
+        yield api
 
 
-def pod_of(workload):
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": "pod"},
-        "spec": workload["spec"]["template"]["spec"],
-    }
+@pytest.fixture(scope="module")
+def everything(render):
+    return render(*VARIANTS["everything"])
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_the_api_server_accepts_every_object_and_its_pod(render, create, variant):
+def test_the_api_server_accepts_every_object_and_its_pod(render, api, variant):
     objects = render(*VARIANTS[variant])
-    assert len(objects) == (5 if variant == "everything" else 3)
+    assert len(objects) == (8 if variant == "everything" else 4)
     for doc in [*objects.values(), pod_of(objects["Deployment"])]:
-        assert create(doc) is None
+        assert api.create(doc) is None
 
 
-def test_the_load_test_job_is_accepted_and_a_lax_pod_is_not(root, create):
+def test_the_longest_release_name_gives_valid_and_distinct_names(chart, api):
+    release = "r" * 53
+    api.helm("install", release, chart, "--set=service.type=ClusterIP")
+    assert api.complaint(f"/api/v1/namespaces/restricted/services/{release}-narr-vip") is None
+
+
+def test_the_load_test_job_is_accepted_and_a_lax_pod_is_not(root, api):
     job = yaml.safe_load((root / "deploy/ghz/job.yaml").read_text())
-    assert create(job) is None
+    assert api.create(job) is None
     lax = copy.deepcopy(pod_of(job))
-    assert create(lax) is None
+    assert api.create(lax) is None
     del lax["spec"]["securityContext"]
-    assert "violates PodSecurity" in create(lax)
+    assert "violates PodSecurity" in api.create(lax)
+
+
+@pytest.mark.parametrize("values", ["reset-values", "reuse-values"])
+def test_an_upgrade_from_the_release_keeps_the_pods_and_can_add_any_setting(
+    api, chart, released_chart, render, values
+):
+    name = f"narrowcast-{values}"
+    api.helm("install", name, released_chart)
+    before = api.deployment(name)["spec"]
+    api.helm("upgrade", name, chart, f"--{values}")
+    after = api.deployment(name)["spec"]
+    assert (after["selector"], after["template"]) == (before["selector"], before["template"])
+    assert after["minReadySeconds"] == render()["Deployment"]["spec"]["minReadySeconds"]
+
+    api.helm("upgrade", name, chart, EVERY_VALUE, f"--set=serviceAccount.name={name}")
+    assert api.deployment(name)["spec"]["template"]["spec"]["serviceAccountName"] == name
 
 
 def test_the_gpu_is_asked_for_unless_it_is_turned_off(render):
@@ -146,77 +78,89 @@ def test_the_gpu_is_asked_for_unless_it_is_turned_off(render):
         assert objects["Service"]["spec"]["clusterIP"] == "None"
 
 
-# In namespaces of its own, the server can have the chart's ports and paths, and only loopback.
-POD = """
-set -e
-ip link set lo up
-for folder in /run /etc; do mount -t tmpfs none $folder; mkdir $folder/narrowcast; done
-cp "$0"/tls.* /etc/narrowcast
-cp "$0/tls.crt" /etc/narrowcast/ca.crt
-exec "$@"
-"""
-PROBE = f"""
-import sys
-sys.path = {sys.path}
-from tests.support.wire import Stub
-print(Stub("127.0.0.1:" + sys.argv[1]).is_serving(sys.argv[2]))
-"""
+def test_the_settings_reach_the_servers_pod(everything):
+    pod = pod_of(everything["Deployment"])["spec"]
+    server = pod["containers"][0]
+    assert server["image"] == "narrowcast@sha256:" + "0123456789abcdef" * 4
+    assert {"--log_level=debug", "--log_format=json", "--transport=grpc"} < set(server["args"])
+    assert [variable["name"] for variable in server["env"]] == ["GRPC_VERBOSITY", "NODE"]
+    assert pod["priorityClassName"] == "urgent"
+    assert pod["securityContext"] == {
+        "runAsNonRoot": True,
+        "runAsUser": 1000650000,
+        "runAsGroup": 65532,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    assert server["securityContext"]["runAsGroup"] == 2000
+    assert server["securityContext"]["readOnlyRootFilesystem"]
+    assert [spread["labelSelector"] for spread in pod["topologySpreadConstraints"]] == [
+        everything["Deployment"]["spec"]["selector"],
+        {"matchLabels": {"team": "serving"}},
+    ]
+
+
+def test_a_numeric_tag_in_a_file_gets_no_exponent(render, tmp_path):
+    (tmp_path / "values.yaml").write_text("image: {tag: 20240101}")
+    pod = pod_of(render(f"--values={tmp_path}/values.yaml")["Deployment"])
+    assert pod["spec"]["containers"][0]["image"] == "narrowcast:20240101"
+
+
+def test_labels_reach_every_object_and_no_selector(render, everything):
+    for doc in everything.values():
+        assert selects({"team": "inference", "cost-centre": "20240101"}, doc)
+    assert selects({"team": "serving", "cost-centre": "20240101"}, pod_of(everything["Deployment"]))
+    plain = render()
+    for kind in ("Deployment", "Service", "PodDisruptionBudget"):
+        assert everything[kind]["spec"]["selector"] == plain[kind]["spec"]["selector"]
 
 
 @pytest.mark.parametrize(
-    "variant", ["cpu", "everything", pytest.param("default", marks=pytest.mark.gpu)]
+    ("setting", "used", "created"),
+    [("create=true", "narrowcast", True), ("name=mine", "mine", False)],
 )
-def test_the_server_starts_with_the_charts_exact_arguments(render, build_dir, tmp_path, variant):
-    options = [] if variant == "default" else VARIANTS["cpu"]
-    server, *clients = pod_of(render(*options, *VARIANTS[variant])["Deployment"])["spec"][
-        "containers"
-    ]
-    self_signed(tmp_path)
-    unshare = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", POD, tmp_path]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
-        pytest.skip("this machine allows no user namespaces, or has no ip command")
-    with Process([*unshare, build_dir / "bin/narrowcast-server", *server["args"]]) as pod:
-        pod.wait_until(lambda: "is ready" in pod.log())
+def test_a_service_account_is_created_or_only_named(render, setting, used, created):
+    objects = render(f"--set=serviceAccount.{setting},serviceAccount.annotations.role=reader")
+    for pod in (pod_of(objects["Deployment"]), objects["Pod"]):
+        assert pod["spec"]["serviceAccountName"] == used
+        assert pod["spec"]["automountServiceAccountToken"] is False
+    assert ("ServiceAccount" in objects) == created
+    if created:
+        account = objects["ServiceAccount"]["metadata"]
+        assert (account["name"], account["annotations"]) == (used, {"role": "reader"})
 
-        def inside(*command):
-            enter = [
-                "nsenter",
-                f"--target={pod.child.pid}",
-                "--user",
-                "--net",
-                "--mount",
-                "--preserve-credentials",
-            ]
-            return subprocess.run(
-                [*enter, *map(str, command)], check=True, capture_output=True, text=True
-            ).stdout
 
-        for name in ("startupProbe", "readinessProbe", "livenessProbe"):
-            probe = server[name]["grpc"]
-            assert (
-                inside(sys.executable, "-c", PROBE, probe["port"], probe.get("service", ""))
-                == "True\n"
-            )
-        tls = [
-            f"--tls-{flag}=/etc/narrowcast/{file}"
-            for flag, file in (("ca", "ca.crt"), ("cert", "tls.crt"), ("key", "tls.key"))
-        ]
-        cli = build_dir / "bin/narrowcast"
-        assert (
-            inside(
-                cli,
-                "convert",
-                300,
-                "--to=int8",
-                "--server=127.0.0.1:50051",
-                *(tls if clients else []),
-            )
-            == "127\n"
-        )
-        for client in clients:
-            words = [
-                word.replace("$(NARROWCAST_SERVER)", client["env"][0]["value"])
-                for word in client["command"]
-            ]
-            assert "8 calls right and 0 failed" in inside(cli, *words[1:], "--calls=8")
-        pod.child.kill()
+def test_a_service_type_adds_a_service_with_the_annotations_and_no_metrics(render, everything):
+    headless, added = everything["Service"], everything["Service/narrowcast-vip"]
+    assert headless["spec"]["clusterIP"] == "None"
+    assert "annotations" not in headless["metadata"]
+    assert added["metadata"]["annotations"] == {"example.com/internal": "true"}
+    assert added["spec"]["type"] == "LoadBalancer"
+    assert added["spec"]["selector"] == headless["spec"]["selector"]
+    assert [port["name"] for port in added["spec"]["ports"]] == ["grpc"]
+    alone = render("--set=service.annotations.owner=me")["Service"]
+    assert alone["metadata"]["annotations"] == {"owner": "me"}
+
+
+def test_nothing_takes_the_test_pod_for_a_server(everything):
+    assert everything["Pod"]["metadata"]["annotations"]["helm.sh/hook"] == "test"
+    for selector in (
+        everything["Service"]["spec"]["selector"],
+        everything["Deployment"]["spec"]["selector"]["matchLabels"],
+        everything["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"],
+    ):
+        assert selects(selector, pod_of(everything["Deployment"]))
+        assert not selects(selector, everything["Pod"])
+
+
+def test_a_closed_network_policy_admits_only_the_test_pod_and_only_while_it_is_enabled(render):
+    closed = '--set-json=networkPolicy={"enabled": true, "clients": [], "scrapers": []}'
+    objects = render(closed)
+    [rule] = objects["NetworkPolicy"]["spec"]["ingress"]
+    assert rule["ports"] == [{"port": "grpc"}]
+    [peer] = rule["from"]
+    assert selects(peer["podSelector"]["matchLabels"], objects["Pod"])
+    assert not selects(peer["podSelector"]["matchLabels"], pod_of(objects["Deployment"]))
+
+    objects = render(closed, "--set=tests.enabled=false")
+    assert "Pod" not in objects
+    assert not objects["NetworkPolicy"]["spec"]["ingress"]

@@ -1,9 +1,10 @@
-# docs/operations.md explains sizing, the flags and the alerts.
+# docs/kubernetes.md explains the chart, and docs/operations.md sizing, the flags and the alerts.
 
 image:
   # No image is published. Build the Dockerfile, and push it where your cluster can pull it.
   repository: narrowcast
   tag: "" # The chart's appVersion if empty.
+  digest: "" # sha256:... It takes the place of the tag.
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -22,7 +23,14 @@ server:
   shutdownTimeoutSeconds: 20
   # New replicas get their share of the traffic within this time.
   maxConnectionAgeSeconds: 60
+  # These three are the server's own defaults if empty.
+  logLevel: "" # debug, info, warning or error
+  logFormat: "" # text or json
+  transport: "" # native or grpc
   extraArgs: []
+
+# The server container's variables, as a list in Kubernetes' form.
+env: []
 
 # Keep the memory above twice maxInflightBytes. The GPU limit is added from gpu.count.
 resources:
@@ -33,6 +41,17 @@ resources:
 strategy:
   type: RollingUpdate
   rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+
+# How long a new pod serves before the next old one is stopped. Clients must have found it by then:
+# allow for the DNS cache (30 s), and for the longer of 1.1 times server.maxConnectionAgeSeconds and
+# the 30 s that stock gRPC clients leave between lookups.
+minReadySeconds: 100
+
+service:
+  # There is always a headless Service. ClusterIP, NodePort or LoadBalancer adds one named NAME-vip.
+  type: ""
+  # For the added Service if there is one, or else for the headless one.
+  annotations: {}
 
 podDisruptionBudget:
   enabled: true
@@ -74,7 +93,41 @@ regions:
   # Containers to run beside the server. Each gets /run/narrowcast, and NARROWCAST_SERVER.
   clients: []
 
+# The pod of `helm test`. While it is enabled, the NetworkPolicy admits it.
+tests:
+  enabled: true
+  # A name in the server's certificate, if that lacks NAME.NAMESPACE.svc.
+  serverName: ""
+  # For mutual TLS, a Secret with a client's tls.crt and tls.key. The server's own if empty.
+  clientSecretName: ""
+
+# The server never calls the Kubernetes API, so the account's token is not mounted.
+serviceAccount:
+  create: false
+  name: "" # If empty, the created account is named like the Deployment.
+  annotations: {}
+
+# These meet the restricted Pod Security level. Set a key to null to remove it.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+
+# For every object and pod, and for the server's pods alone. Neither may set the selector's labels,
+# app.kubernetes.io/name and app.kubernetes.io/instance.
+commonLabels: {}
+podLabels: {}
+
 podAnnotations: {}
+priorityClassName: ""
 nodeSelector: {}
 affinity: {}
 tolerations: []
+# If empty, replicas prefer different nodes. A constraint with no labelSelector gets the chart's.
+topologySpreadConstraints: []

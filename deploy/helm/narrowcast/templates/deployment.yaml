@@ -2,6 +2,13 @@
 {{- if and .Values.tls.requireClientCertificate (not .Values.tls.secretName) -}}
 {{- fail "tls.requireClientCertificate needs tls.secretName" -}}
 {{- end -}}
+{{- $selector := include "narrowcast.selector" . | fromYaml -}}
+{{- range $value := list "commonLabels" "podLabels" }}{{ range $label, $_ := index $.Values $value -}}
+{{- if hasKey $selector $label -}}
+{{- fail (printf "%s sets %s, which the selector needs; use another label" $value $label) -}}
+{{- end }}{{ end }}{{ end -}}
+{{- /* This repeats values.yaml for --reuse-values. `default` would replace a 0 as well. */ -}}
+{{- $minReadySeconds := kindIs "invalid" .Values.minReadySeconds | ternary 100 .Values.minReadySeconds | int -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "narrowcast.metadata" (list .) }}
@@ -10,52 +17,53 @@ spec:
   replicas: {{ .Values.replicaCount }}
   {{- end }}
   strategy: {{- toYaml .Values.strategy | nindent 4 }}
+  minReadySeconds: {{ $minReadySeconds }}
+  # Kubernetes' usual ten minutes, which must not include the wait above.
+  progressDeadlineSeconds: {{ add $minReadySeconds 600 }}
   selector:
     matchLabels: {{- include "narrowcast.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "narrowcast.selector" . | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      labels: {{- include "narrowcast.strings" (list .Values.commonLabels .Values.podLabels $selector) | nindent 8 }}
+      annotations: {{- include "narrowcast.strings" (list .Values.podAnnotations) | nindent 8 }}
     spec:
       {{- if and .Values.gpu.enabled .Values.gpu.runtimeClassName }}
       runtimeClassName: {{ .Values.gpu.runtimeClassName | quote }}
       {{- end }}
-      automountServiceAccountToken: false
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- include "narrowcast.podSettings" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ add $server.drainDelaySeconds $server.shutdownTimeoutSeconds 5 }}
-      imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
-      nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       affinity: {{- toYaml .Values.affinity | nindent 8 }}
-      tolerations:
-        {{- if .Values.gpu.enabled }}
-        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-        {{- end }}
-        {{- with .Values.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
       topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- include "narrowcast.selector" . | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        {{- $overNodes := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" }}
+        {{- range .Values.topologySpreadConstraints | default (list $overNodes) }}
+        {{- $pods := hasKey . "labelSelector" | ternary .labelSelector (dict "matchLabels" $selector) }}
+        - {{- set (deepCopy .) "labelSelector" $pods | toYaml | nindent 10 }}
+        {{- end }}
       containers:
         - name: server
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "narrowcast.image" . | nindent 10 }}
           args:
             - --device={{ ternary "gpu" "cpu" .Values.gpu.enabled }}
             - --listen=0.0.0.0:50051{{ if .Values.regions.enabled }},{{ include "narrowcast.socket" . }}{{ end }}
             - --health_listen=0.0.0.0:50052
             - --metrics_listen=0.0.0.0:9464
-            - {{ printf "--max_inflight_bytes=%s" (include "narrowcast.bytes" $server.maxInflightBytes) | quote }}
-            - {{ printf "--max_message_bytes=%s" (include "narrowcast.bytes" $server.maxMessageBytes) | quote }}
+            - {{ printf "--max_inflight_bytes=%s" (include "narrowcast.text" $server.maxInflightBytes) | quote }}
+            - {{ printf "--max_message_bytes=%s" (include "narrowcast.text" $server.maxMessageBytes) | quote }}
             - --drain_delay={{ int $server.drainDelaySeconds }}s
             - --shutdown_timeout={{ int $server.shutdownTimeoutSeconds }}s
             - --max_connection_age={{ int $server.maxConnectionAgeSeconds }}s
+            {{- with $server.logLevel }}
+            - --log_level={{ . }}
+            {{- end }}
+            {{- with $server.logFormat }}
+            - --log_format={{ . }}
+            {{- end }}
+            {{- with $server.transport }}
+            - --transport={{ . }}
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - --tls_cert=/etc/narrowcast/tls.crt
             - --tls_key=/etc/narrowcast/tls.key
@@ -65,9 +73,12 @@ spec:
             {{- end }}
             {{- if .Values.regions.enabled }}
             - --region_dir=/run/narrowcast
-            - {{ printf "--max_region_bytes=%s" (include "narrowcast.bytes" .Values.regions.size) | quote }}
+            - {{ printf "--max_region_bytes=%s" (include "narrowcast.text" .Values.regions.size) | quote }}
             {{- end }}
             {{- with $server.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- with .Values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: health, containerPort: 50052}
@@ -81,9 +92,7 @@ spec:
           {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" .Values.gpu.count)) }}
           {{- end }}
           resources: {{- toYaml $resources | nindent 12 }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            {{- include "narrowcast.restricted" . | nindent 12 }}
+          {{- include "narrowcast.containerSecurityContext" . | nindent 10 }}
           volumeMounts:
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /etc/narrowcast, readOnly: true}
@@ -102,5 +111,5 @@ spec:
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
         {{- if .Values.regions.enabled }}
-        - {name: regions, emptyDir: {medium: Memory, sizeLimit: {{ include "narrowcast.bytes" .Values.regions.size | quote }}}}
+        - {name: regions, emptyDir: {medium: Memory, sizeLimit: {{ include "narrowcast.text" .Values.regions.size | quote }}}}
         {{- end }}

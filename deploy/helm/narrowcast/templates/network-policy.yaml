@@ -16,4 +16,10 @@ spec:
     - ports: [{port: metrics}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
+    {{- if (.Values.tests).enabled }}
+    - ports: [{port: grpc}]
+      from:
+        - podSelector:
+            matchLabels: {{- include "narrowcast.testSelector" . | nindent 14 }}
+    {{- end }}
 {{- end }}
