@@ -60,7 +60,7 @@ def test_each_alert_fires_on_its_trouble_and_not_without_it(rules, tmp_path, roo
     }
     troubles = {
         "NarrowcastDown": {"ready{}": "0x40"},
-        "NarrowcastRestarting": {"start_time_seconds{}": "5x10 6x3 7x3 8x30"},
+        "NarrowcastRestarting": {"start_time_seconds{}": "5x10 660x3 900x30"},
         "NarrowcastFailingCalls": {'requests_total{code="UNAVAILABLE"}': "0+50x40"},
         "NarrowcastOverloaded": {"queued_calls{}": "9x40"},
         "NarrowcastStalledClients": {"stalled_calls_total{}": "0+1x40"},
@@ -83,6 +83,13 @@ def test_each_alert_fires_on_its_trouble_and_not_without_it(rules, tmp_path, roo
         return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
 
     tests = [case(alert, trouble) for alert, trouble in {"": {}, **troubles}.items()]
+    # The window begins at time 0. Only the starts within it count, and it takes three.
+    for alert, starts in (
+        ("", "5x10 660x30"),
+        ("", "-9000x10 660x3 900x30"),
+        ("NarrowcastRestarting", "-9000x10 660x3 900x3 1140x30"),
+    ):
+        tests.append(case(alert, {"start_time_seconds{}": starts}))
     (tmp_path / "tests.yaml").write_text(
         yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": tests})
     )

@@ -8,7 +8,11 @@ groups:
         labels: {severity: critical}
         annotations: {summary: No replica is ready.}
       - alert: NarrowcastRestarting
-        expr: changes(narrowcast_start_time_seconds{job="narrowcast"}[30m]) > 2
+        # Each change is a start. So is the first value, if it is a time within the window.
+        expr: >-
+          changes(narrowcast_start_time_seconds{job="narrowcast"}[30m])
+          + (min_over_time(narrowcast_start_time_seconds{job="narrowcast"}[30m]) > bool time() - 30 * 60)
+          >= 3
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} keeps restarting; its GPU may be failing."}
       - alert: NarrowcastFailingCalls
