@@ -15,6 +15,9 @@ include(cmake/Settings.cmake)
 
 find_package(absl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC 1.83.1 CONFIG REQUIRED)
 

@@ -21,6 +21,9 @@ dependencies:
   - libgrpc=1.83.1
   - libprotobuf=7.35.1
   - libabseil=20260526
+  - openssl=3
+  - zlib=1.3
+  - libevent=2.1
   - prometheus-cpp=1.3
   - libhwy=1.4
   - jemalloc=5.3

@@ -97,11 +97,15 @@ class Server(Process):
         defaults = ["--listen=127.0.0.1:0", "--metrics_listen=127.0.0.1:0"]
         super().__init__([*prefix, program, *defaults, *flags], env)
         self.wait_until(lambda: "is ready" in self.log())
-        self.addresses = re.findall(r"\] listening on (\S+)", self.log())
+        self.addresses = self.addresses_of("listening")
         self.address: str = self.addresses[0]
 
+    def addresses_of(self, purpose: str) -> list[str]:
+        """From a log in either format."""
+        return re.findall(rf'(?:\] |"){purpose} on ([^\s"]+)', self.log())
+
     def address_of(self, purpose: str) -> str:
-        return str(re.findall(rf"\] {purpose} on (\S+)", self.log())[0])
+        return self.addresses_of(purpose)[0]
 
     def scrape(self) -> str:
         return fetch(f"http://{self.address_of('metrics')}/metrics")

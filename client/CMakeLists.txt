@@ -1,6 +1,5 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(indicators CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
 find_package(re2 CONFIG REQUIRED)
 
 add_library(narrowcast_client STATIC

@@ -21,6 +21,8 @@ class Descriptor {
 
   bool valid() const { return number_ >= 0; }
   int get() const { return number_; }
+  // Once something else has taken it over.
+  void Release() { number_ = -1; }
 
  private:
   int number_;

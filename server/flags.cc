@@ -33,6 +33,13 @@ ABSL_FLAG(std::string, metrics_listen, "127.0.0.1:9464",
           "HOST:PORT for Prometheus to scrape; empty for none");
 ABSL_FLAG(std::string, health_listen, "",
           "An extra address that serves only health checks, and never with TLS");
+ABSL_FLAG(
+    std::string, transport, "native",
+    "native, or grpc for gRPC's own sockets, which are slower and let idle calls hold memory");
+ABSL_FLAG(std::string, log_level, "info", "debug, info, warning or error");
+ABSL_FLAG(std::string, log_format, "text", "text or json");
+ABSL_FLAG(absl::Duration, slow_call_threshold, Defaults().slow_call_threshold,
+          "A request that takes this long is logged");
 ABSL_FLAG(std::string, device, "auto", "auto, gpu or cpu; gpu refuses to start without one");
 ABSL_FLAG(int, streams, 0,
           "Batches that each device runs at once; 0 is 8 on a GPU and one a core on the CPU");
@@ -84,28 +91,42 @@ absl::StatusOr<CommandLine> ParseCommandLine(int argc, char** argv) {
   }
   const absl::StatusOr<DeviceKind> device = ParseDeviceKind(GetFlag(FLAGS_device));
   if (!device.ok()) return wire::Prefixed(device.status(), "--");
-  CommandLine line{.options = {.listen = GetFlag(FLAGS_listen),
-                               .metrics_listen = GetFlag(FLAGS_metrics_listen),
-                               .health_listen = GetFlag(FLAGS_health_listen),
-                               .max_message_bytes = GetFlag(FLAGS_max_message_bytes).count,
-                               .max_inflight_bytes = GetFlag(FLAGS_max_inflight_bytes).count,
-                               .max_queued_calls = GetFlag(FLAGS_max_queued_calls),
-                               .max_batch_bytes = GetFlag(FLAGS_max_batch_bytes).count,
-                               .max_batch_delay = GetFlag(FLAGS_max_batch_delay),
-                               .transfer_timeout = GetFlag(FLAGS_transfer_timeout),
-                               .launch_timeout = GetFlag(FLAGS_launch_timeout),
-                               .max_connection_age = GetFlag(FLAGS_max_connection_age),
-                               .drain_delay = GetFlag(FLAGS_drain_delay),
-                               .shutdown_timeout = GetFlag(FLAGS_shutdown_timeout),
-                               .tls_cert = GetFlag(FLAGS_tls_cert),
-                               .tls_key = GetFlag(FLAGS_tls_key),
-                               .tls_client_ca = GetFlag(FLAGS_tls_client_ca),
-                               .tls_reload_interval = GetFlag(FLAGS_tls_reload_interval),
-                               .region_dir = GetFlag(FLAGS_region_dir),
-                               .max_regions = GetFlag(FLAGS_max_regions),
-                               .max_region_bytes = GetFlag(FLAGS_max_region_bytes).count},
-                   .device = *device,
-                   .streams = GetFlag(FLAGS_streams)};
+  const std::string transport = GetFlag(FLAGS_transport);
+  if (transport != "native" && transport != "grpc") {
+    return wire::Invalid("--transport '", absl::CHexEscape(transport),
+                         "' is unknown; use native or grpc");
+  }
+  const absl::StatusOr<LogLevel> log_level = ParseLogLevel(GetFlag(FLAGS_log_level));
+  if (!log_level.ok()) return log_level.status();
+  const absl::StatusOr<LogFormat> log_format = ParseLogFormat(GetFlag(FLAGS_log_format));
+  if (!log_format.ok()) return log_format.status();
+  CommandLine line{
+      .options = {.listen = GetFlag(FLAGS_listen),
+                  .metrics_listen = GetFlag(FLAGS_metrics_listen),
+                  .health_listen = GetFlag(FLAGS_health_listen),
+                  .transport = transport == "grpc" ? Transport::kGrpc : Transport::kNative,
+                  .max_message_bytes = GetFlag(FLAGS_max_message_bytes).count,
+                  .max_inflight_bytes = GetFlag(FLAGS_max_inflight_bytes).count,
+                  .max_queued_calls = GetFlag(FLAGS_max_queued_calls),
+                  .max_batch_bytes = GetFlag(FLAGS_max_batch_bytes).count,
+                  .max_batch_delay = GetFlag(FLAGS_max_batch_delay),
+                  .transfer_timeout = GetFlag(FLAGS_transfer_timeout),
+                  .slow_call_threshold = GetFlag(FLAGS_slow_call_threshold),
+                  .launch_timeout = GetFlag(FLAGS_launch_timeout),
+                  .max_connection_age = GetFlag(FLAGS_max_connection_age),
+                  .drain_delay = GetFlag(FLAGS_drain_delay),
+                  .shutdown_timeout = GetFlag(FLAGS_shutdown_timeout),
+                  .tls_cert = GetFlag(FLAGS_tls_cert),
+                  .tls_key = GetFlag(FLAGS_tls_key),
+                  .tls_client_ca = GetFlag(FLAGS_tls_client_ca),
+                  .tls_reload_interval = GetFlag(FLAGS_tls_reload_interval),
+                  .region_dir = GetFlag(FLAGS_region_dir),
+                  .max_regions = GetFlag(FLAGS_max_regions),
+                  .max_region_bytes = GetFlag(FLAGS_max_region_bytes).count},
+      .device = *device,
+      .streams = GetFlag(FLAGS_streams),
+      .log_level = *log_level,
+      .log_format = *log_format};
   constexpr int kMaxStreams = 1024;
   if (line.streams < 0 || line.streams > kMaxStreams) {
     return wire::Invalid("--streams is ", line.streams, ", but must be from 0 to ", kMaxStreams);

@@ -3,6 +3,7 @@
 
 #include "absl/status/statusor.h"
 #include "narrowcast/server/devices/open_devices.h"
+#include "narrowcast/server/log/log.h"
 #include "narrowcast/server/options.h"
 
 namespace narrowcast::server {
@@ -11,6 +12,8 @@ struct CommandLine {
   Options options;  // Resolved.
   DeviceKind device = DeviceKind::kAuto;
   int streams = 0;
+  LogLevel log_level = LogLevel::kInfo;
+  LogFormat log_format = LogFormat::kText;
 };
 
 // Exits for --help, --version, and a flag that is unknown or cannot be parsed.

@@ -1,8 +1,7 @@
 #include "narrowcast/server/listeners.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_builder.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -13,8 +12,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "narrowcast/server/descriptor.h"
+#include "narrowcast/server/transport/socket_listener.h"
 #include "narrowcast/wire/status.h"
-#include "narrowcast/wire/tls_files.h"
 
 namespace narrowcast::server {
 namespace {
@@ -51,15 +50,11 @@ absl::Status CheckAddress(std::string_view address) {
   return live ? CannotListen(address, "it is in use") : absl::OkStatus();
 }
 
-absl::StatusOr<Credentials> TcpCredentials(const Options& options) {
-  if (options.tls_cert.empty()) return grpc::InsecureServerCredentials();
-  const absl::StatusOr<wire::CertificateProvider> files = wire::WatchTlsFiles(
-      options.tls_cert, options.tls_key, options.tls_client_ca, options.tls_reload_interval);
-  if (!files.ok()) return files.status();
-  auto tls = grpc::experimental::TlsServerCredentialsOptions::Create(*files);
+absl::StatusOr<Credentials> GrpcTls(const wire::TlsFiles& files, const Options& options) {
+  auto tls = grpc::experimental::TlsServerCredentialsOptions::Create(files.provider());
   if (!tls.ok()) return tls.status();
   if (!options.tls_client_ca.empty()) {
-    tls->set_root_certificate_provider(*files);
+    tls->set_root_certificate_provider(files.provider());
     tls->set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   }
   return grpc::experimental::TlsServerCredentials(*tls);
@@ -89,53 +84,59 @@ absl::StatusOr<Listening> Start(grpc::ServerBuilder& builder,
   return listening;
 }
 
-int Milliseconds(absl::Duration duration) {
-  return static_cast<int>(absl::ToInt64Milliseconds(duration));
+void SetTime(grpc::ServerBuilder& builder, const char* name, absl::Duration time) {
+  builder.AddChannelArgument(name, static_cast<int>(absl::ToInt64Milliseconds(time)));
 }
 
-// Builders look for these as they are made.
-[[maybe_unused]] const bool kPluginsRegistered = [] {
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  return true;
-}();
+void LimitMessages(grpc::ServerBuilder& builder, const Options& options) {
+  builder.SetMaxReceiveMessageSize(
+      static_cast<int>(options.max_message_bytes + kMessageSlackBytes));
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // See rpc/codec.h.
+  // A call that waits for its turn can still send one flow-control window, which the probe would
+  // grow without limit. A call that is being read gets 1 MiB more for each round trip.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
+                             static_cast<int>(WindowBytes(options)));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(4 * kMiB));
+}
+
+void LimitConnections(grpc::ServerBuilder& builder, const Options& options) {
+  // Finds a peer that has vanished, or that reads nothing at all, and frees what it holds.
+  const absl::Duration patience = std::max(options.transfer_timeout, absl::Seconds(5));
+  SetTime(builder, GRPC_ARG_KEEPALIVE_TIME_MS, patience);
+  SetTime(builder, GRPC_ARG_KEEPALIVE_TIMEOUT_MS, patience);
+  SetTime(builder, "grpc.http2.ping_timeout_ms", patience);
+  SetTime(builder, GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, patience);
+  // With no call open too, and clients may do the same as often as they like.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  if (options.max_connection_age > absl::ZeroDuration()) {
+    SetTime(builder, GRPC_ARG_MAX_CONNECTION_AGE_MS, options.max_connection_age);
+  }
+  // gRPC can only refuse the newest. Our own sockets close the least used one instead.
+  if (options.transport == Transport::kGrpc) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
+                               static_cast<int>(MaxConnections(options)));
+  }
+}
 
 }  // namespace
 
-absl::StatusOr<Listening> Listen(grpc::ServerBuilder& builder, const Options& options) {
-  const absl::StatusOr<Credentials> tcp = TcpCredentials(options);
-  if (!tcp.ok()) return tcp.status();
-  builder.SetMaxReceiveMessageSize(
-      static_cast<int>(options.max_message_bytes + kMessageSlackBytes));
-
-  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);  // Nothing reads its counters.
-
-  // A call that waits for memory can still send one flow-control window. The probe would grow that
-  // without limit, so it is fixed such that a full queue holds half the budget. A call that is
-  // being read gets a window as large as its message.
-  const int64_t window = options.max_inflight_bytes / 2 / (options.max_queued_calls + 1);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
-                             static_cast<int>(std::clamp(window, 64 * kKiB, 4 * kMiB)));
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(4 * kMiB));
-
-  // Finds a peer that has vanished, or that reads nothing at all, and frees what it holds.
-  const int patience = Milliseconds(std::max(options.transfer_timeout, absl::Seconds(5)));
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, patience);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, patience);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
-                             Milliseconds(absl::Seconds(5)));
-  if (options.max_connection_age > absl::ZeroDuration()) {
-    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
-                               Milliseconds(options.max_connection_age));
-  }
-  return Start(builder, options.listen, *tcp);
-}
-
-absl::StatusOr<Listening> ListenForHealthChecks(const std::string& address) {
+absl::StatusOr<Listening> Listen(grpc::CallbackGenericService& service,
+                                 const std::vector<std::string>& addresses, const Options& options,
+                                 std::shared_ptr<Peers> peers,
+                                 std::shared_ptr<const wire::TlsFiles> tls) {
   grpc::ServerBuilder builder;
-  builder.SetMaxReceiveMessageSize(static_cast<int>(kMessageSlackBytes));
-  return Start(builder, {address}, grpc::InsecureServerCredentials());
+  builder.RegisterCallbackGenericService(&service);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);  // Nothing reads its counters.
+  LimitMessages(builder, options);
+  LimitConnections(builder, options);
+  absl::StatusOr<Credentials> tcp = grpc::InsecureServerCredentials();
+  if (tls != nullptr && options.transport == Transport::kGrpc) tcp = GrpcTls(*tls, options);
+  if (!tcp.ok()) return tcp.status();
+  ListenerSettings settings{.peers = std::move(peers), .tls = std::move(tls)};
+  builder.AddChannelArgument(ListenerSettings::kName, static_cast<void*>(&settings));
+  return Start(builder, addresses, *tcp);
 }
 
 }  // namespace narrowcast::server

@@ -1,15 +1,17 @@
 // Starts gRPC servers with the transport settings that the memory bound relies on.
 #pragma once
 
+#include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
 
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "narrowcast/server/admission/peers.h"
 #include "narrowcast/server/options.h"
+#include "narrowcast/wire/tls_files.h"
 
 namespace narrowcast::server {
 
@@ -18,10 +20,11 @@ struct Listening {
   std::vector<std::string> addresses;  // With the ports that were chosen for port 0.
 };
 
-// `builder` has its services. Health and reflection are added.
-absl::StatusOr<Listening> Listen(grpc::ServerBuilder& builder, const Options& options);
-
-// For probes that cannot speak TLS.
-absl::StatusOr<Listening> ListenForHealthChecks(const std::string& address);
+// `service` must outlive the server. `peers` is null under --transport=grpc, and `tls` for
+// plaintext.
+absl::StatusOr<Listening> Listen(grpc::CallbackGenericService& service,
+                                 const std::vector<std::string>& addresses, const Options& options,
+                                 std::shared_ptr<Peers> peers,
+                                 std::shared_ptr<const wire::TlsFiles> tls);
 
 }  // namespace narrowcast::server

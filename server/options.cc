@@ -42,7 +42,7 @@ absl::Status Resolve(Options& options) {
     const int64_t memory = std::min(MemoryLimit().value_or(INT64_MAX), PhysicalMemory());
     options.max_inflight_bytes = std::min(4 * kGiB, memory / 3 / kMiB * kMiB);
   }
-  // A call holds this much while it is read, so an eighth lets several be read at once.
+  // With an eighth, each connection can have four requests read at once.
   if (options.max_message_bytes == 0) {
     options.max_message_bytes = std::min(64 * kMiB, options.max_inflight_bytes / 8);
   }
@@ -58,6 +58,7 @@ absl::Status Resolve(Options& options) {
                                CountText),
            CheckTime("max_batch_delay", options.max_batch_delay, {}),
            CheckTime("transfer_timeout", options.transfer_timeout, moment),
+           CheckTime("slow_call_threshold", options.slow_call_threshold, {}),
            CheckTime("launch_timeout", options.launch_timeout, moment),
            CheckTime("max_connection_age", options.max_connection_age, {}),
            CheckTime("drain_delay", options.drain_delay, {}),
@@ -86,6 +87,19 @@ absl::Status Resolve(Options& options) {
 
 int64_t ReceivePoolBytes(const Options& options) {
   return std::min(options.max_inflight_bytes / 16, 256 * kMiB);
+}
+
+int64_t WindowBytes(const Options& options) {
+  return std::clamp(options.max_inflight_bytes / 2 / (options.max_queued_calls + 1), 64 * kKiB,
+                    4 * kMiB);
+}
+
+int64_t MaxConnections(const Options& options) {
+  constexpr int64_t kConnectionBytes = 48 * kKiB;  // With TLS.
+  const int64_t memory = 96 * kMiB + options.max_inflight_bytes / 8;
+  // The rest are for the GPU's driver, scrapes, certificates, and connections that are closing.
+  const int64_t files = OpenFileLimit() - std::min<int64_t>(OpenFileLimit() / 4, 512);
+  return std::min(memory / kConnectionBytes, files);
 }
 
 absl::Status CheckFitsMemory(const Options& options, int64_t pool_bytes, int64_t memory_limit) {

@@ -17,10 +17,16 @@ std::string_view Version();
 // What a message may hold besides tensor data.
 inline constexpr int64_t kMessageSlackBytes = 64 * kKiB;
 
+enum class Transport : uint8_t {
+  kNative,  // The sockets of server/transport/. The program must have installed its event engine.
+  kGrpc,
+};
+
 struct Options {
   std::vector<std::string> listen;  // With none, only an in-process channel reaches the server.
   std::string metrics_listen;
   std::string health_listen;
+  Transport transport = Transport::kGrpc;  // The flag's default is kNative.
 
   int64_t max_message_bytes = 0;  // For these two, 0 asks for a default that fits the machine.
   int64_t max_inflight_bytes = 0;
@@ -29,6 +35,7 @@ struct Options {
   absl::Duration max_batch_delay;
 
   absl::Duration transfer_timeout = absl::Seconds(30);
+  absl::Duration slow_call_threshold = absl::Seconds(1);
   absl::Duration launch_timeout = absl::Seconds(30);
   absl::Duration max_connection_age;
   absl::Duration drain_delay;
@@ -49,6 +56,12 @@ absl::Status Resolve(Options& options);
 
 // The memory that sockets are read into, which a GPU pins.
 int64_t ReceivePoolBytes(const Options& options);
+
+// What a call can send before it is read. A full queue's windows then take half the budget.
+int64_t WindowBytes(const Options& options);
+
+// What the limit on open files, and the memory set aside for connections, have room for.
+int64_t MaxConnections(const Options& options);
 
 // Refuses settings under which the server would outgrow `memory_limit` and be killed.
 absl::Status CheckFitsMemory(const Options& options, int64_t pool_bytes, int64_t memory_limit);

@@ -1,6 +1,7 @@
 #include "narrowcast/server/process_limits.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -66,6 +67,15 @@ int UsableCores(const fs::path& root) {
     if (share.size() == 2) cores = std::min(cores, (share[0] + share[1] - 1) / share[1]);
   }
   return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+int64_t OpenFileLimit() { return sysconf(_SC_OPEN_MAX); }
+
+void RaiseOpenFileLimit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 int64_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }

@@ -11,6 +11,10 @@ namespace narrowcast::server {
 std::optional<int64_t> MemoryLimit(const std::filesystem::path& root = "/");
 int UsableCores(const std::filesystem::path& root = "/");
 
+int64_t OpenFileLimit();
+// To its hard limit. Container runtimes often set a soft one of 1024.
+void RaiseOpenFileLimit();
+
 int64_t PhysicalMemory();
 int64_t ResidentBytes();
 

@@ -5,8 +5,7 @@
 #include <iostream>
 #include <thread>
 
-#include "absl/log/globals.h"
-#include "absl/log/initialize.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
 #include "narrowcast/server/flags.h"
 #include "narrowcast/server/process_limits.h"
@@ -42,6 +41,7 @@ class StopSignals {
 // Returns the memory that requests arrive in, or null if the devices cannot reach it.
 absl::StatusOr<std::unique_ptr<SharedMemory>> StartTransport(const Options& options,
                                                              const Device& device) {
+  if (options.transport == Transport::kGrpc) return nullptr;
   absl::StatusOr<std::unique_ptr<ReceivePool>> pool = ReceivePool::Map(ReceivePoolBytes(options));
   if (!pool.ok()) return pool.status();
   const std::span<uint8_t> memory = (*pool)->memory();
@@ -59,6 +59,7 @@ absl::StatusOr<std::unique_ptr<Server>> Start(
   const absl::StatusOr<DevicePlan> plan =
       PlanDevices(line.device, line.streams, line.options.max_batch_bytes);
   if (!plan.ok()) return plan.status();
+  RaiseOpenFileLimit();
   if (const std::optional<int64_t> limit = MemoryLimit()) {
     NARROWCAST_RETURN_IF_ERROR(
         CheckFitsMemory(line.options, plan->pool_bytes() + ReceivePoolBytes(line.options), *limit));
@@ -79,7 +80,7 @@ absl::StatusOr<std::unique_ptr<Server>> Start(
 // Only a new process recovers a GPU. A thread may be stuck in the driver, so nothing is joined.
 [[noreturn]] void ExitAfterFault(const Server& server) {
   LOG(ERROR) << server.fault().message() << "; exiting";
-  absl::SleepFor(absl::Seconds(1));  // For the failed calls' statuses to reach their clients.
+  absl::SleepFor(absl::Seconds(1));  // For the failed calls' statuses and the log to get out.
   std::_Exit(EXIT_FAILURE);
 }
 
@@ -89,12 +90,16 @@ int Run(int argc, char** argv,
         absl::FunctionRef<absl::StatusOr<Devices>(const DevicePlan&)> open_devices) {
   const StopSignals signals;
   const absl::StatusOr<CommandLine> line = ParseCommandLine(argc, argv);
-  absl::InitializeLog();
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
-  const absl::StatusOr<std::unique_ptr<Server>> started =
-      line.ok() ? Start(*line, open_devices) : line.status();
+  if (!line.ok()) {
+    std::cerr << "narrowcast-server: " << line.status().message() << '\n';
+    return EXIT_FAILURE;
+  }
+  std::signal(SIGPIPE, SIG_IGN);  // OpenSSL and libevent write to sockets with no MSG_NOSIGNAL.
+  StartLogging(line->log_level, line->log_format);
+  const absl::Cleanup flush = FlushLog;
+  const absl::StatusOr<std::unique_ptr<Server>> started = Start(*line, open_devices);
   if (!started.ok()) {
-    std::cerr << "narrowcast-server: " << started.status().message() << '\n';
+    LOG(ERROR) << started.status().message();
     return EXIT_FAILURE;
   }
   Server& server = **started;

@@ -1,8 +1,10 @@
 #include "narrowcast/server/server.h"
 
 #include <grpc/grpc.h>
-#include <grpcpp/health_check_service_interface.h>
 
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
 #include "narrowcast/server/listeners.h"
 #include "narrowcast/server/rpc/backend.h"
 #include "narrowcast/server/rpc/service.h"
@@ -23,8 +25,9 @@ Server::Server(Options options, Devices devices, std::unique_ptr<SharedMemory> r
     : backend_(std::make_unique<Backend>(std::move(options), std::move(devices),
                                          std::move(receive_memory),
                                          [this](const absl::Status& status) { OnFault(status); })),
-      service_(std::make_unique<Service>(*backend_)),
-      sweeper_(&Server::SweepStalledCalls, this) {}
+      service_(std::make_unique<Service>(*backend_, Service::Methods::kAll)),
+      health_service_(std::make_unique<Service>(*backend_, Service::Methods::kHealthAndReflection)),
+      sweeper_(&Server::Sweep, this) {}
 
 Server::~Server() { Shutdown(); }
 
@@ -33,9 +36,9 @@ absl::Status Server::Open() {
   if (!options.region_dir.empty()) {
     NARROWCAST_RETURN_IF_ERROR(backend_->regions.OpenDirectory(options.region_dir));
   }
-  grpc::ServerBuilder builder;
-  service_->RegisterWith(builder);
-  absl::StatusOr<Listening> listening = Listen(builder, options);
+  if (!options.tls_cert.empty()) NARROWCAST_RETURN_IF_ERROR(WatchCertificates());
+  absl::StatusOr<Listening> listening =
+      Listen(*service_, options.listen, options, backend_->peers, tls_);
   if (!listening.ok()) return listening.status();
   grpc_ = std::move(listening->server);
   for (const std::string& address : listening->addresses)
@@ -43,23 +46,37 @@ absl::Status Server::Open() {
 
   if (!options.metrics_listen.empty()) {
     const absl::StatusOr<std::string> address =
-        backend_->metrics.Expose(options.metrics_listen, [this] { return backend_->ReadGauges(); });
+        backend_->metrics.Expose(options.metrics_listen, [this] { return backend_->Read(); });
     if (!address.ok()) return address.status();
     addresses_.emplace_back("metrics", *address);
   }
   if (!options.health_listen.empty()) {
-    listening = ListenForHealthChecks(options.health_listen);
+    Options for_probes = options;
+    for_probes.max_message_bytes = 0;
+    listening = Listen(*health_service_, {options.health_listen}, for_probes, backend_->peers, {});
     if (!listening.ok()) return listening.status();
     health_grpc_ = std::move(listening->server);
     addresses_.emplace_back("health", listening->addresses.front());
   }
-  {
-    const absl::MutexLock lock(mutex_);
-    health_reporters_ = {grpc_.get(), health_grpc_.get()};
-    std::erase(health_reporters_, nullptr);
-  }
-  SetHealth(true, true);
+  SetReady(true);
   return absl::OkStatus();
+}
+
+absl::Status Server::WatchCertificates() {
+  const Options& options = backend_->options;
+  // Listeners may keep the files for a moment after the server has gone.
+  const auto on_reload = [failures =
+                              backend_->metrics.tls_reload_failures()](const absl::Status& status) {
+    if (status.ok()) return Log(LogLevel::kInfo, "TLS files reloaded", {});
+    ++*failures;
+    Log(LogLevel::kWarning, "TLS files not reloaded, so the last good ones stay in use",
+        {{"reason", std::string(status.message())}});
+  };
+  absl::StatusOr<std::shared_ptr<wire::TlsFiles>> files = wire::TlsFiles::Watch(
+      {.cert = options.tls_cert, .key = options.tls_key, .ca = options.tls_client_ca},
+      options.tls_reload_interval, on_reload);
+  if (files.ok()) tls_ = *std::move(files);
+  return files.status();
 }
 
 std::shared_ptr<grpc::Channel> Server::InProcessChannel(const grpc::ChannelArguments& arguments) {
@@ -76,22 +93,19 @@ void Server::OnFault(const absl::Status& status) {
     const absl::MutexLock lock(mutex_);
     fault_ = status;
   }
-  SetHealth(false, false);
-  backend_->calls.EndAll(status);
+  backend_->alive = false;
+  SetReady(false);
+  backend_->calls.EndService(status);
 }
 
-void Server::StopBeingReady() { SetHealth(false, true); }
+void Server::StopBeingReady() { SetReady(false); }
 
-void Server::SetHealth(bool ready, bool alive) {
-  const absl::MutexLock lock(mutex_);
-  ready = ready && fault_.ok();
-  backend_->metrics.SetReady(ready);
-  for (grpc::Server* server : health_reporters_) {
-    grpc::HealthCheckServiceInterface* const health = server->GetHealthCheckService();
-    health->SetServingStatus("", ready);
-    health->SetServingStatus(v1::ConverterService::service_full_name(), ready);
-    health->SetServingStatus("liveness", alive && fault_.ok());
+void Server::SetReady(bool ready) {
+  {
+    const absl::MutexLock lock(mutex_);
+    backend_->ready = ready && fault_.ok();
   }
+  for (const std::shared_ptr<Call>& call : backend_->calls.Snapshot()) call->OnHealthChange();
 }
 
 void Server::Shutdown() {
@@ -115,14 +129,39 @@ void Server::Shutdown() {
   backend_->metrics.StopExposing();
   stopped_.Notify();
   sweeper_.join();
-  const absl::MutexLock lock(mutex_);
-  health_reporters_.clear();
 }
 
-void Server::SweepStalledCalls() {
+void Server::Sweep() {
   const absl::Duration timeout = backend_->options.transfer_timeout;
-  while (!stopped_.WaitForNotificationWithTimeout(timeout / 10)) {
-    backend_->calls.EndStalled(absl::Now() - timeout);
+  absl::Time next_check = absl::Now();
+  while (!stopped_.WaitForNotificationWithTimeout(Budget::kReviewInterval)) {
+    EvictSlowConnections();
+    const absl::Time now = absl::Now();
+    if (now < next_check) continue;
+    next_check = now + timeout / 10;
+    const Stall stall{
+        .cutoff = now - timeout,
+        .code = absl::StatusCode::kDeadlineExceeded,
+        .reason = absl::StrCat("within --transfer_timeout (", absl::FormatDuration(timeout), ")")};
+    for (const std::shared_ptr<Call>& call : backend_->calls.Snapshot()) call->EndIfStalled(stall);
+  }
+}
+
+// It first ends just the old transfers, since a proxy's connection has other clients' calls too.
+void Server::EvictSlowConnections() {
+  absl::flat_hash_set<uint64_t> slow;
+  for (const Budget::Eviction& eviction : backend_->budget->Review()) {
+    slow.insert(eviction.account);
+    if (!eviction.overdue) continue;
+    backend_->peers->Evict(eviction.account, absl::StrCat("it was slow, and held ", eviction.bytes,
+                                                          " bytes that other calls needed"));
+  }
+  if (slow.empty()) return;
+  const Stall stall{.cutoff = absl::Now() - absl::Milliseconds(500),
+                    .code = absl::StatusCode::kUnavailable,
+                    .reason = "before other calls needed its memory; the connection is too slow"};
+  for (const std::shared_ptr<Call>& call : backend_->calls.Snapshot()) {
+    if (slow.contains(call->peer().id())) call->EndIfStalled(stall);
   }
 }
 

@@ -12,6 +12,7 @@
 #include "absl/synchronization/notification.h"
 #include "narrowcast/server/devices/device.h"
 #include "narrowcast/server/options.h"
+#include "narrowcast/wire/tls_files.h"
 
 namespace grpc {
 class Channel;
@@ -47,18 +48,21 @@ class Server {
   Server(Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory);
   absl::Status Open();
   void OnFault(const absl::Status& status);
-  void SetHealth(bool ready, bool alive);
-  void SweepStalledCalls();
+  absl::Status WatchCertificates();
+  void SetReady(bool ready);
+  void Sweep();
+  void EvictSlowConnections();
 
   std::unique_ptr<Backend> backend_;
+  std::shared_ptr<wire::TlsFiles> tls_;
   std::unique_ptr<Service> service_;
+  std::unique_ptr<Service> health_service_;
   std::unique_ptr<grpc::Server> grpc_;
   std::unique_ptr<grpc::Server> health_grpc_;
   std::vector<std::pair<std::string, std::string>> addresses_;
 
   mutable absl::Mutex mutex_;
   absl::Status fault_ ABSL_GUARDED_BY(mutex_);
-  std::vector<grpc::Server*> health_reporters_ ABSL_GUARDED_BY(mutex_);
 
   absl::Notification stopped_;
   std::thread sweeper_;

@@ -2,9 +2,12 @@ find_package(GTest CONFIG REQUIRED)
 find_library(MPFR_LIBRARY mpfr REQUIRED)
 find_library(GMP_LIBRARY gmp REQUIRED)
 
+add_library(test_main STATIC support/main.cc)
+target_link_libraries(test_main PUBLIC GTest::gmock)
+
 add_library(test_support STATIC support/oracle.cc support/samples.cc support/scaled_oracle.cc
             support/scaled_samples.cc)
-target_link_libraries(test_support PUBLIC narrowcast_kernels GTest::gmock GTest::gtest_main
+target_link_libraries(test_support PUBLIC narrowcast_kernels GTest::gmock test_main
                       absl::check ${MPFR_LIBRARY} ${GMP_LIBRARY})
 
 # Test bodies gain nothing from the optimizer, and gMock is slow to put through it.
@@ -13,7 +16,7 @@ function(narrowcast_test name)
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
 narrowcast_test(kernels_test kernels/block_grid_test.cc kernels/cpu_cast_test.cc
@@ -24,9 +27,10 @@ target_compile_definitions(kernels_test PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
 narrowcast_test(engine_test server/engine_test.cc server/job_test.cc)
 target_link_libraries(engine_test PRIVATE narrowcast_engine)
 
-narrowcast_test(service_test client/client_test.cc server/budget_test.cc server/options_test.cc
-                server/transport_test.cc)
-target_link_libraries(service_test PRIVATE narrowcast_client narrowcast_service)
+narrowcast_test(service_test client/client_test.cc server/budget_test.cc server/codec_test.cc
+                server/options_test.cc server/transport_test.cc)
+target_link_libraries(service_test PRIVATE narrowcast_client narrowcast_service narrowcast_allocator
+                      ZLIB::ZLIB)
 
 # The real program, on devices that fail when they are asked to.
 add_executable(faulty-server server/faulty_server.cc)

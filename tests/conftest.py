@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -57,9 +58,16 @@ def running(program, *flags, **options):
         assert "Sanitizer" not in server.log()
 
 
+@pytest.fixture(scope="session")
+def transport():
+    """tests/e2e/conftest.py runs its tests on both."""
+    return "native"
+
+
 @pytest.fixture
-def start_server(build_dir):
+def start_server(build_dir, transport):
     def start(*flags, program="narrowcast-server", **options):
+        flags = f"--transport={transport}", *flags
         return stack.enter_context(running(build_dir / "bin" / program, *flags, **options))
 
     with ExitStack() as stack:
@@ -67,17 +75,24 @@ def start_server(build_dir):
 
 
 @pytest.fixture(scope="session")
-def server(build_dir):
-    with running(build_dir / "bin/narrowcast-server") as server:
-        yield server
+def server_on(build_dir):
+    """The one shared server of a transport."""
+    with ExitStack() as stack:
+        program = build_dir / "bin/narrowcast-server"
+        yield cache(lambda name: stack.enter_context(running(program, f"--transport={name}")))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
+def server(server_on, transport):
+    return server_on(transport)
+
+
+@pytest.fixture(scope="module")
 def stub(server):
     return Stub(server.address)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def client(server):
     with Client(server.address) as client:
         yield client

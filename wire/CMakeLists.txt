@@ -11,4 +11,4 @@ add_library(narrowcast_wire STATIC
   ${generated}.pb.cc ${generated}.grpc.pb.cc
   byte_count.cc conversion.cc scale_store.cc tensors.cc tls_files.cc)
 target_link_libraries(narrowcast_wire PUBLIC narrowcast_cpu gRPC::grpc++ protobuf::libprotobuf
-                      absl::cord absl::str_format)
+                      OpenSSL::SSL absl::cord absl::str_format absl::synchronization)

@@ -1,10 +1,10 @@
 // The ceiling for the inline path: gRPC at its own defaults, with the same allocator and replies.
 //
-//     no-work-server HOST:PORT [--turns]
+//     no-work-server HOST:PORT [--native]
 //
 // It converts each of a load's few distinct requests once, and repeats that reply from then on, so
-// the generator checks its replies just as it does the real server's. With --turns it runs on
-// the real server's sockets and threads, which shows what is theirs and what converting costs.
+// the generator checks its replies just as it does the real server's. With --native it runs on
+// the real server's transport, which shows what is theirs and what converting costs.
 #include <grpcpp/server_builder.h>
 
 #include <iostream>
@@ -15,6 +15,7 @@
 #include "narrowcast/client/cli/convert_here.h"
 #include "narrowcast/server/process_limits.h"
 #include "narrowcast/server/transport/event_engine.h"
+#include "narrowcast/server/transport/socket_listener.h"
 #include "narrowcast/v1/converter.grpc.pb.h"
 #include "narrowcast/wire/status.h"
 
@@ -53,14 +54,19 @@ class NoWork final : public v1::ConverterService::CallbackService {
 }  // namespace narrowcast
 
 int main(int argc, char** argv) {
-  const bool turns = argc == 3 && std::string_view(argv[2]) == "--turns";
-  CHECK(argc == 2 || turns) << "usage: no-work-server HOST:PORT [--turns]";
-  if (turns) {
-    using namespace narrowcast::server;
+  using namespace narrowcast::server;
+  const bool native = argc == 3 && std::string_view(argv[2]) == "--native";
+  CHECK(argc == 2 || native) << "usage: no-work-server HOST:PORT [--native]";
+  if (native) {
     CHECK_OK(InstallEventEngine(UsableCores() + 1, ReceivePool::Map(size_t{256} << 20).value()));
   }
+  constexpr int64_t kUnreached = int64_t{1} << 40;
+  const auto budget = std::make_shared<Budget>(Budget::Options{
+      .limit_bytes = kUnreached, .max_message_bytes = 1, .transfer_timeout = absl::Hours(1)});
+  ListenerSettings settings{.peers = std::make_shared<Peers>(budget, kUnreached)};
   narrowcast::NoWork service;
   grpc::ServerBuilder builder;
+  if (native) builder.AddChannelArgument(ListenerSettings::kName, static_cast<void*>(&settings));
   builder.AddListeningPort(argv[1], grpc::InsecureServerCredentials());
   builder.SetMaxReceiveMessageSize(-1);
   builder.RegisterService(&service);

@@ -7,24 +7,31 @@
 #include <random>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "narrowcast/wire/status.h"
-#include "narrowcast/wire/tls_files.h"
 
 namespace narrowcast::internal {
 namespace {
 
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(const TlsOptions& tls) {
-  const bool has_files = !tls.ca.empty() || !tls.cert.empty() || !tls.key.empty();
-  if (!tls.enabled && !has_files && tls.server_name.empty()) {
-    return grpc::InsecureChannelCredentials();
-  }
+bool HasFiles(const TlsOptions& tls) {
+  return !tls.ca.empty() || !tls.cert.empty() || !tls.key.empty();
+}
+
+bool UsesTls(const TlsOptions& tls) {
+  return tls.enabled || HasFiles(tls) || !tls.server_name.empty();
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
+    const TlsOptions& tls, std::shared_ptr<wire::TlsFiles>& files) {
+  if (!UsesTls(tls)) return grpc::InsecureChannelCredentials();
   grpc::experimental::TlsChannelCredentialsOptions options;
-  if (has_files) {
-    const absl::StatusOr<wire::CertificateProvider> files =
-        wire::WatchTlsFiles(tls.cert, tls.key, tls.ca, absl::Minutes(1));
-    if (!files.ok()) return files.status();
-    if (!tls.ca.empty()) options.set_root_certificate_provider(*files);
-    if (!tls.cert.empty()) options.set_identity_certificate_provider(*files);
+  if (HasFiles(tls)) {
+    absl::StatusOr<std::shared_ptr<wire::TlsFiles>> watched =
+        wire::TlsFiles::Watch({.cert = tls.cert, .key = tls.key, .ca = tls.ca}, absl::Minutes(1));
+    if (!watched.ok()) return watched.status();
+    files = *std::move(watched);
+    if (!tls.ca.empty()) options.set_root_certificate_provider(files->provider());
+    if (!tls.cert.empty()) options.set_identity_certificate_provider(files->provider());
   }
   return grpc::experimental::TlsCredentials(options);
 }
@@ -40,8 +47,12 @@ grpc::ChannelArguments Arguments(const ClientOptions& options) {
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  // Turns a server that has vanished into UNAVAILABLE, which is retried.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  // These turn a server that has frozen or vanished into UNAVAILABLE, which is retried elsewhere.
+  // Despite its name, the last is how long a new connection may take.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 2000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 5000);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", 5000);
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (!options.tls.server_name.empty()) arguments.SetSslTargetNameOverride(options.tls.server_name);
   return arguments;
@@ -53,7 +64,8 @@ absl::StatusOr<std::unique_ptr<Channels>> Channels::Open(const ClientOptions& op
   if (options.servers.empty() || std::ranges::count(options.servers, "") > 0) {
     return wire::Invalid("a server's address is missing; give HOST:PORT or unix:PATH");
   }
-  const auto credentials = Credentials(options.tls);
+  std::shared_ptr<wire::TlsFiles> files;
+  const auto credentials = Credentials(options.tls, files);
   if (!credentials.ok()) return credentials.status();
   const grpc::ChannelArguments arguments = Arguments(options);
   std::vector<std::shared_ptr<grpc::Channel>> channels;
@@ -62,7 +74,10 @@ absl::StatusOr<std::unique_ptr<Channels>> Channels::Open(const ClientOptions& op
       channels.push_back(grpc::CreateCustomChannel(server, *credentials, arguments));
     }
   }
-  return std::make_unique<Channels>(std::move(channels), options.servers.size());
+  auto opened = std::make_unique<Channels>(std::move(channels), options.servers.size());
+  opened->tls_files_ = std::move(files);
+  opened->plaintext_ = !UsesTls(options.tls);
+  return opened;
 }
 
 Channels::Channels(std::vector<std::shared_ptr<grpc::Channel>> channels, int servers)
@@ -71,16 +86,35 @@ Channels::Channels(std::vector<std::shared_ptr<grpc::Channel>> channels, int ser
 }
 
 v1::ConverterService::Stub& Channels::Next() {
-  size_t index = next_++ % stubs_.size();
-  for (int tried = 1; tried < servers_; ++tried) {
-    if (channels_[index]->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) break;
-    index = next_++ % stubs_.size();
+  const size_t first = next_++;
+  size_t best = first % stubs_.size();
+  // A frozen server accepts connections, so one that is still connecting may be down too.
+  const auto rank = [&](size_t index) {
+    const grpc_connectivity_state state = channels_[index]->GetState(/*try_to_connect=*/true);
+    return state == GRPC_CHANNEL_READY ? 0 : state == GRPC_CHANNEL_TRANSIENT_FAILURE ? 2 : 1;
+  };
+  for (int step = 1; step < servers_ && rank(best) > 0; ++step) {
+    const size_t other = (first + step) % stubs_.size();
+    if (rank(other) < rank(best)) best = other;
   }
-  return *stubs_[index];
+  return *stubs_[best];
 }
 
-void Retries::SetDeadline(grpc::ClientContext& context) const {
+absl::Status Channels::Explain(const absl::Status& status, const Retries& retries) const {
+  if (status.ok()) return status;
+  // A TLS server hangs up on a plaintext client without a word.
+  const bool hung_up = plaintext_ && absl::IsUnavailable(status) &&
+                       absl::StrContains(status.message(), "failed to connect") &&
+                       (absl::StrContains(status.message(), "closed") ||
+                        absl::StrContains(status.message(), "reset"));
+  return {status.code(), absl::StrCat(status.message(),
+                                      hung_up ? "; if the server uses TLS, so must the client" : "",
+                                      " (request ", retries.request_id(), ")")};
+}
+
+void Retries::Prepare(grpc::ClientContext& context) const {
   if (deadline_ != absl::InfiniteFuture()) context.set_deadline(absl::ToChronoTime(deadline_));
+  context.AddMetadata(wire::kRequestIdKey, request_id_);
 }
 
 std::optional<absl::Duration> Retries::After(const absl::Status& status) {

@@ -11,8 +11,12 @@
 
 #include "narrowcast/client/cpp/client.h"
 #include "narrowcast/v1/converter.grpc.pb.h"
+#include "narrowcast/wire/request_id.h"
+#include "narrowcast/wire/tls_files.h"
 
 namespace narrowcast::internal {
+
+class Retries;
 
 // Thread-safe.
 class Channels {
@@ -23,22 +27,30 @@ class Channels {
   int size() const { return static_cast<int>(stubs_.size()); }
   int servers() const { return servers_; }
 
-  // Round-robin, passing over those that are known to be down.
+  // Round-robin, passing over a server that is not connected if another is.
   v1::ConverterService::Stub& Next();
+  // A call's final status, with its request id and any likely cause.
+  absl::Status Explain(const absl::Status& status, const Retries& retries) const;
 
  private:
+  std::shared_ptr<wire::TlsFiles> tls_files_;
+  bool plaintext_ = false;
   std::vector<std::shared_ptr<grpc::Channel>> channels_;
   std::vector<std::unique_ptr<v1::ConverterService::Stub>> stubs_;
   int servers_;
   std::atomic<size_t> next_ = 0;
 };
 
+// What the attempts and pieces of one call share.
 class Retries {
  public:
   Retries(int max_attempts, absl::Time deadline)
       : max_attempts_(max_attempts), deadline_(deadline) {}
 
-  void SetDeadline(grpc::ClientContext& context) const;
+  // Sets the deadline, and the request id. The client chooses that, since a call that runs out of
+  // time gets no trailing metadata.
+  void Prepare(grpc::ClientContext& context) const;
+  const std::string& request_id() const { return request_id_; }
   // How long to wait before the next attempt, or nothing if `status` is the answer.
   std::optional<absl::Duration> After(const absl::Status& status);
   void Reset() { failures_ = 0; }
@@ -46,6 +58,7 @@ class Retries {
  private:
   int max_attempts_;
   absl::Time deadline_;
+  std::string request_id_ = wire::NewRequestId();
   int failures_ = 0;
 };
 

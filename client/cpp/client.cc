@@ -29,13 +29,13 @@ absl::StatusOr<Response> CallBlocking(Channels& channels, Retries retries, const
                                           grpc::ClientContext*, const Request&, Response*)) {
   while (true) {
     grpc::ClientContext context;
-    retries.SetDeadline(context);
+    retries.Prepare(context);
     Response response;
     const absl::Status status =
         wire::FromGrpc((channels.Next().*method)(&context, request, &response));
     if (status.ok()) return response;
     const std::optional<absl::Duration> wait = retries.After(status);
-    if (!wait) return status;
+    if (!wait) return channels.Explain(status, retries);
     absl::SleepFor(*wait);
   }
 }
@@ -53,7 +53,7 @@ class AsyncCall {
 
   void Attempt() {
     context_.emplace();
-    retries_.SetDeadline(*context_);
+    retries_.Prepare(*context_);
     channels_.Next().async()->Convert(&*context_, &request_, &response_,
                                       [this](const grpc::Status& status) { OnEnd(status); });
   }
@@ -69,7 +69,7 @@ class AsyncCall {
     Done done = std::move(done_);
     v1::ConvertRequest request = std::move(request_);
     absl::StatusOr<v1::ConvertResponse> result = std::move(response_);
-    if (!status.ok()) result = status;
+    if (!status.ok()) result = channels_.Explain(status, retries_);
     delete this;
     done(std::move(request), std::move(result));
   }

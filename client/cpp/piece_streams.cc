@@ -53,7 +53,7 @@ class PieceStream {
  public:
   PieceStream(v1::ConverterService::Stub& stub, Retries& retries, Cutter& cutter)
       : retries_(retries), cutter_(cutter) {
-    retries.SetDeadline(context_);
+    retries.Prepare(context_);
     stream_ = stub.ConvertStream(&context_);
   }
 
@@ -133,7 +133,7 @@ absl::Status StreamPieces(Channels& channels, const Retries& retries, Cutter& cu
     worker = std::jthread([&] { Work(channels, retries, cutter, backlog); });
   }
   workers.clear();
-  return backlog.status();
+  return channels.Explain(backlog.status(), retries);
 }
 
 }  // namespace narrowcast::internal

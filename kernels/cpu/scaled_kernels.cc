@@ -146,6 +146,21 @@ Counts ApplyScales(const ScaledCast& scaled, const uint8_t* input, uint8_t* outp
   return counts;
 }
 
+// All blocks with no elements have the same scale, so it is computed once and copied.
+void FillEmptyBlocks(const ScaledCast& scaled, const Scales& scales) {
+  const int64_t blocks = scaled.grid.blocks;
+  if (blocks == 0) return;
+  const ScaleRecipe recipe(scaled);
+  recipe.Store(scales, 0, recipe.Compute(Range{}, GlobalScaleOrOne(scales)));
+  auto* const bytes = static_cast<uint8_t*>(scales.scale);
+  const int64_t size = ByteSize(scaled.scale_type, blocks);
+  for (int64_t filled = ByteSize(scaled.scale_type, 1); filled < size; filled *= 2) {
+    std::memcpy(bytes + filled, bytes, std::min(filled, size - filled));
+  }
+  if (scaled.rule == ScaleRule::kMinmax)
+    std::fill_n(scales.zero_point, blocks, +*scales.zero_point);
+}
+
 }  // namespace
 
 void MeasureRanges(const ScaledCast& scaled, const uint8_t* input, Range* ranges) {
@@ -193,7 +208,7 @@ Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* ou
 
   const BlockGrid& grid = scaled.grid;
   if (grid.elements == 0) {
-    ComputeScales(scaled, std::vector<Range>(grid.blocks).data(), scales);
+    FillEmptyBlocks(scaled, scales);
     return {};
   }
   const int64_t band = Bands(grid, 0, 1).grid.elements;

@@ -42,12 +42,13 @@ Engine::~Engine() {
 }
 
 void Engine::Submit(std::shared_ptr<Job> job) {
-  job->Plan(options_.max_batch_bytes);
+  job->Plan(options_.max_batch_bytes, *devices_.front());
   Enqueue({&job, 1}, false);
 }
 
 void Engine::SubmitAndHelp(std::vector<std::shared_ptr<Job>> jobs) {
-  for (const std::shared_ptr<Job>& job : jobs) job->Plan(options_.max_batch_bytes);
+  for (const std::shared_ptr<Job>& job : jobs)
+    job->Plan(options_.max_batch_bytes, *devices_.front());
   Enqueue(jobs, true);
 }
 

@@ -27,10 +27,11 @@ ByteWindow WindowOf(DataType type, const Slice& slice) {
 Job::Job(Task whole, const Options& options, Done done)
     : done_(std::move(done)), whole_(std::move(whole)), options_(options) {}
 
-void Job::Plan(int64_t max_batch_bytes) {
+void Job::Plan(int64_t max_batch_bytes, const Device& device) {
   const ScaledCast& scaled = whole_.scaled;
   planned_at_ = absl::Now();
   unretired_elements_ = convert_limit_ = scaled.grid.elements;
+  if (scaled.grid.elements > 0) work_per_element_ = device.WorkPerElement(scaled);
   weight_ = Weight({.grid = scaled.grid});
   if (scaled.grid.elements == 0 || weight_ <= max_batch_bytes) return;
 
@@ -59,7 +60,8 @@ bool Job::CanCutInPlace() const {
 
 int64_t Job::PieceLimit(int64_t max_batch_bytes, bool in_place) const {
   const ScaledCast& scaled = whole_.scaled;
-  const double moved = (FormatOf(scaled.cast.from).bits + FormatOf(scaled.cast.to).bits) / 8.0;
+  const double moved = std::max(
+      (FormatOf(scaled.cast.from).bits + FormatOf(scaled.cast.to).bits) / 8.0, work_per_element_);
   const int64_t room = max_batch_bytes - 2 * kTaskOverheadBytes;
   const int64_t per_block = BytesPerBlock(whole_);
   if (!in_place) return internal::SliceLimit(scaled.grid, moved, per_block, room);
@@ -80,8 +82,10 @@ Slice Job::NextSlice() const {
 
 int64_t Job::Weight(const Slice& slice) const {
   const Cast& cast = whole_.scaled.cast;
-  return kTaskOverheadBytes + ByteSize(cast.from, slice.grid.elements) +
-         ByteSize(cast.to, slice.grid.elements) + BytesPerBlock(whole_) * slice.grid.blocks;
+  const int64_t elements = slice.grid.elements;
+  const auto work = static_cast<int64_t>(work_per_element_ * static_cast<double>(elements));
+  return kTaskOverheadBytes + BytesPerBlock(whole_) * slice.grid.blocks +
+         std::max(ByteSize(cast.from, elements) + ByteSize(cast.to, elements), work);
 }
 
 void Job::HandOut(const Slice& slice, int device, absl::Time now) {

@@ -15,7 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
-#include "narrowcast/server/devices/task.h"
+#include "narrowcast/server/devices/device.h"
 
 namespace narrowcast::server {
 
@@ -51,16 +51,16 @@ class Job {
   Job(Task whole, const Options& options, Done done);
 
   // Decides where to cut. Comes before all that follows.
-  void Plan(int64_t max_batch_bytes);
+  void Plan(int64_t max_batch_bytes, const Device& device);
 
-  bool large() const { return whole_.input.size() + whole_.output.size() >= kLargeTaskBytes; }
+  bool large() const { return weight_ >= kLargeTaskBytes + kTaskOverheadBytes; }
   // If set, the only device that can run it.
   const Device* home() const;
   absl::Time planned_at() const { return planned_at_; }
 
   bool has_piece() const { return next_element_ < whole_.scaled.grid.elements; }
   internal::Slice NextSlice() const;
-  // The room that the whole job, or a slice, takes in a batch.
+  // What the whole job, or a slice, takes of a batch: its bytes, or its work if that is more.
   int64_t weight() const { return weight_; }
   int64_t Weight(const internal::Slice& slice) const;
   void HandOut(const internal::Slice& slice, int device, absl::Time now);
@@ -94,6 +94,7 @@ class Job {
   Task whole_;
   const Options options_;
   absl::Time planned_at_;
+  double work_per_element_ = 0;
   int64_t weight_ = 0;
   int64_t convert_limit_ = 0;
   int64_t measure_limit_ = 0;

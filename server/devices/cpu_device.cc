@@ -72,6 +72,31 @@ class CpuLane final : public Lane {
   std::vector<uint8_t> scratch_;
 };
 
+class CpuDevice final : public Device {
+ public:
+  using Device::Device;
+
+  double WorkPerElement(const ScaledCast& scaled) const override {
+    constexpr double kScalarElement = 12;
+    constexpr double kBlock = 24;
+    const Cast& cast = scaled.cast;
+    const BlockGrid& grid = scaled.grid;
+    // Scaling happens in float32, with a cast on either side of it.
+    const auto scalar = [](const Cast& step) {
+      return step.from != step.to &&
+             cpu::internal::KernelFor(step) == cpu::internal::ConvertGeneral;
+    };
+    if (grid.blocks == 0) {
+      return cpu::internal::KernelFor(cast) == cpu::internal::ConvertGeneral ? kScalarElement : 0;
+    }
+    const bool slow =
+        scalar({cast.from, DataType::kFloat32, Rounding::kHalfEven, Overflow::kNonfinite}) ||
+        scalar({DataType::kFloat32, cast.to, cast.rounding, cast.overflow});
+    return (slow ? kScalarElement : 0) +
+           kBlock * static_cast<double>(grid.blocks) / static_cast<double>(grid.elements);
+  }
+};
+
 }  // namespace
 
 std::unique_ptr<Lane> MakeCpuLane() { return std::make_unique<CpuLane>(); }
@@ -79,7 +104,7 @@ std::unique_ptr<Lane> MakeCpuLane() { return std::make_unique<CpuLane>(); }
 std::unique_ptr<Device> MakeCpuDevice(int lanes) {
   Device::Lanes pool(lanes);
   std::ranges::generate(pool, MakeCpuLane);
-  return std::make_unique<Device>(
+  return std::make_unique<CpuDevice>(
       DeviceInfo{.name = "cpu", .description = absl::StrCat(cpu::internal::SimdName(), " vectors")},
       std::move(pool));
 }

@@ -49,6 +49,10 @@ class Device {
   const DeviceInfo& info() const { return info_; }
   const Lanes& lanes() const { return lanes_; }
 
+  // About how many nanoseconds an element keeps a lane busy for, where that is more than its bytes
+  // suggest. Batches are limited and jobs are cut by whichever is larger.
+  virtual double WorkPerElement(const ScaledCast& /*scaled*/) const { return 0; }
+
   // Makes host memory usable in place by every device of this kind.
   virtual absl::StatusOr<std::unique_ptr<SharedMemory>> ShareHostMemory(uint8_t* host,
                                                                         int64_t size) const {

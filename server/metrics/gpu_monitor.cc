@@ -4,9 +4,8 @@
 #include <dlfcn.h>
 #include <nvml.h>
 
-#include <cmath>
-
 #include "absl/log/log.h"
+#include "absl/strings/str_replace.h"
 
 namespace narrowcast::server {
 namespace {
@@ -25,8 +24,11 @@ bool CallNvml(const char* name, Arguments... arguments) {
 std::optional<GpuMonitor> GpuMonitor::Open(const std::string& uuid) {
   if (uuid.empty()) return std::nullopt;
   nvmlDevice_t device = nullptr;
+  // CUDA gives a MIG instance's UUID as it does a whole GPU's, but NVML has another prefix for it.
+  const std::string mig_uuid = absl::StrReplaceAll(uuid, {{"GPU-", "MIG-"}});
   if (NARROWCAST_NVML(nvmlInit_v2) &&
-      NARROWCAST_NVML(nvmlDeviceGetHandleByUUID, uuid.c_str(), &device)) {
+      (NARROWCAST_NVML(nvmlDeviceGetHandleByUUID, uuid.c_str(), &device) ||
+       NARROWCAST_NVML(nvmlDeviceGetHandleByUUID, mig_uuid.c_str(), &device))) {
     return GpuMonitor(device);
   }
   LOG(WARNING) << "NVML cannot report on " << uuid
@@ -42,7 +44,7 @@ std::optional<GpuMonitor::Reading> GpuMonitor::Read() const {
   const bool known = NARROWCAST_NVML(nvmlDeviceGetUtilizationRates, device, &percent);
   return Reading{.used_bytes = memory.used,
                  .total_bytes = memory.total,
-                 .utilization = known ? percent.gpu / 100.0 : NAN};
+                 .utilization = known ? std::optional(percent.gpu / 100.0) : std::nullopt};
 }
 
 }  // namespace narrowcast::server

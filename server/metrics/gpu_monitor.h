@@ -13,7 +13,7 @@ class GpuMonitor {
   struct Reading {
     uint64_t used_bytes = 0;
     uint64_t total_bytes = 0;
-    double utilization = 0;  // From 0 to 1. NaN where NVML does not report it, as under MIG.
+    std::optional<double> utilization;  // From 0 to 1. NVML has none for a MIG instance.
   };
 
   // Empty if there is no NVML, or it does not know the GPU.

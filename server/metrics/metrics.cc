@@ -1,18 +1,17 @@
 #include "narrowcast/server/metrics/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
 #include <array>
-#include <exception>
 #include <mutex>
 #include <variant>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "narrowcast/server/log/log.h"
 #include "narrowcast/server/metrics/gpu_monitor.h"
 #include "narrowcast/server/options.h"
 #include "narrowcast/server/process_limits.h"
@@ -33,10 +32,8 @@ Histogram::BucketBoundaries Powers(double first, double factor, int count) {
 }
 
 Labels PairLabels(const Cast& cast) {
-  const auto name = [](DataType type) {
-    return std::string(IsValid(type) ? FormatOf(type).name : "unknown");
-  };
-  return {{"input_dtype", name(cast.from)}, {"output_dtype", name(cast.to)}};
+  return {{"input_dtype", std::string(TypeLabel(cast.from))},
+          {"output_dtype", std::string(TypeLabel(cast.to))}};
 }
 
 void Add(Counter* counter, auto amount) {
@@ -44,6 +41,10 @@ void Add(Counter* counter, auto amount) {
 }
 
 }  // namespace
+
+std::string_view TypeLabel(DataType type) {
+  return IsValid(type) ? FormatOf(type).name : "unknown";
+}
 
 // The registry finds a series by its name and labels under a lock, so the hot ones are kept at
 // hand.
@@ -88,26 +89,41 @@ class Metrics::Series {
   }
 
   void CountStalledCall() { stalled_.Increment(); }
-  void SetReady(bool ready) { ready_.Set(ready ? 1 : 0); }
+  const auto& tls_reload_failures() const { return tls_reload_failures_; }
 
-  void StartReading(std::function<Gauges()> gauges) {
-    gauges_ = std::move(gauges);
+  void StartReading(std::function<Readings()> read) {
+    read_ = std::move(read);
     for (DeviceSeries& device : devices_) device.gpu = GpuMonitor::Open(device.uuid);
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const {
-    const Gauges now = gauges_();
+  std::vector<prometheus::MetricFamily> Collect() {
+    const Readings now = read_();
     const auto set = [&](const char* name, const char* help, auto value,
                          const Labels& labels = {}) {
       GaugeOf(name, help, labels).Set(static_cast<double>(value));
     };
-    set("inflight_bytes", "Memory held for requests and unread replies", now.inflight_bytes);
+    const auto count = [&](const char* name, const char* help, int64_t total) {
+      Counter& counter = CounterOf(name, help);
+      counter.Increment(static_cast<double>(total) - counter.Value());
+    };
+    set("ready", "1 while the health check says SERVING", now.ready);
+    set("inflight_bytes", "Memory held for calls, requests and unread replies", now.memory.bytes);
     set("inflight_limit_bytes", "The value of --max_inflight_bytes", now.inflight_limit_bytes);
-    set("queued_calls", "Calls that wait for memory", now.queued_calls);
+    set("queued_calls", "Calls that wait for memory", now.memory.queued);
     set("queued_requests", "Requests that wait for a stream", now.engine.queued_jobs);
     set("regions", "Shared regions", now.regions);
     set("region_bytes", "The size of all shared regions", now.region_bytes);
     set("resident_memory_bytes", "The process's resident memory", ResidentBytes());
+    count("tls_reload_failures_total", "Reloads of the TLS files that failed",
+          *tls_reload_failures_);
+    count("log_lines_dropped_total", "Log lines over the rate limit", DroppedLogLines());
+    if (const std::optional<Peers::Counts>& peers = now.connections) {
+      set("connections", "Open connections", peers->open);
+      set("paused_connections", "Connections that wait for memory to receive", now.memory.paused);
+      count("connections_total", "Connections accepted", peers->accepted);
+      count("evicted_connections_total", "Connections closed to make room", peers->evicted);
+      count("tls_handshake_failures_total", "TLS handshakes that failed", peers->failed_handshakes);
+    }
     for (size_t i = 0; i < devices_.size(); ++i) {
       const Labels& labels = devices_[i].labels;
       set("streams_busy", "Streams that are running a batch", now.engine.busy_lanes[i], labels);
@@ -115,7 +131,9 @@ class Metrics::Series {
       if (!gpu) continue;
       set("gpu_memory_used_bytes", "GPU memory that all processes use", gpu->used_bytes, labels);
       set("gpu_memory_total_bytes", "The GPU's memory", gpu->total_bytes, labels);
-      set("gpu_utilization_ratio", "The share of time that a kernel ran", gpu->utilization, labels);
+      if (!gpu->utilization) continue;
+      set("gpu_utilization_ratio", "The share of time that a kernel ran", *gpu->utilization,
+          labels);
     }
     return registry_.Collect();
   }
@@ -133,13 +151,13 @@ class Metrics::Series {
   };
 
   template <typename Builder>
-  auto& FamilyOf(Builder builder, const char* name, const char* help) const {
+  auto& FamilyOf(Builder builder, const char* name, const char* help) {
     return builder.Name(absl::StrCat("narrowcast_", name)).Help(help).Register(registry_);
   }
   Counter& CounterOf(const char* name, const char* help, const Labels& labels = {}) {
     return FamilyOf(prometheus::BuildCounter(), name, help).Add(labels);
   }
-  Gauge& GaugeOf(const char* name, const char* help, const Labels& labels = {}) const {
+  Gauge& GaugeOf(const char* name, const char* help, const Labels& labels = {}) {
     return FamilyOf(prometheus::BuildGauge(), name, help).Add(labels);
   }
   Histogram& HistogramOf(const char* name, const char* help,
@@ -183,8 +201,10 @@ class Metrics::Series {
          .busy_seconds = &CounterOf("stream_busy_seconds_total", "Time on lease", labels)});
   }
 
-  mutable prometheus::Registry registry_;
-  std::function<Gauges()> gauges_;
+  prometheus::Registry registry_;
+  std::function<Readings()> read_;
+  const std::shared_ptr<std::atomic<int64_t>> tls_reload_failures_ =
+      std::make_shared<std::atomic<int64_t>>();
   std::array<std::array<PairSeries, kFormats.size()>, kFormats.size()> pairs_;
   std::vector<DeviceSeries> devices_;
   Histogram& queue_seconds_ = Stage("queue");
@@ -195,13 +215,12 @@ class Metrics::Series {
       HistogramOf("batch_requests", "Requests, or pieces of them, in a batch", Powers(1, 2, 12));
   Histogram& batch_bytes_ =
       HistogramOf("batch_bytes", "Inputs, outputs and scales in a batch", Powers(4096, 4, 10));
-  Counter& stalled_ = CounterOf("stalled_calls_total", "Calls ended by --transfer_timeout");
-  Gauge& ready_ = GaugeOf("ready", "1 while the health check says SERVING");
+  Counter& stalled_ = CounterOf("stalled_calls_total", "Calls ended for a slow transfer");
 };
 
 // Holds each thread's records back until there are many, or a scrape comes. All threads share the
 // series, so updating them in a row saves moving their cache lines for every request.
-class Metrics::Backlog final : public prometheus::Collectable {
+class Metrics::Backlog {
  public:
   explicit Backlog(Series& series) : series_(series) {}
 
@@ -214,7 +233,7 @@ class Metrics::Backlog final : public prometheus::Collectable {
     if (shard.records.size() == kMostHeld) Flush(shard);
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
+  std::vector<prometheus::MetricFamily> Collect() {
     for (Shard& shard : shards_) {
       const absl::MutexLock lock(shard.mutex);
       Flush(shard);
@@ -236,42 +255,29 @@ class Metrics::Backlog final : public prometheus::Collectable {
   }
 
   Series& series_;
-  mutable Sharded<Shard> shards_;
-};
-
-struct Metrics::Endpoint : prometheus::Exposer {
-  using Exposer::Exposer;
+  Sharded<Shard> shards_;
 };
 
 Metrics::Metrics(const Devices& devices)
-    : series_(std::make_unique<Series>(devices)), backlog_(std::make_shared<Backlog>(*series_)) {}
+    : series_(std::make_unique<Series>(devices)), backlog_(std::make_unique<Backlog>(*series_)) {}
 Metrics::~Metrics() = default;
 
 absl::StatusOr<std::string> Metrics::Expose(const std::string& address,
-                                            std::function<Gauges()> gauges) {
-  const auto refuse = [&](std::string_view reason) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "cannot serve metrics on '", absl::Utf8SafeCHexEscape(address), "': ", reason));
-  };
-  // With no host, the HTTP library would listen on every interface.
-  const size_t colon = address.rfind(':');
-  if (colon == std::string::npos || colon == 0) return refuse("write HOST:PORT");
-  series_->StartReading(std::move(gauges));
-  try {
-    // The timeout keeps an idle connection from holding one of the few threads.
-    endpoint_ = std::make_unique<Endpoint>(std::vector<std::string>{
-        "listening_ports", address, "num_threads", "4", "request_timeout_ms", "5000"});
-  } catch (const std::exception&) {  // The library has no other way to report it.
-    return refuse("it is in use, or is not an address that this process can bind");
-  }
-  endpoint_->RegisterCollectable(backlog_);
-  return absl::StrCat(address.substr(0, colon + 1), endpoint_->GetListeningPorts().front());
+                                            std::function<Readings()> read) {
+  series_->StartReading(std::move(read));
+  absl::StatusOr<std::unique_ptr<ScrapeServer>> endpoint = ScrapeServer::Start(
+      address, [this] { return prometheus::TextSerializer().Serialize(backlog_->Collect()); });
+  if (!endpoint.ok()) return endpoint.status();
+  endpoint_ = *std::move(endpoint);
+  return endpoint_->address();
 }
 
 void Metrics::StopExposing() { endpoint_.reset(); }
 void Metrics::Record(const RequestRecord& request) { backlog_->Add(request); }
 void Metrics::Record(const BatchStats& batch) { backlog_->Add(batch); }
 void Metrics::CountStalledCall() { series_->CountStalledCall(); }
-void Metrics::SetReady(bool ready) { series_->SetReady(ready); }
+std::shared_ptr<std::atomic<int64_t>> Metrics::tls_reload_failures() const {
+  return series_->tls_reload_failures();
+}
 
 }  // namespace narrowcast::server

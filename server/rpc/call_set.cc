@@ -16,7 +16,7 @@ void CallSet::Add(const std::shared_ptr<Call>& call) {
   const absl::Status ended = shard.ended;
   const bool draining = shard.draining;
   lock.Release();
-  if (!ended.ok()) call->End(ended);
+  if (!ended.ok()) call->OnServiceEnd(ended);
   if (draining) call->WindDown();
 }
 
@@ -27,16 +27,12 @@ void CallSet::Remove(Call& call) {
   lock.Release();
 }
 
-void CallSet::EndStalled(absl::Time cutoff) {
-  for (const std::shared_ptr<Call>& call : Snapshot()) call->EndIfStalled(cutoff);
-}
-
-void CallSet::EndAll(const absl::Status& status) {
+void CallSet::EndService(const absl::Status& status) {
   for (CallShard& shard : shards_) {
     const absl::MutexLock lock(shard.mutex);
     shard.ended.Update(status);
   }
-  for (const std::shared_ptr<Call>& call : Snapshot()) call->End(status);
+  for (const std::shared_ptr<Call>& call : Snapshot()) call->OnServiceEnd(status);
 }
 
 void CallSet::Drain(absl::Time deadline) {
@@ -48,8 +44,8 @@ void CallSet::Drain(absl::Time deadline) {
   // Calls that were on their way when the connections were told to close arrive in the first wait.
   do {
     absl::SleepFor(absl::Milliseconds(10));
-  } while (absl::Now() < deadline && !std::ranges::all_of(Snapshot(), &Call::is_standing));
-  EndAll(ShuttingDown());
+  } while (absl::Now() < deadline && std::ranges::any_of(Snapshot(), &Call::is_conversion));
+  EndService(ShuttingDown());
 }
 
 std::vector<std::shared_ptr<Call>> CallSet::Snapshot() {

@@ -1,4 +1,4 @@
-// The calls in progress, so that the server can end them. Thread-safe.
+// The calls in progress, so that the server can reach them all. Thread-safe.
 #pragma once
 
 #include <memory>
@@ -8,30 +8,10 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "narrowcast/server/rpc/call.h"
 #include "narrowcast/server/sharded.h"
 
 namespace narrowcast::server {
-
-struct CallShard;
-
-// These may be called on any thread, and after the call has ended.
-class Call {
- public:
-  virtual ~Call() = default;
-
-  virtual void End(const absl::Status& status) = 0;
-  // Ends the call if its client has been sending or reading a message since before `cutoff`.
-  virtual void EndIfStalled(absl::Time /*cutoff*/) {}
-  // Has a stream finish the pieces that it has, and take no more.
-  virtual void WindDown() {}
-  // Whether the call never ends by itself, and serves only the others.
-  virtual bool is_standing() const { return false; }
-
- private:
-  friend class CallSet;
-
-  CallShard* shard_ = nullptr;
-};
 
 absl::Status ShuttingDown();
 
@@ -44,18 +24,18 @@ struct CallShard {
 
 class CallSet {
  public:
-  // Keeps the call alive until it is removed. It is at once ended or wound down if the others were.
+  // Keeps the call alive until it is removed. It is at once told whatever the others have been.
   void Add(const std::shared_ptr<Call>& call);
   void Remove(Call& call);
 
-  void EndStalled(absl::Time cutoff);
-  void EndAll(const absl::Status& status);
-  // Waits for the calls to finish, and ends those that are left at the deadline.
+  std::vector<std::shared_ptr<Call>> Snapshot();
+
+  // Ends the calls that need the devices, now and from now on.
+  void EndService(const absl::Status& status);
+  // Waits for the conversions to finish, and ends the service then or at the deadline.
   void Drain(absl::Time deadline);
 
  private:
-  std::vector<std::shared_ptr<Call>> Snapshot();
-
   Sharded<CallShard> shards_;
 };
 

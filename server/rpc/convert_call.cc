@@ -4,63 +4,31 @@
 #include <optional>
 #include <utility>
 
+#include "narrowcast/kernels/names.h"
 #include "narrowcast/server/rpc/exchange.h"
+#include "narrowcast/server/rpc/timeline.h"
 #include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 namespace {
 
-// One piece being read, one being written, and two with the engine.
-constexpr size_t kMaxPiecesInFlight = 4;
+// One being read, one being written, and two with the engine.
+constexpr size_t kMaxRequestsInFlight = 4;
 
-// Each request goes Receive -> Read -> OnReadDone -> Submit -> OnConverted -> Flush, and waits for
-// memory before Read and perhaps before Submit. Only one at a time is short of Submit, so a piece
-// never waits for memory that a later one holds.
+// Each request takes these steps, of which those in brackets are for a compressed one:
 //
-// gRPC runs no reaction inside a Start call, so those are made under the lock. The budget and the
-// engine do call back at once, so they are never called, and no Exchange is destroyed, under it.
-class ConvertCall final : public grpc::ServerGenericBidiReactor,
-                          public Call,
-                          public std::enable_shared_from_this<ConvertCall> {
+//     Receive > StartReading > OnRequest > [Inflate] > Accept > Submit > OnConverted > Flush
+//            ^ waits for a turn         ^ [for memory]       ^ for memory
+//
+// Only the newest request is short of Submit, so none ever waits for memory that a later one holds.
+// Replies leave in order. No Exchange is destroyed under the lock, since that calls the budget.
+class ConvertCall final : public Call {
  public:
-  ConvertCall(Backend& backend, grpc::CallbackServerContext& context, Route route)
-      : backend_(backend), context_(context), route_(route) {}
+  ConvertCall(Backend& backend, grpc::GenericCallbackServerContext& context, bool streamed)
+      : Call(backend, context),
+        route_{.streamed = streamed, .local = !backend.regions.directory().empty() && IsLocal()} {}
 
-  void Receive() {
-    if (!WantsMore()) return;
-    const auto exchange = std::make_shared<Exchange>(backend_, route_);
-    {
-      const absl::MutexLock lock(mutex_);
-      if (finished_) return;
-      pieces_.push_back({.exchange = exchange});
-    }
-    const Budget::Answer answer =
-        backend_.budget.Admit(exchange->claim(), Then<&ConvertCall::Read>());
-    if (answer == Budget::Answer::kGranted) Read();
-    if (answer != Budget::Answer::kRefused) return;
-    const Options& options = backend_.options;
-    Settle(*exchange, absl::ResourceExhaustedError(absl::StrCat(
-                          "the server is overloaded: --max_inflight_bytes (",
-                          wire::FormatByteCount(options.max_inflight_bytes),
-                          ") is taken and --max_queued_calls (", options.max_queued_calls,
-                          ") are waiting; try again later")));
-  }
-
-  void End(const absl::Status& status) override {
-    const absl::MutexLock lock(mutex_);
-    FinishWith(status);
-  }
-
-  void EndIfStalled(absl::Time cutoff) override {
-    const absl::MutexLock lock(mutex_);
-    if (done_ || std::min(reading_since_, writing_since_) >= cutoff) return;
-    if (!std::exchange(stalled_, true)) backend_.metrics.CountStalledCall();
-    // No status can overtake a reply that the client does not read.
-    if (finished_ || writing_since_ < cutoff) return context_.TryCancel();
-    FinishWith(absl::DeadlineExceededError(
-        absl::StrCat("no whole request arrived within --transfer_timeout (",
-                     absl::FormatDuration(backend_.options.transfer_timeout), ")")));
-  }
+  void OnServiceEnd(const absl::Status& status) override { End(status); }
 
   void WindDown() override {
     if (!route_.streamed) return;
@@ -69,204 +37,259 @@ class ConvertCall final : public grpc::ServerGenericBidiReactor,
     Flush();
   }
 
+  bool is_conversion() const override { return true; }
+
  private:
-  struct Piece {
+  using Stage = Timeline::Stage;
+  using Step = void (ConvertCall::*)(const std::shared_ptr<Exchange>&);
+
+  // What the log says of a request. It is kept apart from the Exchange, which a job may be writing
+  // while a failed call is logged.
+  struct Trace {
+    RequestRecord record;
+    Timeline timeline;
+  };
+  struct Request {
     std::shared_ptr<Exchange> exchange;
+    Trace trace;
     bool received = false;
     std::weak_ptr<Job> job;
-    RequestRecord record;  // A copy, since a failed call may read it while a job writes the other.
     std::optional<absl::Status> outcome;
   };
 
-  template <void (ConvertCall::*kStep)()>
-  Budget::OnGrant Then() {
-    return [weak = weak_from_this()] {
-      if (const std::shared_ptr<ConvertCall> call = weak.lock()) (*call.*kStep)();
-    };
-  }
+  void Start() override { Receive(); }
 
-  // If so, the caller is now the one that receives.
-  bool WantsMore() {
-    const absl::MutexLock lock(mutex_);
-    if (finished_ || ending_ || pieces_.size() >= kMaxPiecesInFlight) return false;
-    return !std::exchange(receiving_, true);
-  }
-
-  // The one that is being received, or null if the call has ended.
-  std::shared_ptr<Exchange> Newest() {
-    const absl::MutexLock lock(mutex_);
-    return finished_ ? nullptr : pieces_.back().exchange;
-  }
-
-  void Read() {
-    const absl::MutexLock lock(mutex_);
-    if (finished_) return;
-    reading_since_ = absl::Now();
-    StartRead(&pieces_.back().exchange->message());
-  }
-
-  void OnReadDone(bool ok) override {
+  void Receive() {
     std::shared_ptr<Exchange> exchange;
     {
       const absl::MutexLock lock(mutex_);
-      reading_since_ = absl::InfiniteFuture();
-      if (finished_) return;
-      exchange = pieces_.back().exchange;
-      pieces_.back().received = ok;
+      if (finished() || ending_ || requests_.size() >= kMaxRequestsInFlight) return;
+      if (std::exchange(receiving_, true)) return;
+      exchange = std::make_shared<Exchange>(backend_, peer_, route_);
+      requests_.push_back({.exchange = exchange});
+    }
+    const Budget::Answer answer =
+        backend_.budget->Admit(exchange->claim(), [weak = weak_from_this()](Budget::Answer late) {
+          if (const auto call = weak.lock()) static_cast<ConvertCall&>(*call).StartReading(late);
+        });
+    if (answer != Budget::Answer::kQueued) StartReading(answer);
+  }
+
+  void StartReading(Budget::Answer answer) {
+    const absl::MutexLock lock(mutex_);
+    if (finished()) return;
+    Request& request = requests_.back();
+    if (answer == Budget::Answer::kGranted) {
+      request.trace.timeline.Enter(Stage::kReceive);
+      return Read(request.exchange->message(), Timing::kTimed);
+    }
+    const Options& options = backend_.options;
+    request.outcome = absl::ResourceExhaustedError(absl::StrCat(
+        "the server is overloaded: --max_inflight_bytes (",
+        wire::FormatByteCount(options.max_inflight_bytes), ") is taken and --max_queued_calls (",
+        options.max_queued_calls, ") are waiting; try again later"));
+    Flush();
+  }
+
+  void OnRequest(bool ok) override {
+    std::shared_ptr<Exchange> exchange;
+    {
+      const absl::MutexLock lock(mutex_);
+      if (finished()) return;
+      exchange = requests_.back().exchange;
       if (!ok && route_.streamed) {
-        pieces_.pop_back();
+        requests_.pop_back();
         if (!ending_) ending_ = absl::OkStatus();
         return Flush();
       }
+      requests_.back().received = ok;
+      requests_.back().trace.timeline.Enter(Stage::kWait);
     }
-    // A request that is cancelled or too large ends so too, and gRPC has then chosen the status.
-    if (!ok)
-      return Settle(*exchange, Cancellation("the call ended before a whole request arrived"));
-    const absl::StatusOr<int64_t> bytes = exchange->Accept();
-    if (!bytes.ok()) return Settle(*exchange, bytes.status());
-    const Budget::Answer answer =
-        backend_.budget.Resize(exchange->claim(), *bytes, Then<&ConvertCall::SubmitLater>());
-    if (answer == Budget::Answer::kGranted) Submit(/*help=*/true);
-    if (answer != Budget::Answer::kRefused) return;
-    Settle(*exchange,
-           absl::ResourceExhaustedError(absl::StrCat(
-               "the request needs ", *bytes, " bytes of memory, but --max_message_bytes ",
-               "and --max_inflight_bytes allow one ", backend_.budget.max_claim_bytes(),
-               "; send the tensor in pieces")));
+    if (!ok) return Settle(*exchange, NoRequest());
+    exchange->NoteArrival();
+    if (!exchange->compressed()) return Accept(exchange);
+    // Its real size is unknown, so it asks for the most that any request may have.
+    AwaitMemory(exchange, backend_.budget->max_claim_bytes(), &ConvertCall::Inflate);
   }
 
-  void SubmitLater() { Submit(/*help=*/false); }
+  void Inflate(const std::shared_ptr<Exchange>& exchange) {
+    const absl::Status status = exchange->Inflate();
+    status.ok() ? Accept(exchange) : Settle(*exchange, status);
+  }
 
-  void Submit(bool help) {
-    const std::shared_ptr<Exchange> exchange = Newest();
-    if (exchange == nullptr) return;
+  void Accept(const std::shared_ptr<Exchange>& exchange) {
+    const absl::StatusOr<int64_t> bytes = exchange->Accept();
+    if (!bytes.ok()) return Settle(*exchange, bytes.status());
+    AwaitMemory(exchange, *bytes, &ConvertCall::Submit);
+  }
+
+  // A step that takes long runs on a thread that serves no socket.
+  void AwaitMemory(const std::shared_ptr<Exchange>& exchange, int64_t bytes, Step then) {
+    const Budget::Answer answer =
+        backend_.budget->Resize(exchange->claim(), bytes, exchange->received_bytes(),
+                                [weak = weak_from_this(), then](Budget::Answer /*granted*/) {
+                                  if (const auto call = weak.lock()) {
+                                    static_cast<ConvertCall&>(*call).RunElsewhere(then);
+                                  }
+                                });
+    if (answer == Budget::Answer::kRefused) {
+      return Settle(*exchange,
+                    absl::ResourceExhaustedError(absl::StrCat(
+                        "the request needs ", bytes, " bytes of memory, but --max_message_bytes ",
+                        "and --max_inflight_bytes allow one ", backend_.budget->max_claim_bytes(),
+                        "; send the tensor in pieces")));
+    }
+    if (answer == Budget::Answer::kGranted && !exchange->is_slow_to_prepare()) {
+      return (this->*then)(exchange);
+    }
+    if (answer == Budget::Answer::kGranted) RunElsewhere(then);
+  }
+
+  // On the newest request, unless the call has ended by then.
+  void RunElsewhere(Step step) {
+    backend_.slow_work.RunElsewhere([call = Self<ConvertCall>(), step] {
+      absl::ReleasableMutexLock lock(call->mutex_);
+      if (call->finished()) return;
+      const std::shared_ptr<Exchange> exchange = call->requests_.back().exchange;
+      lock.Release();
+      (*call.*step)(exchange);
+    });
+  }
+
+  void Submit(const std::shared_ptr<Exchange>& exchange) {
     absl::StatusOr<std::shared_ptr<Job>> job = exchange->MakeJob(
-        [call = shared_from_this(), exchange](const absl::StatusOr<JobResult>& result) {
+        [call = Self<ConvertCall>(), exchange](const absl::StatusOr<JobResult>& result) {
           call->OnConverted(*exchange, result);
         });
     if (!job.ok()) return Settle(*exchange, job.status());
     {
       const absl::MutexLock lock(mutex_);
-      if (finished_) return;
-      pieces_.back().job = *job;
-      pieces_.back().record = exchange->record();
+      if (finished()) return;
+      Request& request = requests_.back();
+      request.job = *job;
+      request.trace.record = exchange->record();
+      request.trace.timeline.Enter(Stage::kQueue);
       receiving_ = !route_.streamed;
     }
     if (route_.streamed) Receive();
-    help ? backend_.slow_work.Submit(*std::move(job)) : backend_.engine.Submit(*std::move(job));
+    backend_.slow_work.Submit(*std::move(job));
   }
 
   void OnConverted(Exchange& exchange, const absl::StatusOr<JobResult>& result) {
     const absl::StatusOr<int64_t> bytes =
         result.ok() ? exchange.WriteReply(*result) : result.status();
-    Settle(exchange, bytes.status());
-    // For a small call, the little that is freed is not worth a lock that all threads share.
-    if (bytes.ok() && exchange.needed_bytes() - *bytes > kCallOverheadBytes) {
-      backend_.budget.Resize(exchange.claim(), *bytes);
+    // For a small request, this is not worth a lock that all threads share.
+    if (bytes.ok() && exchange.needed_bytes() > Budget::kCallBytes) {
+      backend_.budget->KeepForReply(exchange.claim(), *bytes);
     }
+    Settle(exchange, bytes.status());
   }
 
   void Settle(const Exchange& exchange, const absl::Status& outcome) {
     const absl::MutexLock lock(mutex_);
-    if (finished_) return;
-    for (Piece& piece : pieces_) {
-      if (piece.exchange.get() != &exchange) continue;
-      piece.record = exchange.record();
-      piece.outcome = outcome;
+    if (finished()) return;
+    for (Request& request : requests_) {
+      if (request.exchange.get() != &exchange) continue;
+      request.outcome = outcome;
+      request.trace.record = exchange.record();
+      request.trace.timeline.SplitQueueTime(exchange.record().queued);
+      request.trace.timeline.Enter(Stage::kSend);
     }
     Flush();
   }
 
-  // Sends the oldest piece's reply if it is ready, or ends the call if nothing more can come.
+  // Sends the oldest request's reply if it is ready, or ends the call if nothing more can come.
   void Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (finished_ || writing_since_ != absl::InfiniteFuture()) return;
-    if (ending_ && (pieces_.empty() || !pieces_.front().received)) return FinishWith(*ending_);
-    if (pieces_.empty() || !pieces_.front().outcome) return;
-    Piece& piece = pieces_.front();
-    if (!piece.outcome->ok()) return FinishWith(*piece.outcome);
-    backend_.metrics.Record(piece.record);
-    writing_since_ = absl::Now();
-    if (route_.streamed) return StartWrite(&piece.exchange->message());
-    finished_ = true;
-    StartWriteAndFinish(&piece.exchange->message(), {}, grpc::Status::OK);
+    if (finished() || writing()) return;
+    if (ending_ && (requests_.empty() || !requests_.front().received)) return FinishWith(*ending_);
+    if (requests_.empty() || !requests_.front().outcome) return;
+    const Request& request = requests_.front();
+    if (!request.outcome->ok()) return FinishWith(*request.outcome);
+    backend_.metrics.Record(request.trace.record);
+    route_.streamed ? Write(request.exchange->message()) : WriteLast(request.exchange->message());
   }
 
-  void OnWriteDone(bool ok) override {
+  void OnReplySent() override {
     {
-      std::list<Piece> written;
+      std::list<Request> answered;
       const absl::MutexLock lock(mutex_);
-      writing_since_ = absl::InfiniteFuture();
-      written.splice(written.end(), pieces_, pieces_.begin());
-      if (!ok) FinishWith(Cancellation("the client went away"));
+      answered.splice(answered.end(), requests_, requests_.begin());
+      Trace& trace = answered.front().trace;
+      trace.timeline.Update();
+      if (!slowest_ || ServerTime(trace) > ServerTime(*slowest_)) slowest_ = trace;
+      EndWrite();
       Flush();
     }
     Receive();
   }
 
-  void FinishWith(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (std::exchange(finished_, true)) return;
-    if (!status.ok()) {
-      // A failed call counts once, under the piece that was next to be answered.
-      RequestRecord record{.code = status.code()};
-      if (!pieces_.empty()) record.cast = pieces_.front().record.cast;
-      backend_.metrics.Record(record);
-    }
-    Finish(wire::ToGrpc(status));
+  // A failed call counts once, under the request that was next to be answered.
+  void OnFailure(const absl::Status& status) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    RequestRecord record{.code = status.code()};
+    if (!requests_.empty()) record.cast = requests_.front().trace.record.cast;
+    backend_.metrics.Record(record);
   }
 
-  absl::Status Cancellation(std::string_view message) const {
-    // The client's timer starts a little before ours, so its cancellation may come first.
-    const bool expired =
-        absl::FromChrono(context_.deadline()) < absl::Now() + absl::Milliseconds(5);
-    return {expired ? absl::StatusCode::kDeadlineExceeded : absl::StatusCode::kCancelled, message};
+  // While a stream's request is being received, the stream may only be idle.
+  absl::Duration ServerTime(const Trace& trace) const {
+    const absl::Duration receiving = trace.timeline.spent(Stage::kReceive);
+    return trace.timeline.total() - (route_.streamed ? receiving : absl::ZeroDuration());
   }
 
-  void OnCancel() override { End(Cancellation("the call was cancelled")); }
+  // Of the request that was in progress as the call ended, or else of a stream's slowest.
+  std::optional<Trace> TraceToLog() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    if (requests_.empty()) return slowest_;
+    Trace trace = requests_.front().trace;
+    trace.timeline.Update();
+    return trace;
+  }
 
-  void OnDone() override {
-    std::list<Piece> pieces;
+  bool WasSlow() const override ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    const std::optional<Trace> trace = TraceToLog();
+    return trace && ServerTime(*trace) >= backend_.options.slow_call_threshold;
+  }
+
+  void Describe(LogFields& fields) const override ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    const std::optional<Trace> trace = TraceToLog();
+    if (!trace) return;
+    const RequestRecord& record = trace->record;
+    fields.emplace_back("input_dtype", std::string(TypeLabel(record.cast.from)));
+    fields.emplace_back("output_dtype", std::string(TypeLabel(record.cast.to)));
+    fields.emplace_back("elements", record.elements);
+    fields.emplace_back("request_bytes", record.request_bytes);
+    trace->timeline.Describe(fields);
+  }
+
+  void CleanUp() override {
+    std::list<Request> requests;
     {
       const absl::MutexLock lock(mutex_);
-      done_ = true;
-      pieces.swap(pieces_);
+      requests.swap(requests_);
     }
-    for (const Piece& piece : pieces) {
-      const std::shared_ptr<Job> job = piece.outcome ? nullptr : piece.job.lock();
+    for (const Request& request : requests) {
+      const std::shared_ptr<Job> job = request.outcome ? nullptr : request.job.lock();
       if (job != nullptr) backend_.engine.Cancel(job, absl::CancelledError());
     }
-    backend_.calls.Remove(*this);
   }
 
-  Backend& backend_;
-  grpc::CallbackServerContext& context_;  // Until done_.
   const Route route_;
-
-  absl::Mutex mutex_;
-  std::list<Piece> pieces_ ABSL_GUARDED_BY(mutex_);
-  bool receiving_ ABSL_GUARDED_BY(mutex_) = false;
-  // The status to finish with, once the pieces that were received are answered.
+  std::list<Request> requests_ ABSL_GUARDED_BY(mutex_);
+  bool receiving_ ABSL_GUARDED_BY(mutex_) = false;  // The newest request is short of Submit.
+  // The status to finish with, once the requests that were received are answered.
   std::optional<absl::Status> ending_ ABSL_GUARDED_BY(mutex_);
-  absl::Time reading_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
-  absl::Time writing_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
-  bool stalled_ ABSL_GUARDED_BY(mutex_) = false;
-  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
-  bool done_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<Trace> slowest_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
 
-bool IsLocal(const grpc::CallbackServerContext& context) {
-  return context.peer().starts_with("unix:");
+std::shared_ptr<Call> MakeConvertCall(Backend& backend,
+                                      grpc::GenericCallbackServerContext& context) {
+  return std::make_shared<ConvertCall>(backend, context, /*streamed=*/false);
 }
 
-grpc::ServerGenericBidiReactor* StartConvertCall(Backend& backend,
-                                                 grpc::GenericCallbackServerContext& context,
-                                                 bool streamed) {
-  const bool local = !backend.regions.directory().empty() && IsLocal(context);
-  const auto call = std::make_shared<ConvertCall>(backend, context, Route{streamed, local});
-  backend.calls.Add(call);
-  call->Receive();
-  return call.get();
+std::shared_ptr<Call> MakeConvertStreamCall(Backend& backend,
+                                            grpc::GenericCallbackServerContext& context) {
+  return std::make_shared<ConvertCall>(backend, context, /*streamed=*/true);
 }
 
 }  // namespace narrowcast::server

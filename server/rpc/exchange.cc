@@ -1,13 +1,9 @@
 #include "narrowcast/server/rpc/exchange.h"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <grpcpp/support/proto_buffer_writer.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/server/rpc/parse.h"
 #include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
@@ -28,16 +24,6 @@ std::string DeviceNames(const Devices& devices, uint64_t mask) {
   return names;
 }
 
-// Tensors are passed by reference. gRPC's own way would take up to 1 MiB for the bytes around them.
-absl::Status Serialize(const google::protobuf::Message& message, grpc::ByteBuffer& buffer) {
-  constexpr int kBlockBytes = 4096;
-  grpc::ProtoBufferWriter writer(&buffer, kBlockBytes, static_cast<int>(message.ByteSizeLong()));
-  google::protobuf::io::CodedOutputStream stream(&writer);
-  message.SerializeWithCachedSizes(&stream);
-  return stream.HadError() ? absl::InternalError("the reply could not be serialized")
-                           : absl::OkStatus();
-}
-
 }  // namespace
 
 absl::Status CheckRegionsOffered(const Backend& backend, bool local) {
@@ -48,10 +34,27 @@ absl::Status CheckRegionsOffered(const Backend& backend, bool local) {
   return absl::OkStatus();
 }
 
+void Exchange::NoteArrival() {
+  record_.request_bytes = received_bytes_ = static_cast<int64_t>(message_.Length());
+  if (route_.streamed) started_ = absl::Now();  // Until now the stream may only have been idle.
+}
+
+absl::Status Exchange::Inflate() {
+  received_bytes_ = 0;
+  return server::Inflate(message_, backend_.options.max_message_bytes + kMessageSlackBytes);
+}
+
+// MakeJob copies and checks each given scale, and computes those for given ranges or empty blocks.
+bool Exchange::is_slow_to_prepare() const {
+  constexpr int64_t kMostQuickBlocks = 4096;
+  const bool touches_blocks = conversion_.scaled.rule == ScaleRule::kGiven ||
+                              conversion_.has_ranges || conversion_.elements() == 0;
+  return compressed() || (touches_blocks && conversion_.scaled.grid.blocks > kMostQuickBlocks);
+}
+
 absl::StatusOr<int64_t> Exchange::Accept() {
   const auto message_bytes = static_cast<int64_t>(message_.Length());
   if (route_.streamed) {
-    started_ = absl::Now();  // Until now the stream may only have been idle.
     v1::ConvertStreamRequest wrapper;
     NARROWCAST_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, wrapper));
     request_ = std::move(*wrapper.mutable_piece());
@@ -62,6 +65,7 @@ absl::StatusOr<int64_t> Exchange::Accept() {
   absl::StatusOr<wire::Conversion> conversion = wire::Describe(request_);
   if (!conversion.ok()) return conversion.status();
   conversion_ = *std::move(conversion);
+  record_.elements = conversion_.elements();
   NARROWCAST_RETURN_IF_ERROR(FindRegions());
 
   const auto input_bytes = static_cast<int64_t>(request_.input().data().size());
@@ -70,8 +74,7 @@ absl::StatusOr<int64_t> Exchange::Accept() {
   NARROWCAST_RETURN_IF_ERROR(CheckSize(
       scale_bytes > 0 ? "the output and its scales would have " : "the output would have ",
       InlineOutputBytes() + scale_bytes));
-  needed_bytes_ = kCallOverheadBytes + message_bytes + InlineOutputBytes() +
-                  wire::ScaleStore::PeakBytes(conversion_);
+  needed_bytes_ = message_bytes + InlineOutputBytes() + wire::ScaleStore::PeakBytes(conversion_);
   return needed_bytes_;
 }
 
@@ -188,11 +191,10 @@ absl::StatusOr<int64_t> Exchange::WriteReply(const JobResult& result) {
   request_.Clear();
   scales_ = {};
 
-  record_.elements = conversion_.elements();
   record_.counts = result.counts;
   record_.queued = result.queued;
   record_.total = absl::Now() - started_;
-  return kCallOverheadBytes + InlineOutputBytes() + conversion_.returned_scale_bytes();
+  return InlineOutputBytes() + conversion_.returned_scale_bytes();
 }
 
 }  // namespace narrowcast::server

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "narrowcast/server/rpc/backend.h"
+#include "narrowcast/server/rpc/codec.h"
 #include "narrowcast/wire/scale_store.h"
 
 namespace narrowcast::server {
@@ -22,12 +23,21 @@ absl::Status CheckRegionsOffered(const Backend& backend, bool local);
 
 class Exchange {
  public:
-  Exchange(Backend& backend, Route route)
-      : backend_(backend), route_(route), claim_(backend.budget) {}
+  Exchange(Backend& backend, std::shared_ptr<Peer> peer, Route route)
+      : backend_(backend), route_(route), claim_(std::move(peer)) {}
 
   Budget::Claim& claim() { return claim_; }
   // Where the request is read to, and the reply is written from.
   grpc::ByteBuffer& message() { return message_; }
+
+  // Once the request has been read.
+  void NoteArrival();
+  bool compressed() const { return IsCompressed(message_); }
+  absl::Status Inflate();
+  // The bytes of the request that lie in receive buffers.
+  int64_t received_bytes() const { return received_bytes_; }
+  // Whether the next of Inflate and MakeJob takes too long for a thread that serves sockets.
+  bool is_slow_to_prepare() const;
 
   // Parses and checks the request. Returns the memory that it needs, of which it has taken none.
   absl::StatusOr<int64_t> Accept();
@@ -38,7 +48,7 @@ class Exchange {
   absl::StatusOr<int64_t> WriteReply(const JobResult& result);
 
   // For the metrics. It has no code yet.
-  RequestRecord record() const { return record_; }
+  const RequestRecord& record() const { return record_; }
 
  private:
   struct Span {
@@ -58,6 +68,7 @@ class Exchange {
   Budget::Claim claim_;  // Before the memory that it stands for, so that it is freed after.
   absl::Time started_ = absl::Now();
   RequestRecord record_;
+  int64_t received_bytes_ = 0;
   int64_t needed_bytes_ = 0;
   grpc::ByteBuffer message_;
   v1::ConvertRequest request_;

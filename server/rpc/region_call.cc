@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "narrowcast/server/rpc/codec.h"
 #include "narrowcast/server/rpc/exchange.h"
 #include "narrowcast/wire/status.h"
 
@@ -24,77 +25,78 @@ absl::StatusOr<std::shared_ptr<const Region>> Share(Backend& backend,
       "cuda.device_uuid '", absl::CHexEscape(uuid.substr(0, 64)), "' is not a GPU of this server"));
 }
 
-// Pinning and unpinning a large region take up to seconds, so they are done elsewhere.
-class RegionCall final : public RegionReactor,
-                         public Call,
-                         public std::enable_shared_from_this<RegionCall> {
+// Pinning and unpinning a large region take up to seconds, so they are done elsewhere. After the
+// reply, the call reads again, only to learn when the client has finished.
+class RegionCall final : public Call {
  public:
-  explicit RegionCall(Backend& backend) : backend_(backend) {}
+  using Call::Call;
 
-  void Read() {
+  void End(const absl::Status& status) override {
+    backend_.slow_work.RunElsewhere([call = Self<RegionCall>(), status] { call->Release(status); });
+  }
+  void OnServiceEnd(const absl::Status& status) override { End(status); }
+
+ private:
+  void Start() override {
+    const absl::Status offered = CheckRegionsOffered(backend_, IsLocal());
     const absl::MutexLock lock(mutex_);
-    if (!finished_) StartRead(&request_);
+    offered.ok() ? Read(message_, Timing::kUntimed) : FinishWith(offered);
+  }
+
+  void OnRequest(bool ok) override {
+    if (!ok) return End(absl::OkStatus());
+    if (std::exchange(asked_, true)) return End(wire::Invalid("a call shares only one region"));
+    v1::ShareRegionRequest request;
+    if (const absl::Status status = ParseSmall(message_, request); !status.ok()) return End(status);
+    backend_.slow_work.RunElsewhere(
+        [call = Self<RegionCall>(), request] { call->Answer(request); });
+  }
+
+  void Answer(const v1::ShareRegionRequest& request) {
+    const absl::StatusOr<std::shared_ptr<const Region>> region = Share(backend_, request);
+    if (!region.ok()) return Release(region.status());
+    v1::ShareRegionResponse response;
+    response.set_handle((*region)->handle());
+    response.set_size((*region)->memory().view().size);
+    const absl::Status status = Serialize(response, message_);
+    const absl::MutexLock lock(mutex_);
+    if (!status.ok()) FinishWith(status);
+    if (released_ || finished()) return backend_.regions.Release(response.handle());
+    region_ = *region;
+    Write(message_);
+  }
+
+  void OnReplySent() override {
+    const absl::MutexLock lock(mutex_);
+    EndWrite();
+    message_.Clear();
+    Read(message_, Timing::kUntimed);
   }
 
   // Once the client has this status, no new call can find the region.
-  void End(const absl::Status& status) override {
+  void Release(const absl::Status& status) {
     std::shared_ptr<const Region> region;
     {
       const absl::MutexLock lock(mutex_);
-      if (std::exchange(finished_, true)) return;
+      if (std::exchange(released_, true)) return;
       region.swap(region_);
     }
     if (region != nullptr) backend_.regions.Release(region->handle());
     region.reset();
-    Finish(wire::ToGrpc(status));
+    Call::End(status);
   }
 
-  bool is_standing() const override { return true; }
-
- private:
-  void OnReadDone(bool ok) override {
-    backend_.slow_work.RunElsewhere([call = shared_from_this(), ok] { call->Answer(ok); });
-  }
-
-  void Answer(bool ok) {
-    if (!ok) return End(absl::OkStatus());
-    if (!response_.handle().empty()) return End(wire::Invalid("a call shares only one region"));
-    const absl::StatusOr<std::shared_ptr<const Region>> region = Share(backend_, request_);
-    if (!region.ok()) return End(region.status());
-    response_.set_handle((*region)->handle());
-    response_.set_size((*region)->memory().view().size);
-    const absl::MutexLock lock(mutex_);
-    if (finished_) return backend_.regions.Release(response_.handle());
-    region_ = *region;
-    StartWrite(&response_);
-  }
-
-  void OnWriteDone(bool ok) override { ok ? Read() : OnCancel(); }
-  void OnCancel() override {
-    backend_.slow_work.RunElsewhere(
-        [call = shared_from_this()] { call->End(absl::CancelledError()); });
-  }
-  void OnDone() override { backend_.calls.Remove(*this); }
-
-  Backend& backend_;
-  v1::ShareRegionRequest request_;
-  v1::ShareRegionResponse response_;
-
-  absl::Mutex mutex_;
+  grpc::ByteBuffer message_;
+  bool asked_ = false;
   std::shared_ptr<const Region> region_ ABSL_GUARDED_BY(mutex_);
-  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  bool released_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
 
-RegionReactor* StartRegionCall(Backend& backend, bool local) {
-  const auto call = std::make_shared<RegionCall>(backend);
-  backend.calls.Add(call);
-  if (const absl::Status offered = CheckRegionsOffered(backend, local); !offered.ok()) {
-    call->End(offered);
-  }
-  call->Read();
-  return call.get();
+std::shared_ptr<Call> MakeRegionCall(Backend& backend,
+                                     grpc::GenericCallbackServerContext& context) {
+  return std::make_shared<RegionCall>(backend, context);
 }
 
 }  // namespace narrowcast::server

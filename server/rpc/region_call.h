@@ -1,15 +1,12 @@
 // Serves ShareRegion. The region lasts as long as the call, so it ends when its client dies.
 #pragma once
 
-#include <grpcpp/support/server_callback.h>
+#include <memory>
 
 #include "narrowcast/server/rpc/backend.h"
-#include "narrowcast/v1/converter.pb.h"
 
 namespace narrowcast::server {
 
-using RegionReactor = grpc::ServerBidiReactor<v1::ShareRegionRequest, v1::ShareRegionResponse>;
-
-RegionReactor* StartRegionCall(Backend& backend, bool local);
+std::shared_ptr<Call> MakeRegionCall(Backend& backend, grpc::GenericCallbackServerContext& context);
 
 }  // namespace narrowcast::server

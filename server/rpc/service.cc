@@ -1,76 +1,52 @@
 #include "narrowcast/server/rpc/service.h"
 
-#include "narrowcast/kernels/names.h"
+#include <algorithm>
+#include <array>
+
 #include "narrowcast/server/rpc/convert_call.h"
+#include "narrowcast/server/rpc/health.h"
+#include "narrowcast/server/rpc/reflection.h"
 #include "narrowcast/server/rpc/region_call.h"
-#include "narrowcast/wire/tensors.h"
+#include "narrowcast/server/rpc/server_info.h"
 
 namespace narrowcast::server {
 namespace {
 
-void DescribeDevices(const Devices& devices, v1::GetServerInfoResponse& info) {
-  for (const std::unique_ptr<Device>& device : devices) {
-    v1::Device& entry = *info.add_devices();
-    entry.set_name(device->info().name);
-    entry.set_description(device->info().description);
-    entry.set_streams(static_cast<int32_t>(device->lanes().size()));
-    entry.set_memory_bytes(device->info().memory_bytes);
-    entry.set_uuid(device->info().uuid);
-  }
-}
+struct Method {
+  std::string_view path;
+  std::shared_ptr<Call> (*make)(Backend&, grpc::GenericCallbackServerContext&);
+};
 
-void DescribeLimits(const Options& options, v1::Limits& limits) {
-  limits.set_max_message_bytes(options.max_message_bytes);
-  limits.set_max_inflight_bytes(options.max_inflight_bytes);
-  limits.set_max_batch_bytes(options.max_batch_bytes);
-  limits.set_max_queued_calls(options.max_queued_calls);
-  limits.set_max_regions(options.max_regions);
-  limits.set_max_region_bytes(options.max_region_bytes);
-}
+constexpr auto kMethods = std::to_array<Method>({
+    {"/narrowcast.v1.ConverterService/Convert", MakeConvertCall},
+    {"/narrowcast.v1.ConverterService/ConvertStream", MakeConvertStreamCall},
+    {"/narrowcast.v1.ConverterService/ShareRegion", MakeRegionCall},
+    {"/narrowcast.v1.ConverterService/GetServerInfo", MakeServerInfoCall},
+    {"/grpc.health.v1.Health/Check", MakeHealthCheckCall},
+    {"/grpc.health.v1.Health/Watch", MakeHealthWatchCall},
+    {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", MakeReflectionCall},
+    {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", MakeReflectionCall},
+});
 
-void DescribeFormats(v1::GetServerInfoResponse& info) {
-  for (const Format& format : kFormats) {
-    v1::Format& entry = *info.add_formats();
-    entry.set_dtype(ToProto(format.type));
-    entry.set_name(format.name);
-    entry.set_bits(format.bits);
-    entry.set_max_value(ElementToString(format.type, &format.max_code, 0));
-    entry.set_has_infinity(format.has_infinity);
-    entry.set_has_nan(format.has_nan());
-  }
-}
+class UnknownCall final : public Call {
+ public:
+  using Call::Call;
+
+ private:
+  void Start() override { End(absl::UnimplementedError("this address serves no such method")); }
+  void OnRequest(bool /*ok*/) override {}
+};
 
 }  // namespace
 
-void Service::RegisterWith(grpc::ServerBuilder& builder) {
-  builder.RegisterService(this);
-  builder.RegisterCallbackGenericService(this);
-}
-
 grpc::ServerGenericBidiReactor* Service::CreateReactor(
     grpc::GenericCallbackServerContext* context) {
-  const bool unary = context->method() == "/narrowcast.v1.ConverterService/Convert";
-  if (unary || context->method() == "/narrowcast.v1.ConverterService/ConvertStream") {
-    return StartConvertCall(backend_, *context, !unary);
-  }
-  return CallbackGenericService::CreateReactor(context);
-}
-
-RegionReactor* Service::ShareRegion(grpc::CallbackServerContext* context) {
-  return StartRegionCall(backend_, IsLocal(*context));
-}
-
-grpc::ServerUnaryReactor* Service::GetServerInfo(grpc::CallbackServerContext* context,
-                                                 const v1::GetServerInfoRequest* /*request*/,
-                                                 v1::GetServerInfoResponse* response) {
-  response->set_version(Version());
-  DescribeDevices(backend_.engine.devices(), *response);
-  DescribeLimits(backend_.options, *response->mutable_limits());
-  DescribeFormats(*response);
-  if (IsLocal(*context)) response->set_region_dir(backend_.regions.directory());
-  grpc::ServerUnaryReactor* const reactor = context->DefaultReactor();
-  reactor->Finish(grpc::Status::OK);
-  return reactor;
+  const auto* const method = std::ranges::find(kMethods, context->method(), &Method::path);
+  const bool served =
+      method != kMethods.end() && (methods_ == Methods::kAll || method->path.starts_with("/grpc."));
+  const std::shared_ptr<Call> call =
+      served ? method->make(backend_, *context) : std::make_shared<UnknownCall>(backend_, *context);
+  return call->Open();
 }
 
 }  // namespace narrowcast::server

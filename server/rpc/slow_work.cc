@@ -1,7 +1,5 @@
 #include "narrowcast/server/rpc/slow_work.h"
 
-#include <grpc/event_engine/event_engine.h>
-
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -9,24 +7,28 @@
 
 namespace narrowcast::server {
 
-SlowWork::~SlowWork() {
-  while (unfinished_ > 0) absl::SleepFor(absl::Milliseconds(1));
+// One more thread than cores, since pinning a region mostly waits.
+SlowWork::SlowWork(Engine& engine, int cores) : engine_(engine), max_helpers_(cores) {
+  while (std::ssize(threads_) <= cores) threads_.emplace_back(&SlowWork::Work, this);
 }
 
-absl::AnyInvocable<void()> SlowWork::Counted(absl::AnyInvocable<void()> work) {
-  ++unfinished_;
-  return [this, work = std::move(work)]() mutable {
-    std::exchange(work, nullptr)();
-    --unfinished_;
-  };
+SlowWork::~SlowWork() {
+  while (unfinished_turns_ > 0) absl::SleepFor(absl::Milliseconds(1));
+  const absl::MutexLock lock(mutex_);
+  stopping_ = true;
 }
 
 void SlowWork::Submit(std::shared_ptr<Job> job) {
+  if (!Turn::active()) return engine_.Submit(std::move(job));
   // A turn serves one server: only the program installs the event engine, and it runs just one.
   thread_local Jobs gathered;
   gathered.push_back(std::move(job));
   if (gathered.size() > 1) return;
-  Turn::Add(Turn::Stage::kSlow, Counted([this] { Help(std::exchange(gathered, {})); }));
+  ++unfinished_turns_;
+  Turn::Add(Turn::Stage::kSlow, [this] {
+    Help(std::exchange(gathered, {}));
+    --unfinished_turns_;
+  });
 }
 
 void SlowWork::Help(Jobs jobs) {
@@ -39,8 +41,19 @@ void SlowWork::Help(Jobs jobs) {
 }
 
 void SlowWork::RunElsewhere(absl::AnyInvocable<void()> work) {
-  // Unlike Run, a timer always goes to gRPC's own pool.
-  grpc_event_engine::experimental::GetDefaultEventEngine()->RunAfter({}, Counted(std::move(work)));
+  const absl::MutexLock lock(mutex_);
+  queue_.push_back(std::move(work));
+}
+
+void SlowWork::Work() {
+  while (true) {
+    absl::ReleasableMutexLock lock(mutex_, absl::Condition(this, &SlowWork::HasWorkOrStops));
+    if (queue_.empty()) return;
+    absl::AnyInvocable<void()> work = std::move(queue_.front());
+    queue_.pop_front();
+    lock.Release();
+    work();
+  }
 }
 
 }  // namespace narrowcast::server

@@ -1,5 +1,5 @@
-// Puts this folder's sockets and turns under gRPC, through its EventEngine interface. HTTP/2, TLS,
-// timers, DNS and outgoing connections stay gRPC's own.
+// Puts this folder's sockets and turns under gRPC, through its EventEngine interface. HTTP/2,
+// timers, DNS and outgoing connections stay gRPC's own. Every server then needs ListenerSettings.
 #pragma once
 
 #include <memory>

@@ -45,8 +45,12 @@ absl::Status Poller::Await(Watch& watch, absl::AnyInvocable<void()> then) const 
 }
 
 void Poller::Post(Turn::Stage stage, absl::AnyInvocable<void()> work) const {
-  if (Turn::active()) return Turn::Add(stage, std::move(work));
-  stock_->Run([stage, work = std::move(work)]() mutable { Turn::Add(stage, std::move(work)); });
+  Turn::active() ? Turn::Add(stage, std::move(work)) : PostElsewhere(std::move(work));
+}
+
+void Poller::PostElsewhere(absl::AnyInvocable<void()> work) const {
+  stock_->Run(
+      [work = std::move(work)]() mutable { Turn::Add(Turn::Stage::kCallback, std::move(work)); });
 }
 
 void Poller::Notify(Watch& watch) {

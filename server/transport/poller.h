@@ -48,6 +48,8 @@ class Poller {
   absl::Status Await(Watch& watch, absl::AnyInvocable<void()> then) const;
   // Never runs the work before it returns.
   void Post(Turn::Stage stage, absl::AnyInvocable<void()> work) const;
+  // In a turn of its own, on another thread.
+  void PostElsewhere(absl::AnyInvocable<void()> work) const;
 
   bool has_idle_thread() const { return idle_threads_.load(std::memory_order_relaxed) > 0; }
 

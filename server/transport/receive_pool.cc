@@ -1,53 +1,59 @@
 #include "narrowcast/server/transport/receive_pool.h"
 
 #include <sys/mman.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <ranges>
+#include <cstring>
 #include <utility>
 
 namespace narrowcast::server {
 
-// A ring of the blocks that one thread reads into next. Only the first is partly used.
-class ReceivePool::Hand {
+// A block of the pool, or heap memory of any size.
+class ReceivePool::Buffer {
  public:
-  explicit Hand(ReceivePool& pool) : pool_(pool) {
-    for (grpc_slice& block : blocks_) block = pool.Take();
-  }
-  ~Hand() { std::ranges::for_each(blocks_, grpc_slice_unref); }
-  Hand(const Hand&) = delete;
-  Hand& operator=(const Hand&) = delete;
+  Buffer(ReceivePool& pool, uint8_t* block) : pool_(&pool), data_(block), size_(kBlockBytes) {}
+  explicit Buffer(size_t size) : data_(new uint8_t[size]), size_(size) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
 
-  ssize_t Receive(int socket, grpc_slice_buffer& into) {
-    std::array<iovec, kBlocks> room{};
-    for (size_t i = 0; i < kBlocks; ++i) {
-      grpc_slice& block = blocks_[(first_ + i) % kBlocks];
-      room[i] = {GRPC_SLICE_START_PTR(block), GRPC_SLICE_LENGTH(block)};
+  ~Buffer() {
+    if (payer_ != nullptr) payer_->ChargeBuffer(-cost());
+    if (pool_ == nullptr) {
+      delete[] data_;
+      return;
     }
-    msghdr message{.msg_iov = room.data(), .msg_iovlen = kBlocks};
-    const ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT);
-    for (size_t left = std::max<ssize_t>(received, 0); left > 0; first_ = (first_ + 1) % kBlocks) {
-      grpc_slice& block = blocks_[first_];
-      if (left < GRPC_SLICE_LENGTH(block)) {
-        grpc_slice_buffer_add(&into, grpc_slice_split_head(&block, left));
-        break;
-      }
-      left -= GRPC_SLICE_LENGTH(block);
-      grpc_slice_buffer_add(&into, std::exchange(block, pool_.Take()));
-    }
-    return received;
+    const absl::MutexLock lock(pool_->mutex_);
+    pool_->free_.push_back(data_);
+  }
+
+  uint8_t* data() const { return data_; }
+
+  // A slice of the first `length` bytes, which owns the buffer.
+  static grpc_slice ToSlice(std::unique_ptr<Buffer> buffer, size_t length,
+                            const std::shared_ptr<Budget::Account>& payer) {
+    buffer->payer_ = payer;
+    payer->ChargeBuffer(buffer->cost());
+    uint8_t* const data = buffer->data_;
+    return grpc_slice_new_with_user_data(
+        data, length, [](void* owned) { delete static_cast<Buffer*>(owned); }, buffer.release());
   }
 
  private:
-  static constexpr size_t kBlocks = 8;
+  // For this object, and for what gRPC and a Cord keep with each slice.
+  static constexpr int64_t kBookkeepingBytes = 256;
 
-  ReceivePool& pool_;
-  std::array<grpc_slice, kBlocks> blocks_{};
-  size_t first_ = 0;
+  int64_t cost() const { return static_cast<int64_t>(size_) + kBookkeepingBytes; }
+
+  ReceivePool* const pool_ = nullptr;
+  uint8_t* const data_;
+  const size_t size_;
+  std::shared_ptr<Budget::Account> payer_;
 };
+
+// The blocks that one thread reads into next. An idle connection thus holds none.
+constexpr size_t kSpareBlocks = 8;
 
 absl::StatusOr<std::unique_ptr<ReceivePool>> ReceivePool::Map(size_t bytes) {
   bytes = std::max<size_t>(bytes / kBlockBytes, 1) * kBlockBytes;
@@ -59,34 +65,45 @@ absl::StatusOr<std::unique_ptr<ReceivePool>> ReceivePool::Map(size_t bytes) {
 }
 
 ReceivePool::ReceivePool(std::span<uint8_t> memory) : memory_(memory) {
-  for (size_t at = 0; at < memory.size(); at += kBlockBytes) blocks_.push_back({this, &memory[at]});
-  for (Block& block : std::views::reverse(blocks_)) free_.push_back(&block);
+  for (size_t end = memory.size(); end > 0; end -= kBlockBytes) {
+    free_.push_back(&memory[end - kBlockBytes]);
+  }
 }
 
 ReceivePool::~ReceivePool() { munmap(memory_.data(), memory_.size()); }
 
-ssize_t ReceivePool::Receive(int socket, grpc_slice_buffer& into) {
-  thread_local Hand hand(*this);
-  return hand.Receive(socket, into);
-}
-
-grpc_slice ReceivePool::Take() {
-  absl::ReleasableMutexLock lock(mutex_);
-  if (free_.empty()) {
-    lock.Release();
-    constexpr size_t kHeaderBytes = 64;  // So that the two just fit a size class of the allocator.
-    return grpc_slice_malloc(kBlockBytes - kHeaderBytes);
+absl::StatusOr<size_t> ReceivePool::Receive(ByteStream& stream,
+                                            const std::shared_ptr<Budget::Account>& payer,
+                                            grpc_slice_buffer& into) {
+  thread_local std::array<std::unique_ptr<Buffer>, kSpareBlocks> spares;
+  std::array<iovec, kSpareBlocks> room{};
+  for (size_t i = 0; i < room.size(); ++i) {
+    if (spares[i] == nullptr) spares[i] = TakeBlock();
+    room[i] = {spares[i]->data(), kBlockBytes};
   }
-  Block* const block = free_.back();
-  free_.pop_back();
-  lock.Release();
-  return grpc_slice_new_with_user_data(block->data, kBlockBytes, Return, block);
+  absl::StatusOr<size_t> received = stream.Read(room);
+  for (size_t i = 0, left = received.value_or(0); left > 0; ++i) {
+    const size_t length = std::min(left, kBlockBytes);
+    left -= length;
+    std::unique_ptr<Buffer> buffer;
+    if (length >= kBlockBytes / 2) {
+      buffer = std::move(spares[i]);
+    } else {  // Copied out, so that a trickle of bytes does not take a block for each read.
+      buffer = std::make_unique<Buffer>(length);
+      std::memcpy(buffer->data(), spares[i]->data(), length);
+    }
+    grpc_slice_buffer_add(&into, Buffer::ToSlice(std::move(buffer), length, payer));
+  }
+  return received;
 }
 
-void ReceivePool::Return(void* block) {
-  ReceivePool& pool = *static_cast<Block*>(block)->pool;
-  const absl::MutexLock lock(pool.mutex_);
-  pool.free_.push_back(static_cast<Block*>(block));
+std::unique_ptr<ReceivePool::Buffer> ReceivePool::TakeBlock() {
+  absl::ReleasableMutexLock lock(mutex_);
+  uint8_t* const block = free_.empty() ? nullptr : free_.back();
+  if (block != nullptr) free_.pop_back();
+  lock.Release();
+  return block == nullptr ? std::make_unique<Buffer>(kBlockBytes)
+                          : std::make_unique<Buffer>(*this, block);
 }
 
 }  // namespace narrowcast::server

@@ -1,11 +1,11 @@
 // The memory that sockets are read into. Thread-safe.
 //
-// It is one mapping, so that a GPU can pin it and fetch a request from where it arrived. When it
-// runs out, the heap stands in. A thread keeps a few blocks at hand, and a connection keeps none.
+// It is one mapping, so that a GPU can pin it and fetch a request from where it arrived. When the
+// pool is empty, blocks are allocated from the heap. A block only ever holds one connection's
+// bytes, and that connection's account pays for all of it until gRPC lets go of the last of them.
 #pragma once
 
 #include <grpc/slice_buffer.h>
-#include <sys/types.h>
 
 #include <cstdint>
 #include <memory>
@@ -14,13 +14,14 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "narrowcast/server/admission/budget.h"
+#include "narrowcast/server/transport/byte_stream.h"
 
 namespace narrowcast::server {
 
 // It must outlive its slices, and the threads that have read into it.
 class ReceivePool {
  public:
-  // A few bytes of a waiting call keep a whole block alive, so blocks are small.
   static constexpr size_t kBlockBytes = size_t{64} << 10;
 
   // Room for at least one block.
@@ -31,26 +32,21 @@ class ReceivePool {
 
   std::span<uint8_t> memory() const { return memory_; }
 
-  // As recv does, without blocking. Appends what it has read. A thread may use only one pool.
-  ssize_t Receive(int socket, grpc_slice_buffer& into);
+  // As ByteStream::Read, and appends what it has read. A thread may use only one pool.
+  absl::StatusOr<size_t> Receive(ByteStream& stream, const std::shared_ptr<Budget::Account>& payer,
+                                 grpc_slice_buffer& into);
 
  private:
-  struct Block {
-    ReceivePool* pool = nullptr;
-    uint8_t* data = nullptr;
-  };
-  class Hand;
+  class Buffer;
 
   explicit ReceivePool(std::span<uint8_t> memory);
 
-  grpc_slice Take();
-  static void Return(void* block);
+  std::unique_ptr<Buffer> TakeBlock();
 
   const std::span<uint8_t> memory_;
-  std::vector<Block> blocks_;
 
   absl::Mutex mutex_;
-  std::vector<Block*> free_ ABSL_GUARDED_BY(mutex_);  // The last is the warmest.
+  std::vector<uint8_t*> free_ ABSL_GUARDED_BY(mutex_);  // The last is the warmest.
 };
 
 }  // namespace narrowcast::server

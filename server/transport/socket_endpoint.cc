@@ -1,29 +1,29 @@
 #include "narrowcast/server/transport/socket_endpoint.h"
 
 #include <sys/socket.h>
+#include <sys/un.h>
 
-#include <cerrno>
 #include <climits>
 #include <utility>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/log/check.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "narrowcast/server/log/log.h"
+#include "narrowcast/server/transport/listening_socket.h"
 
 namespace narrowcast::server {
 namespace {
 
-using Address = ee::EventEngine::ResolvedAddress;
 using OnDone = absl::AnyInvocable<void(absl::Status)>;
 
-Address AddressOf(const Descriptor& socket, int (*ask)(int, sockaddr*, socklen_t*)) {
-  sockaddr_storage storage{};
-  auto* const address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof(storage);
-  ask(socket.get(), address, &size);
-  return {address, size};
+SocketAddress AddressFor(const Peer& peer) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  std::to_string(peer.id()).copy(address.sun_path, sizeof(address.sun_path) - 1);
+  return {reinterpret_cast<const sockaddr*>(&address), sizeof(address)};
 }
-
-absl::Status Closed() { return absl::UnavailableError("the connection is closed"); }
 
 // A read or a write. gRPC starts the next, on any thread, only once this one has ended.
 class Transfer {
@@ -48,50 +48,112 @@ class Transfer {
   grpc_slice_buffer* slices_ = nullptr;
 };
 
-// Each transfer keeps it alive until that has ended.
+// It shakes hands first, and holds gRPC's first read and write back until that has ended. Each
+// step that is posted or that waits keeps it alive.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Descriptor socket, const Poller& poller, ReceivePool& pool)
-      : socket_(std::move(socket)), poller_(poller), pool_(pool) {}
+  Connection(Descriptor socket, SSL_CTX* tls, const Sockets& sockets)
+      : socket_(std::move(socket)),
+        stream_(tls == nullptr ? MakePlainStream(socket_.get())
+                               : MakeTlsStream(socket_.get(), *tls)),
+        sockets_(sockets) {}
+
+  const Peer& Open(std::string address) {
+    peer_ = sockets_.peers->Add(std::move(address), [weak = weak_from_this()] {
+      if (const std::shared_ptr<Connection> self = weak.lock()) self->HangUp();
+    });
+    sockets_.poller.Post(Turn::Stage::kRead, Step(&Connection::Handshake));
+    return *peer_;
+  }
+
+  // Whatever waits for the socket then finds it ready, and fails.
+  void HangUp() {
+    hung_up_ = true;
+    shutdown(socket_.get(), SHUT_RDWR);
+  }
 
   void Close() {
-    closed_ = true;
-    shutdown(socket_.get(), SHUT_RDWR);
+    HangUp();
+    sockets_.peers->Remove(*peer_);
   }
 
   void StartRead(OnDone done, ee::SliceBuffer& into) {
     read_.Start(std::move(done), into);
-    poller_.Post(Turn::Stage::kRead, Step(&Connection::ReadOrHandOver));
+    PostAfterHandshake(Turn::Stage::kRead, &Connection::ReadOrHandOver);
   }
 
   void StartWrite(OnDone done, ee::SliceBuffer& data) {
     write_.Start(std::move(done), data);
-    poller_.Post(Turn::Stage::kWrite, Step(&Connection::Write));
+    PostAfterHandshake(Turn::Stage::kWrite, &Connection::Write);
   }
 
  private:
-  absl::AnyInvocable<void()> Step(void (Connection::*method)()) {
+  using Method = void (Connection::*)();
+
+  absl::AnyInvocable<void()> Step(Method method) {
     return [self = shared_from_this(), method] { (*self.*method)(); };
   }
 
+  void PostAfterHandshake(Turn::Stage stage, Method method) {
+    if (!shaken_) {
+      const absl::MutexLock lock(mutex_);
+      if (!shaken_) return held_back_.push_back(method);
+    }
+    sockets_.poller.Post(stage, Step(method));
+  }
+
+  void Handshake() {
+    using enum ByteStream::Progress;
+    absl::StatusOr<ByteStream::Progress> progress = stream_->Handshake();
+    if (progress.ok() && *progress != kDone) {
+      const absl::Status status = sockets_.poller.Await(
+          *progress == kAwaitReadable ? readable_ : writable_, Step(&Connection::Handshake));
+      if (status.ok()) return;
+      progress = status;
+    }
+    if (!progress.ok()) HangUp();
+    if (!progress.ok() && !absl::IsCancelled(progress.status())) {
+      sockets_.peers->CountFailedHandshake();
+      Report(LogLevel::kWarning, "TLS handshake failed", progress.status());
+    }
+    const absl::MutexLock lock(mutex_);
+    shaken_ = true;
+    for (const Method method : held_back_) Turn::Add(Turn::Stage::kCallback, Step(method));
+  }
+
   // Reading on saves a wake-up. But another thread can read while this one converts, and with no
-  // thread idle, other connections may be waiting.
+  // thread idle, other connections may be waiting. A connection is paused only once it has data,
+  // so that a paused one is never just idle.
   void ReadOrHandOver() {
-    Turn::Has(Turn::Stage::kSlow) || !poller_.has_idle_thread() ? AwaitReadable() : Read();
+    const bool hand_over =
+        Turn::Has(Turn::Stage::kSlow) || !sockets_.poller.has_idle_thread() || !peer_->MayReceive();
+    if (!hand_over || hung_up_) return Read();
+    // No event will come for input that TLS has buffered.
+    stream_->has_buffered_input() ? sockets_.poller.PostElsewhere(Step(&Connection::Read))
+                                  : AwaitReadable();
   }
 
   void AwaitReadable() {
-    absl::Status status = poller_.Await(readable_, Step(&Connection::Read));
-    if (!status.ok()) read_.End(std::move(status));
+    absl::Status status = sockets_.poller.Await(readable_, Step(&Connection::Read));
+    if (!status.ok()) Fail(read_, std::move(status));
   }
 
   void Read() {
-    const ssize_t received = closed_ ? 0 : pool_.Receive(socket_.get(), read_.slices());
-    if (received < 0 && errno == EAGAIN) return AwaitReadable();
-    read_.End(received > 0 ? absl::OkStatus() : Closed());
+    if (hung_up_) return read_.End(HungUp());
+    if (!peer_->MayReceive()) {
+      return peer_->AwaitRoom([self = shared_from_this()] {
+        self->sockets_.poller.PostElsewhere(self->Step(&Connection::Read));
+      });
+    }
+    const absl::StatusOr<size_t> received = sockets_.pool.Receive(*stream_, peer_, read_.slices());
+    if (!received.ok()) return Fail(read_, received.status());
+    if (*received == 0) return AwaitReadable();
+    peer_->CountTraffic(static_cast<int64_t>(*received));
+    read_.End(absl::OkStatus());
   }
 
   void Write() {
+    if (hung_up_) return write_.End(HungUp());
     grpc_slice_buffer& outgoing = write_.slices();
     while (outgoing.length > 0) {
       absl::InlinedVector<iovec, 128> parts(std::min<size_t>(outgoing.count, IOV_MAX));
@@ -99,25 +161,45 @@ class Connection : public std::enable_shared_from_this<Connection> {
         grpc_slice& slice = outgoing.slices[i];
         parts[i] = {GRPC_SLICE_START_PTR(slice), GRPC_SLICE_LENGTH(slice)};
       }
-      const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-      const ssize_t sent = sendmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-      if (sent < 0) return errno == EAGAIN ? AwaitWritable() : write_.End(Closed());
-      if (std::cmp_equal(sent, outgoing.length)) break;
+      const absl::StatusOr<size_t> sent = stream_->Write(parts);
+      if (!sent.ok()) return Fail(write_, sent.status());
+      if (*sent == 0) return AwaitWritable();
+      peer_->CountTraffic(static_cast<int64_t>(*sent));
+      if (*sent == outgoing.length) break;
       ee::SliceBuffer gone;
-      grpc_slice_buffer_move_first(&outgoing, sent, gone.c_slice_buffer());
+      grpc_slice_buffer_move_first(&outgoing, *sent, gone.c_slice_buffer());
     }
     write_.End(absl::OkStatus());
   }
 
   void AwaitWritable() {
-    absl::Status status = poller_.Await(writable_, Step(&Connection::Write));
-    if (!status.ok()) write_.End(std::move(status));
+    absl::Status status = sockets_.poller.Await(writable_, Step(&Connection::Write));
+    if (!status.ok()) Fail(write_, std::move(status));
+  }
+
+  static absl::Status HungUp() {
+    return absl::UnavailableError("the server closed the connection");
+  }
+
+  // It is news only if it cuts calls off.
+  void Fail(Transfer& transfer, absl::Status status) {
+    Report(peer_->calls() > 0 ? LogLevel::kInfo : LogLevel::kDebug, "connection ended", status);
+    transfer.End(std::move(status));
+  }
+
+  void Report(LogLevel level, std::string_view event, const absl::Status& cause) const {
+    Log(level, event, {{"peer", peer_->address()}, {"reason", std::string(cause.message())}});
   }
 
   const Descriptor socket_;
-  const Poller& poller_;
-  ReceivePool& pool_;
-  std::atomic<bool> closed_ = false;
+  const std::unique_ptr<ByteStream> stream_;
+  const Sockets sockets_;
+  std::shared_ptr<Peer> peer_;  // Set before any step runs.
+  std::atomic<bool> hung_up_ = false;
+
+  absl::Mutex mutex_;
+  std::atomic<bool> shaken_ = false;  // Set under the lock.
+  std::vector<Method> held_back_ ABSL_GUARDED_BY(mutex_);
 
   Poller::Watch readable_{socket_.get(), Poller::Watch::Until::kReadable};
   Transfer read_;
@@ -127,10 +209,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class SocketEndpoint final : public ee::EventEngine::Endpoint {
  public:
-  SocketEndpoint(Descriptor socket, const Poller& poller, ReceivePool& pool)
-      : peer_(AddressOf(socket, getpeername)),
-        local_(LocalAddressOf(socket)),
-        connection_(std::make_shared<Connection>(std::move(socket), poller, pool)) {}
+  SocketEndpoint(Descriptor socket, std::string address, SSL_CTX* tls, const Sockets& sockets)
+      : local_(LocalAddressOf(socket)),
+        connection_(std::make_shared<Connection>(std::move(socket), tls, sockets)),
+        peer_(AddressFor(connection_->Open(std::move(address)))) {}
   ~SocketEndpoint() override { connection_->Close(); }
 
   bool Read(OnDone done, ee::SliceBuffer* into, ReadArgs /*arguments*/) override {
@@ -143,24 +225,28 @@ class SocketEndpoint final : public ee::EventEngine::Endpoint {
     return false;
   }
 
-  const Address& GetPeerAddress() const override { return peer_; }
-  const Address& GetLocalAddress() const override { return local_; }
+  const SocketAddress& GetPeerAddress() const override { return peer_; }
+  const SocketAddress& GetLocalAddress() const override { return local_; }
   std::shared_ptr<TelemetryInfo> GetTelemetryInfo() const override { return nullptr; }
 
  private:
-  const Address peer_;
-  const Address local_;
+  const SocketAddress local_;
   const std::shared_ptr<Connection> connection_;
+  const SocketAddress peer_;
 };
 
 }  // namespace
 
 std::unique_ptr<ee::EventEngine::Endpoint> MakeSocketEndpoint(Descriptor socket,
-                                                              const Poller& poller,
-                                                              ReceivePool& pool) {
-  return std::make_unique<SocketEndpoint>(std::move(socket), poller, pool);
+                                                              std::string address, SSL_CTX* tls,
+                                                              const Sockets& sockets) {
+  return std::make_unique<SocketEndpoint>(std::move(socket), std::move(address), tls, sockets);
 }
 
-Address LocalAddressOf(const Descriptor& socket) { return AddressOf(socket, getsockname); }
+std::optional<uint64_t> PeerIdIn(std::string_view grpc_peer) {
+  uint64_t id = 0;
+  const bool found = absl::ConsumePrefix(&grpc_peer, "unix:") && absl::SimpleAtoi(grpc_peer, &id);
+  return found ? std::optional(id) : std::nullopt;
+}
 
 }  // namespace narrowcast::server

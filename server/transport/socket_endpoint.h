@@ -2,18 +2,33 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
 
+#include "narrowcast/server/admission/peers.h"
 #include "narrowcast/server/descriptor.h"
 #include "narrowcast/server/transport/poller.h"
 #include "narrowcast/server/transport/receive_pool.h"
 
 namespace narrowcast::server {
 
-// The poller and the pool must outlive it and its callbacks, which always run in a turn.
-std::unique_ptr<ee::EventEngine::Endpoint> MakeSocketEndpoint(Descriptor socket,
-                                                              const Poller& poller,
-                                                              ReceivePool& pool);
+// What all connections share. The poller and the pool must outlive them and their callbacks.
+struct Sockets {
+  const Poller& poller;
+  ReceivePool& pool;
+  std::shared_ptr<Peers> peers;
+};
 
-ee::EventEngine::ResolvedAddress LocalAddressOf(const Descriptor& socket);
+// The connection is in `sockets.peers`, under `address`, for as long as the endpoint lives. `tls`
+// is null for plaintext. The callbacks always run in a turn.
+std::unique_ptr<ee::EventEngine::Endpoint> MakeSocketEndpoint(Descriptor socket,
+                                                              std::string address, SSL_CTX* tls,
+                                                              const Sockets& sockets);
+
+// gRPC tells a call nothing of its connection but the peer's address, and Unix peers all have the
+// same. So the address that an endpoint gives gRPC is its peer's id, which this reads back from
+// ServerContext::peer().
+std::optional<uint64_t> PeerIdIn(std::string_view grpc_peer);
 
 }  // namespace narrowcast::server

@@ -3,13 +3,24 @@
 
 #include <memory>
 
+#include "narrowcast/server/admission/peers.h"
 #include "narrowcast/server/transport/poller.h"
 #include "narrowcast/server/transport/receive_pool.h"
+#include "narrowcast/wire/tls_files.h"
 
 namespace narrowcast::server {
 
+// A server passes a pointer to these to its listeners, as the channel argument kName. They are
+// copied while the server is built.
+struct ListenerSettings {
+  static constexpr const char* kName = "narrowcast.listener_settings";
+
+  std::shared_ptr<Peers> peers;
+  std::shared_ptr<const wire::TlsFiles> tls;  // For TCP. Null for plaintext.
+};
+
 // The arguments after the pool are those of EventEngine::CreateListener.
-std::unique_ptr<ee::EventEngine::Listener> MakeSocketListener(
+absl::StatusOr<std::unique_ptr<ee::EventEngine::Listener>> MakeSocketListener(
     const Poller& poller, ReceivePool& pool, ee::EventEngine::Listener::AcceptCallback on_accept,
     absl::AnyInvocable<void(absl::Status)> on_shutdown, const ee::EndpointConfig& config,
     std::unique_ptr<ee::MemoryAllocatorFactory> allocators);

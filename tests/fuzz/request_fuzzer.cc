@@ -1,7 +1,7 @@
 // Any bytes as a request. What the validator accepts must be safe to convert.
 #include "absl/log/check.h"
 #include "narrowcast/client/cli/convert_here.h"
-#include "narrowcast/server/rpc/parse.h"
+#include "narrowcast/server/rpc/codec.h"
 #include "narrowcast/wire/conversion.h"
 #include "narrowcast/wire/tensors.h"
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <semaphore>
 
+#include "narrowcast/server/devices/open_devices.h"
 #include "narrowcast/tests/support/fake_device.h"
 #include "narrowcast/tests/support/matchers.h"
 
@@ -286,6 +287,31 @@ TEST_F(EngineTest, AJobInOneDevicesMemoryWaitsForThatDeviceAndHoldsUpNoOther) {
   EXPECT_THAT(NextBatch().sizes, ElementsAre(3));
   LetGo(3);
   EXPECT_EQ(second.result.get()->devices, 0b10);
+}
+
+TEST(EngineWorkTest, APairWithNoVectorKernelIsCutByItsWorkAndNotItsBytes) {
+  std::atomic<int> batches = 0;
+  Devices devices;
+  devices.push_back(MakeCpuDevice(1));
+  Engine engine(std::move(devices), {.max_batch_bytes = kBatchBytes,
+                                     .on_batch = [&](const BatchStats& /*batch*/) { ++batches; }});
+  constexpr int64_t kElements = 1 << 20;  // Half a batch of bytes.
+  std::vector<uint8_t> memory(kElements / 2);
+  std::promise<absl::StatusOr<JobResult>> result;
+  engine.Submit(std::make_shared<Job>(
+      Task{
+          .scaled = {.cast = {DataType::kInt2, DataType::kUint2, Rounding::kFloor, Overflow::kWrap},
+                     .grid = {.extent = {kElements}, .elements = kElements}},
+          .input = {memory.data(), kElements / 4},
+          .output = {memory.data() + kElements / 4, kElements / 4}},
+      Job::Options{}, [&](const absl::StatusOr<JobResult>& done) { result.set_value(done); }));
+  EXPECT_THAT(result.get_future().get(), IsOk());
+  EXPECT_GT(batches, 10);
+}
+
+TEST(OpenDevicesTest, AGpuThatCannotBeUsedIsAnErrorThatNamesTheWayOut) {
+  EXPECT_THAT(OpenDevices({.gpus = 1, .lanes = 1, .max_batch_bytes = int64_t{1} << 50}),
+              FailsWith(StatusCode::kFailedPrecondition, "--device=cpu"));
 }
 
 }  // namespace

@@ -1,13 +1,21 @@
-// Stands in for the driver's NVML, with one GPU.
+// Stands in for the driver's NVML, with one GPU, or one MIG instance if NARROWCAST_FAKE_MIG is set.
 #include <nvml.h>
 
+#include <cstdlib>
 #include <string_view>
+
+namespace {
+
+bool IsMig() { return std::getenv("NARROWCAST_FAKE_MIG") != nullptr; }
+
+}  // namespace
 
 nvmlReturn_t nvmlInit_v2() { return NVML_SUCCESS; }
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   *device = nullptr;
-  return std::string_view(uuid) == "GPU-fake" ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+  return std::string_view(uuid) == (IsMig() ? "MIG-fake" : "GPU-fake") ? NVML_SUCCESS
+                                                                       : NVML_ERROR_NOT_FOUND;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t /*device*/, nvmlMemory_t* memory) {
@@ -18,5 +26,5 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t /*device*/, nvmlMemory_t* memo
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t /*device*/,
                                            nvmlUtilization_t* utilization) {
   *utilization = {.gpu = 25, .memory = 10};
-  return NVML_SUCCESS;
+  return IsMig() ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
 }

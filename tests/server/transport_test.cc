@@ -43,8 +43,9 @@ class SocketTest : public testing::Test {
   SocketTest() {
     std::array<int, 2> ends{};
     EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
-    near_ = MakeSocketEndpoint(Descriptor(ends[0]), *poller_, *pool_);
-    far_ = MakeSocketEndpoint(Descriptor(ends[1]), *poller_, *pool_);
+    const Sockets sockets{*poller_, *pool_, std::make_shared<Peers>(budget_, 2)};
+    near_ = MakeSocketEndpoint(Descriptor(ends[0]), "near", nullptr, sockets);
+    far_ = MakeSocketEndpoint(Descriptor(ends[1]), "far", nullptr, sockets);
   }
 
   // In a turn of the poller's, since a thread that reads must end before the pool does.
@@ -89,6 +90,8 @@ class SocketTest : public testing::Test {
     return slices;
   }
 
+  std::shared_ptr<Budget> budget_ = std::make_shared<Budget>(Budget::Options{
+      .limit_bytes = 1 << 30, .max_message_bytes = 1 << 20, .transfer_timeout = absl::Hours(1)});
   std::unique_ptr<ReceivePool> pool_ = ReceivePool::Map(24 * ReceivePool::kBlockBytes).value();
   std::unique_ptr<Poller> poller_ = Poller::Start(2, ee::CreateEventEngine()).value();
   Endpoint near_;
@@ -126,7 +129,26 @@ TEST_F(SocketTest, ThePoolsBlocksAreUsedAgain) {
       if (const ee::Slice slice = incoming.TakeFirst(); InPool(slice)) pooled += slice.size();
     }
   }
-  EXPECT_GT(pooled, 199 * block.size());  // gRPC copies a slice of a few bytes.
+  EXPECT_GT(pooled, 100 * block.size());  // A short read is copied out.
+  EXPECT_EQ(budget_->usage().bytes, 0);
+}
+
+TEST_F(SocketTest, ATrickleIsChargedForLittleMoreThanItsBytes) {
+  ee::SliceBuffer incoming;
+  for (int i = 0; i < 500; ++i) {
+    ee::SliceBuffer outgoing = Slices(std::string(1000, 'x'));
+    ASSERT_THAT(Write(near_, outgoing).get(), IsOk());
+    ASSERT_THAT(Read(far_, incoming).get(), IsOk());
+  }
+  EXPECT_THAT(budget_->usage().bytes, testing::AllOf(testing::Ge(500'000), testing::Lt(700'000)));
+}
+
+TEST_F(SocketTest, AnErrorKeepsTheSystemsReason) {
+  ee::SliceBuffer unread = Slices("unread");
+  ASSERT_THAT(Write(near_, unread).get(), IsOk());
+  far_.reset();
+  ee::SliceBuffer late = Slices("late");
+  EXPECT_THAT(Write(near_, late).get(), FailsWith(absl::StatusCode::kUnavailable, "Broken pipe"));
 }
 
 TEST_F(SocketTest, ClosingEitherEndFailsTheReadAndTheWriteThatWait) {
@@ -137,7 +159,7 @@ TEST_F(SocketTest, ClosingEitherEndFailsTheReadAndTheWriteThatWait) {
   ee::SliceBuffer far_in;
   ASSERT_THAT(Read(far_, far_in).get(), IsOk());
   near_.reset();
-  const auto closed = FailsWith(absl::StatusCode::kUnavailable, "closed");
+  const auto closed = FailsWith(absl::StatusCode::kUnavailable, "connection");
   EXPECT_THAT(read.get(), closed);
   EXPECT_THAT(written.get(), closed);
 

@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import secrets
+import ssl
 import threading
 import time
 from collections.abc import Sequence
@@ -38,13 +40,12 @@ class Call:
     def __init__(self, timeout: float | None) -> None:
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self.abandoned = threading.Event()
+        # The client chooses it, since a call that runs out of time gets no trailing metadata.
+        self.request_id = secrets.token_hex(7)
+        self.metadata = (("x-request-id", self.request_id),)
 
     def time_left(self) -> float | None:
         return None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
-
-
-def translate(error: Any) -> Error:
-    return error_for(error.code().name, error.details() or error.code().name)
 
 
 _OPTIONS = {
@@ -53,12 +54,19 @@ _OPTIONS = {
     # Otherwise channels to one address would share one connection.
     "grpc.use_local_subchannel_pool": 1,
     "grpc.enable_retries": 0,
+    "grpc.http2.max_pings_without_data": 0,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
     "grpc.dns_min_time_between_resolutions_ms": 1000,
-    "grpc.keepalive_time_ms": 30_000,
-    "grpc.http2.max_pings_without_data": 0,
+    # These turn a server that has frozen or vanished into UNAVAILABLE, which is retried elsewhere.
+    # Despite its name, the last is how long a new connection may take.
+    "grpc.keepalive_time_ms": 2000,
+    "grpc.keepalive_timeout_ms": 5000,
+    "grpc.http2.ping_timeout_ms": 5000,
+    "grpc.min_reconnect_backoff_ms": 5000,
 }
+# A server that has failed is passed over for long enough that reconnecting has failed too.
+_AVOID_SECONDS = 6
 
 
 class Channels:
@@ -70,7 +78,7 @@ class Channels:
         if tls and (tls.cert is None) != (tls.key is None):
             raise InvalidArgumentError("a TLS certificate and its key go together")
         self.servers = list(servers)
-        self.plaintext = tls is None
+        self._avoided_until = [0.0] * len(servers)
         self._tls, self._connections, self._max_attempts = tls, connections, max_attempts
         self._turn = itertools.count()
         self._lock = threading.Lock()
@@ -99,13 +107,32 @@ class Channels:
                 return
             self._pem_read_at = time.monotonic()
             try:
-                pem = self._read_pem()
-            except OSError:  # They are being replaced.
+                if (pem := self._read_pem()) == self._pem:
+                    return
+                self._check_pem()
+                if pem != self._read_pem():
+                    return
+            except OSError:  # They are being replaced, and the old ones still work.
                 return
-            if pem != self._pem:
-                self._pem = pem
-                # Calls keep the old ones for as long as they last.
-                self._channels = self._connect()
+            self._pem = pem
+            # Calls keep the old ones for as long as they last.
+            self._channels = self._connect()
+
+    def _check_pem(self) -> None:
+        """Raises an OSError if a file is damaged, or the key is not the certificate's."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self._tls and self._tls.ca:
+            context.load_verify_locations(self._tls.ca)
+        if self._tls and self._tls.cert:
+            context.load_cert_chain(self._tls.cert, self._tls.key, password="")
+
+    def translate(self, failure: Any, call: Call) -> Error:
+        code, message = failure.code().name, failure.details() or failure.code().name
+        # A TLS server hangs up on a plaintext client without a word.
+        hung_up = "failed to connect" in message and ("closed" in message or "reset" in message)
+        if hung_up and self._tls is None:
+            message += "; if the server uses TLS, so must the client"
+        return error_for(code, message, call.request_id)
 
     def check_open(self) -> None:
         if self._closed:
@@ -119,17 +146,21 @@ class Channels:
 
     def call(self, method: str, request: bytes, call: Call) -> bytes:
         """The waits double from 20 ms to 1 s, but every replica is tried before each."""
-        first = next(self._turn)
+        first, now, count = next(self._turn), time.monotonic(), len(self.servers)
+        turns = range(first, first + count)
+        first = min(turns, key=lambda turn: self._avoided_until[turn % count] > now)
         failures = 0
         while True:
             try:
                 stub = self.pick(first + failures).unary_unary(SERVICE + method)
-                response: bytes = stub(request, timeout=call.time_left())
+                response: bytes = stub(request, timeout=call.time_left(), metadata=call.metadata)
                 return response
             except grpc.RpcError as failure:
-                error = translate(failure)
+                error = self.translate(failure, call)
+            if error.code == "UNAVAILABLE":
+                self._avoided_until[(first + failures) % count] = time.monotonic() + _AVOID_SECONDS
             failures += 1
-            rounds, tried = divmod(failures, len(self.servers))
+            rounds, tried = divmod(failures, count)
             wait = 0 if tried else min(0.01 * 2 ** min(rounds, 10), 1) * RANDOM.uniform(0.8, 1.2)
             left = call.time_left()
             # The client cancels nothing, so CANCELLED comes from a server that is shutting down.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -90,10 +89,9 @@ class Conversion:
         def convert(piece: Piece) -> Message:
             part = x[piece.elements]
             request = self._request(piece, part.shape)
-            return self.transport.exchange(request, part, out[piece.elements], self.call, direct)
+            return self.transport.exchange(request, part, out[piece.elements], self.call)
 
-        with closing(self.transport.direct_route(len(pieces), self.call)) as direct:
-            self._replies = list(zip(pieces, self._map(convert, pieces), strict=True))
+        self._replies = list(zip(pieces, self._map(convert, pieces), strict=True))
 
     def _piece_limit(self, x: Array, out: Array) -> int:
         in_place = all(self.transport.span_of(array) is not None for array in (x, out))

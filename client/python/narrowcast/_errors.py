@@ -4,8 +4,12 @@
 class Error(Exception):
     code = "UNKNOWN"
 
-    def __init__(self, message: str, code: str | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str, code: str | None = None, request_id: str | None = None
+    ) -> None:
+        super().__init__(message if request_id is None else f"{message} (request {request_id})")
+        self.request_id = request_id
+        """To search the server's log for. None if no server was called."""
         self.message = message
         self.code = code or self.code
 
@@ -34,6 +38,6 @@ class UnavailableError(Error, ConnectionError):
     code = "UNAVAILABLE"
 
 
-def error_for(code: str, message: str) -> Error:
+def error_for(code: str, message: str, request_id: str | None = None) -> Error:
     kinds = (kind for kind in Error.__subclasses__() if kind.code == code)
-    return next(kinds, Error)(message, code)
+    return next(kinds, Error)(message, code, request_id)

@@ -14,7 +14,7 @@ from typing import Any
 import grpc
 import numpy as np
 
-from narrowcast._channels import Channels, translate
+from narrowcast._channels import Call, Channels
 from narrowcast._dtypes import Array
 from narrowcast._errors import Error
 from narrowcast._wire import SERVICE, Message, RegionSpan, ShareRegionRequest, ShareRegionResponse
@@ -29,12 +29,13 @@ class Region:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._requests.put(request.SerializeToString())
         share = channels.pick().stream_stream(SERVICE + "ShareRegion")
-        self._call = share(iter(self._requests.get, None))
+        call = Call(None)
+        self._call = share(iter(self._requests.get, None), metadata=call.metadata)
         try:
             response = ShareRegionResponse.FromString(next(self._call))
         except grpc.RpcError as failure:
             self.release()
-            raise translate(failure) from None
+            raise channels.translate(failure, call) from None
         self.address, self.size, self._handle = address, response.size, response.handle
 
     def span(self, address: int, length: int) -> Message | None:

@@ -7,22 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from narrowcast._channels import Call, Channels
-from narrowcast._direct import DirectRoute
 from narrowcast._dtypes import Array, bits_of, byte_size, from_bytes, to_bytes
 from narrowcast._errors import Error
 from narrowcast._regions import Regions
-from narrowcast._wire import (
-    SERVICE,
-    GetServerInfoResponse,
-    Message,
-    parse_response,
-    request_prefix,
-    serialize_request,
-)
+from narrowcast._wire import GetServerInfoResponse, Message, parse_response, serialize_request
 
 _ALIGNMENT = 256
-# Fewer do not make up for opening connections.
-_LEAST_DIRECT_PIECES = 4
 
 
 def _unpack(reply: bytes | memoryview, out: Array | None) -> Message:
@@ -61,22 +51,8 @@ class Transport:
             return None
         return self.regions.span(array.ctypes.data, array.nbytes)
 
-    def direct_route(self, pieces: int, call: Call) -> DirectRoute:
-        """It leads nowhere unless it would pay. Python's TLS takes the GIL for every record."""
-        self.channels.check_open()
-        pays = pieces >= _LEAST_DIRECT_PIECES and self.channels.plaintext and not self.shared
-        return DirectRoute(self.channels.servers if pays else [], call)
-
-    def exchange(
-        self, request: Message, x: Array, out: Array, call: Call, direct: DirectRoute
-    ) -> Message:
+    def exchange(self, request: Message, x: Array, out: Array, call: Call) -> Message:
         spans = self.span_of(x), self.span_of(out)
-        if direct.is_open() and spans == (None, None):
-            data = to_bytes(x)
-            prefix = request_prefix(request, data.size)
-            with direct.call(SERVICE + "Convert", prefix, data.data) as reply:
-                if reply is not None:
-                    return _unpack(reply, out)
         if not self.shared or None not in spans:
             return self._send(request, x, out, spans, call)
         with self._buffer_limit:

@@ -1,0 +1,57 @@
+#include "narrowcast/server/rpc/backend.h"
+
+#include <utility>
+
+#include "narrowcast/server/process_limits.h"
+#include "narrowcast/server/transport/socket_endpoint.h"
+#include "narrowcast/server/transport/turn.h"
+
+namespace narrowcast::server {
+
+Backend::Backend(Options resolved, Devices devices, std::unique_ptr<SharedMemory> received_in,
+                 absl::AnyInvocable<void(const absl::Status&) const> on_fault)
+    : options(std::move(resolved)),
+      receive_memory(std::move(received_in)),
+      metrics(devices),
+      budget(
+          std::make_shared<Budget>(Budget::Options{.limit_bytes = options.max_inflight_bytes,
+                                                   .max_message_bytes = options.max_message_bytes,
+                                                   .window_bytes = WindowBytes(options),
+                                                   .max_queued = options.max_queued_calls,
+                                                   .transfer_timeout = options.transfer_timeout})),
+      peers(options.transport == Transport::kNative
+                ? std::make_shared<Peers>(budget, MaxConnections(options))
+                : nullptr),
+      unknown_peer(std::make_shared<Peer>(budget, 0, Peer::Kind::kUnmeasured, "")),
+      regions({.regions = options.max_regions, .bytes = options.max_region_bytes}),
+      engine(std::move(devices),
+             {.max_batch_bytes = options.max_batch_bytes,
+              .max_batch_delay = options.max_batch_delay,
+              .launch_timeout = options.launch_timeout,
+              .on_batch = [this](const BatchStats& batch) { metrics.Record(batch); },
+              .around_callbacks =
+                  [](absl::FunctionRef<void()> callbacks) {
+                    const Turn turn;
+                    callbacks();
+                  },
+              .on_fault = std::move(on_fault)}),
+      slow_work(engine, UsableCores()) {}
+
+std::shared_ptr<Peer> Backend::PeerOf(const grpc::CallbackServerContext& context) const {
+  const std::optional<uint64_t> id = peers == nullptr ? std::nullopt : PeerIdIn(context.peer());
+  std::shared_ptr<Peer> peer = id ? peers->FindForCall(*id) : nullptr;
+  return peer == nullptr ? unknown_peer : peer;
+}
+
+Readings Backend::Read() const {
+  const RegionTable::Usage shared = regions.usage();
+  return {.ready = ready,
+          .memory = budget->usage(),
+          .inflight_limit_bytes = options.max_inflight_bytes,
+          .connections = peers == nullptr ? std::nullopt : std::optional(peers->counts()),
+          .regions = shared.regions,
+          .region_bytes = shared.bytes,
+          .engine = engine.load()};
+}
+
+}  // namespace narrowcast::server
