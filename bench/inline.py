@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from bench.loads import (
+    CEILINGS,
+    NoWorkServer,
     Report,
     concurrency_for,
     describe_rate,
     milliseconds,
-    no_work_server,
     our_server,
     rate,
     take_turns,
@@ -45,15 +46,17 @@ def beside_large_calls(build_dir: Path, address: str) -> Report:
 
 def run_server(build_dir: Path) -> None:
     with ExitStack() as stack:
+        enter = stack.enter_context
         addresses = {
-            "no work": stack.enter_context(no_work_server(build_dir)),
-            "no work, in turns": stack.enter_context(no_work_server(build_dir, "--turns")),
-            "--device=auto": stack.enter_context(our_server(build_dir)).address,
-            "--device=cpu": stack.enter_context(our_server(build_dir, "--device=cpu")).address,
-            "with a connection age": stack.enter_context(
-                our_server(build_dir, "--max_connection_age=60s")
-            ).address,
+            name: enter(NoWorkServer(build_dir, *flags)).address for name, flags in CEILINGS.items()
         }
+        for flag in (
+            "--device=auto",
+            "--device=cpu",
+            "--max_connection_age=60s",
+            "--transport=grpc",
+        ):
+            addresses[flag] = enter(our_server(build_dir, flag)).address
         loads = {
             f"{size}, {concurrency_for(size)} in flight": partial(
                 send_load, size=size, concurrency=concurrency_for(size), duration=1
@@ -64,13 +67,13 @@ def run_server(build_dir: Path) -> None:
         loads["1KiB, 4 in flight, beside 16 of 16MiB"] = partial(beside_large_calls)
         print_table(
             "float32 to int8 over 8 connections",
-            ["load", "server", "rate", "of no work", "p50 ms", "p99 ms"],
+            ["load", "server", "rate", *(f"of {name}" for name in CEILINGS), "p50 ms", "p99 ms"],
             (
                 [
                     title,
                     name,
                     describe_rate(report),
-                    f"{rate(report) / rate(reports['no work']):.0%}",
+                    *(f"{rate(report) / rate(reports[ceiling]):.0%}" for ceiling in CEILINGS),
                     milliseconds(report, "p50"),
                     milliseconds(report, "p99"),
                 ]

@@ -12,6 +12,8 @@ from bench.processes import Process, Server, free_address, is_listening
 Report = dict[str, Any]
 
 SIZES = {"1KiB": 2**10, "16KiB": 2**14, "128KiB": 2**17, "1MiB": 2**20, "16MiB": 2**24}
+# The flags of the no-work server, on gRPC's sockets and on ours.
+CEILINGS = {"no work, stock": [], "no work, native": ["--native"]}
 
 
 def concurrency_for(size: str) -> int:
@@ -49,12 +51,11 @@ def our_server(build_dir: Path, *flags: str) -> Server:
     return Server(build_dir / "bin/narrowcast-server", *flags)
 
 
-@contextmanager
-def no_work_server(build_dir: Path, *flags: str) -> Iterator[str]:
-    address = free_address()
-    with Process([build_dir / "bin/no-work-server", address, *flags]) as process:
-        process.wait_until(lambda: is_listening(address))
-        yield address
+class NoWorkServer(Process):
+    def __init__(self, build_dir: Path, *flags: str) -> None:
+        self.address = free_address()
+        super().__init__([build_dir / "bin/no-work-server", self.address, *flags])
+        self.wait_until(lambda: is_listening(self.address))
 
 
 @contextmanager

@@ -8,10 +8,11 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from bench.loads import describe_rate, no_work_server, our_server, rate, take_turns
-from bench.processes import send_load
+from bench.loads import NoWorkServer, describe_rate, milliseconds, our_server, rate, take_turns
+from bench.processes import Server, send_load
 from bench.relay import relay
 from bench.report import print_table
+from bench.slow_clients import idle_streams, trickling_uploads
 
 MIB = 2**20
 
@@ -22,7 +23,7 @@ def bound_rows(build_dir: Path, delay: float) -> Iterator[list[str]]:
         budgets = ("256MiB", "1GiB", "16GiB")
         servers = {b: enter(our_server(build_dir, f"--max_inflight_bytes={b}")) for b in budgets}
         idle = {budget: server.memory() for budget, server in servers.items()}
-        addresses = {"no work, no bound": enter(no_work_server(build_dir))}
+        addresses = {"no work, no bound": enter(NoWorkServer(build_dir)).address}
         addresses |= {budget: server.address for budget, server in servers.items()}
         if delay:
             addresses = {name: enter(relay(address, delay)) for name, address in addresses.items()}
@@ -43,6 +44,29 @@ def run_bound(build_dir: Path) -> None:
         "256 calls of 16 MiB in flight",
         ["added round trip", "--max_inflight_bytes", "rate", "of 16GiB", "peak MiB over idle"],
         (row for delay in (0, 0.002) for row in bound_rows(build_dir, delay)),
+    )
+
+
+def run_crowd(build_dir: Path) -> None:
+    """On the chart's CPU values."""
+
+    def row(name: str, server: Server) -> list[str]:
+        load = partial(send_load, build_dir, server.address, duration=5)
+        small, large = load(size="1KiB", concurrency=4), load(size="60MiB", concurrency=2)
+        times = (milliseconds(small, percentile) for percentile in ("p50", "p99", "max"))
+        return [name, *times, describe_rate(large), f"{server.memory('VmHWM') / MIB:.0f}"]
+
+    with our_server(build_dir, "--device=cpu", "--max_inflight_bytes=512MiB") as server:
+        rows = [row("nothing", server)]
+        with (
+            idle_streams(server.address, count=1000, connections=8),
+            trickling_uploads(server.address, count=20, connections=5, size=60 * MIB),
+        ):
+            rows.append(row("1,000 idle streams and 20 trickling uploads", server))
+    print_table(
+        "Healthy calls under a budget of 512 MiB",
+        ["beside", "1 KiB, p50 ms", "p99 ms", "slowest ms", "60 MiB", "peak MiB"],
+        rows,
     )
 
 

@@ -16,9 +16,9 @@ import torch
 
 from bench.loads import (
     SIZES,
+    NoWorkServer,
     Report,
     concurrency_for,
-    no_work_server,
     our_server,
     rate,
     region_server,
@@ -107,7 +107,7 @@ def measure(build_dir: Path) -> dict[str, dict[str, float]]:
         enter = stack.enter_context
         python = enter(python_servers())
         paths: dict[str, Callable[[str], Report]] = {
-            "no work": partial(load, enter(no_work_server(build_dir))),
+            "no work": partial(load, enter(NoWorkServer(build_dir)).address),
             "inline": partial(load, enter(our_server(build_dir)).address),
             "inline, --device=cpu": partial(
                 load, enter(our_server(build_dir, "--device=cpu")).address

@@ -83,6 +83,11 @@ class Process:
         status = Path(f"/proc/{self.child.pid}/status").read_text()
         return 1024 * int(status.split(f"{field}:")[1].split()[0])
 
+    def cpu_seconds(self) -> float:
+        """User and system time so far."""
+        fields = Path(f"/proc/{self.child.pid}/stat").read_text().rsplit(")", 1)[1].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
 
 class Server(Process):
     """narrowcast-server, on ports of its own choice unless the flags say otherwise."""

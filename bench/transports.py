@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bench.loads import concurrency_for, no_work_server, our_server, rate, region_server
+from bench.loads import NoWorkServer, concurrency_for, our_server, rate, region_server
 from bench.measure import copy_bandwidth, gpu_seconds, require_same
 from bench.processes import send_load
 from bench.report import print_table
@@ -28,11 +28,15 @@ def one_call_rate(build_dir: Path, address: str, size: int) -> float:
 
 
 def run_pieces(build_dir: Path) -> None:
-    with no_work_server(build_dir) as address:
+    with NoWorkServer(build_dir) as no_work:
         ceiling = max(
             rate(
                 send_load(
-                    build_dir, address, size=size, concurrency=concurrency_for(size), duration=1.5
+                    build_dir,
+                    no_work.address,
+                    size=size,
+                    concurrency=concurrency_for(size),
+                    duration=1.5,
                 )
             )
             for size in ("1MiB", "16MiB")

@@ -74,7 +74,11 @@ std::string Connection::Where(std::string_view device) const {
 }
 
 absl::Status Connection::Explain(const absl::Status& status) const {
-  if (!absl::IsUnavailable(status) || server != nullptr) return status;
+  if (server != nullptr) {
+    // There is no log to look a request id up in.
+    return {status.code(), status.message().substr(0, status.message().rfind(" (request "))};
+  }
+  if (!absl::IsUnavailable(status)) return status;
   return wire::Prefixed(status, "the server ", files::Quoted(place), " is unavailable: ");
 }
 

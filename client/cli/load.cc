@@ -34,6 +34,7 @@ class Load {
     std::ranges::sort(latencies);
     report.p50 = latencies[latencies.size() / 2];
     report.p99 = latencies[latencies.size() * 99 / 100];
+    report.slowest = latencies.back();
     return report;
   }
 
@@ -88,9 +89,10 @@ LoadReport RunLoad(const LoadOptions& options, const StartCall& start) {
 std::string LoadReport::Json(double call_bytes) const {
   return absl::StrFormat(
       R"({"calls": %d, "failures": %d, "seconds": %.6f, "calls_per_second": %.3f, )"
-      R"("input_bytes_per_second": %.0f, "p50_seconds": %.7f, "p99_seconds": %.7f})",
+      R"("input_bytes_per_second": %.0f, "p50_seconds": %.7f, "p99_seconds": %.7f, )"
+      R"("max_seconds": %.7f})",
       calls, failures, absl::ToDoubleSeconds(elapsed), rate(), rate() * call_bytes,
-      absl::ToDoubleSeconds(p50), absl::ToDoubleSeconds(p99));
+      absl::ToDoubleSeconds(p50), absl::ToDoubleSeconds(p99), absl::ToDoubleSeconds(slowest));
 }
 
 std::string LoadReport::Text(double call_bytes) const {

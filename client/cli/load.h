@@ -33,6 +33,7 @@ struct LoadReport {
   absl::Duration elapsed;
   absl::Duration p50;
   absl::Duration p99;
+  absl::Duration slowest;
 
   double rate() const { return static_cast<double>(calls) / absl::ToDoubleSeconds(elapsed); }
   // `call_bytes` is the mean size of an input.

@@ -104,7 +104,7 @@ absl::Status Channels::Explain(const absl::Status& status, const Retries& retrie
   if (status.ok()) return status;
   // A TLS server hangs up on a plaintext client without a word.
   const bool hung_up = plaintext_ && absl::IsUnavailable(status) &&
-                       absl::StrContains(status.message(), "failed to connect") &&
+                       absl::StrContains(status.message(), "last error") &&
                        (absl::StrContains(status.message(), "closed") ||
                         absl::StrContains(status.message(), "reset"));
   return {status.code(), absl::StrCat(status.message(),

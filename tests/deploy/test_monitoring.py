@@ -41,6 +41,13 @@ def test_promtool_passes_the_metrics_and_nvml_is_read(gpu_like_server):
     assert [gpu_like_server.metric(name, device="cuda:0") for name in names] == [3000, 8000, 0.25]
 
 
+def test_a_mig_instance_reports_its_memory_and_no_utilization(start_server, build_dir):
+    env = {"LD_LIBRARY_PATH": str(build_dir / "fake_nvml"), "NARROWCAST_FAKE_MIG": "1"}
+    server = start_server(program="faulty-server", env=env)
+    assert server.metric("gpu_memory_total_bytes") == 8000
+    assert "narrowcast_gpu_utilization_ratio{" not in server.scrape()
+
+
 @pytest.mark.gpu
 def test_the_real_nvml_is_read(server):
     assert 0 < server.metric("gpu_memory_used_bytes") < server.metric("gpu_memory_total_bytes")

@@ -5,7 +5,7 @@ import queue
 import signal
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -94,6 +94,16 @@ def test_sigterm_turns_readiness_off_keeps_serving_and_finishes_what_was_accepte
         waiting.put(None)
 
 
+def test_a_health_watch_hears_of_the_drain_and_does_not_hold_up_the_exit(start_server):
+    server = start_server("--drain_delay=1h", "--shutdown_timeout=1h")
+    stub = Stub(server.address)
+    statuses = stub.channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=60)
+    assert next(statuses) == b"\x08\x01"
+    server.child.send_signal(signal.SIGTERM)
+    assert next(statuses) == b"\x08\x02"
+    assert server.stop() == 0
+
+
 def test_a_call_that_outlasts_the_shutdown_timeout_does_not_stop_the_exit(start_server):
     server = start_server("--shutdown_timeout=200ms")
     stub, requests = Stub(server.address), queue.SimpleQueue()
@@ -133,9 +143,10 @@ def test_restarting_each_of_three_replicas_under_load_fails_no_call(start_server
     assert '"failures": 0' in report
 
 
+@pytest.mark.parametrize("fate", ["killed", "frozen"])
 @pytest.mark.parametrize("language", ["cpp", "python"])
-def test_killing_a_replica_in_mid_tensor_gives_the_right_result(
-    start_server, cli, tmp_path, language
+def test_losing_a_replica_in_mid_tensor_gives_the_right_result(
+    start_server, cli, tmp_path, language, fate
 ):
     x = (np.arange(13 * 2**19) % 251 - 125).astype(np.float32)
     np.save(tmp_path / "x.npy", x)
@@ -162,8 +173,12 @@ def test_killing_a_replica_in_mid_tensor_gives_the_right_result(
         wait_until(lambda: doomed.metric("elements_total") > 0, "it has pieces")
         doomed.child.send_signal(signal.SIGSTOP)  # A GPU's process takes a while to die.
         assert not result.done()
+        if fate == "frozen":
+            wait([result], timeout=25)
+        outlasted_the_freeze = result.done()
         doomed.child.kill()
         doomed.child.wait()
+    assert outlasted_the_freeze or fate == "killed"
     np.testing.assert_array_equal(result.result(), x.astype(np.int8))
     assert other.metric("elements_total") < x.size
 

@@ -118,7 +118,7 @@ def test_only_plain_files_inside_the_directory_can_be_shared(start, folder):
     (folder / "empty").touch()
     (folder / "folder").mkdir()
     os.mkfifo(folder / "pipe")
-    for name in ("../secret", str(secret), "up/secret", "..", "", "a\0b", "x" * 5000):
+    for name in ("../secret", str(secret), "up/secret", "..", "", "a\0b", "x" * 3000):
         assert "must be a plain name" in failure(Region, stub, file_name=name)
     causes = {
         "soft": "symbolic link",

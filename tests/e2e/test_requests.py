@@ -188,6 +188,12 @@ def test_grpcurl_finds_convert_through_reflection(server):
     )  # 300, -2.5 to 127, -2
 
 
+def test_grpcurl_finds_health_through_reflection(server):
+    command = ["grpcurl", "-plaintext", server.address, "grpc.health.v1.Health/Check"]
+    reply = subprocess.run(command, check=True, capture_output=True).stdout
+    assert json.loads(reply) == {"status": "SERVING"}
+
+
 def test_metrics_count_by_code_and_pair(start_server):
     server = start_server()
     stub = Stub(server.address)

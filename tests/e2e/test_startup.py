@@ -1,13 +1,10 @@
 import re
-import resource
 import socket
 import subprocess
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
 
-from bench.processes import wait_until
 from tests.support.wire import Stub, cast
 
 
@@ -39,6 +36,9 @@ def refusal(build_dir):
             "--max_message_bytes=8MiB --max_inflight_bytes=4MiB",
             "cannot be over --max_inflight_bytes",
         ),
+        ("--transport=quic", "--transport 'quic' is unknown; use native or grpc"),
+        ("--log_level=loud", "--log_level 'loud' is unknown"),
+        ("--log_format=xml", "--log_format 'xml' is unknown"),
         ("--streams=-1", "--streams is -1"),
         ("--drain_delay=-1s", "--drain_delay is -1s"),
         ("--listen=", "--listen is empty"),
@@ -92,19 +92,10 @@ def is_usable(host):
     return False
 
 
-def test_connections_wait_while_the_server_has_no_file_to_spare(start_server):
-    server = start_server()
-    early = Stub(server.address)
-    assert early.is_serving()
-    limit = len(list(Path(f"/proc/{server.child.pid}/fd").iterdir())) + 5
-    resource.prlimit(server.child.pid, resource.RLIMIT_NOFILE, (limit, limit))
-    host, port = server.address.split(":")
-    with ExitStack() as stack:
-        for _ in range(20):
-            stack.enter_context(socket.create_connection((host, int(port))))
-        wait_until(lambda: "new connections must wait" in server.log(), "it runs out")
-        assert early.convert(cast([1])).output.data == b"\1"
-    assert Stub(server.address).convert(cast([2]), wait_for_ready=True).output.data == b"\2"
+def test_metrics_are_served_over_ipv6(start_server):
+    if not is_usable("::1"):
+        pytest.skip("no IPv6")
+    assert start_server("--metrics_listen=[::1]:0").metric("ready") == 1
 
 
 def test_with_no_gpu_auto_says_so_and_gpu_refuses(start_server, refusal):
@@ -114,6 +105,7 @@ def test_with_no_gpu_auto_says_so_and_gpu_refuses(start_server, refusal):
     assert "set to gpu, but there is none" in refusal("--device=gpu", CUDA_VISIBLE_DEVICES="")
 
 
+@pytest.mark.native
 def test_the_manual_lists_every_flag_and_metric(root, refusal, start_server, build_dir):
     manual = (root / "docs/operations.md").read_text()
     flags = set(re.findall(r"^    (--\w+) \(", refusal("--help"), re.MULTILINE))

@@ -122,3 +122,45 @@ def test_the_server_and_a_live_client_take_up_new_certificates(start_server, pki
         install("new")
         wait_until(lambda: not works(stale), "the old certificates are refused")
         wait_until(lambda: works(live), "the new ones are used")
+
+
+@pytest.mark.parametrize("order", [("pem", "key"), ("key", "pem")], ids="-then-".join)
+def test_a_certificate_and_its_key_may_be_replaced_in_either_order(
+    start_server, pki, tmp_path, connects, order
+):
+    def install(name, kind):
+        shutil.copy(pki / f"{name}.{kind}", tmp_path / f"now.{kind}")
+
+    both = tmp_path / "both.pem"
+    both.write_bytes((pki / "old.pem").read_bytes() + (pki / "new.pem").read_bytes())
+    for kind in order:
+        install("old-server", kind)
+    server = start_server(*server_flags(tmp_path, "now"), "--tls_reload_interval=1s")
+
+    def connect_until(condition):
+        def connects_and_is_done():
+            assert connects(server.address, ca=both)
+            return condition()
+
+        wait_until(connects_and_is_done, "the server has read the files")
+
+    install("new-server", order[0])
+    connect_until(lambda: server.metric("tls_reload_failures_total") > 0)
+    assert connects(server.address, ca=pki / "old.pem")
+    assert "not reloaded" in server.log()
+    install("new-server", order[1])
+    connect_until(lambda: connects(server.address, ca=pki / "new.pem"))
+
+
+def test_a_plaintext_client_is_told_that_the_server_may_use_tls(start_server, pki, cli, transport):
+    server = start_server(*server_flags(pki, "old-server"))
+    hint = "if the server uses TLS, so must the client"
+    with (
+        Client(server.address, max_attempts=1) as client,
+        pytest.raises(UnavailableError, match=hint),
+    ):
+        client.info()
+    assert hint in cli("info", f"--server={server.address}", "--attempts=1", status=None).stderr
+    if transport == "native":
+        assert server.metric("tls_handshake_failures_total") >= 2
+        wait_until(lambda: "TLS handshake failed" in server.log(), "it is logged")

@@ -4,6 +4,7 @@ import grpc
 import numpy as np
 import pytest
 
+from bench.processes import wait_until
 from narrowcast._wire import DATA_TYPES, SERVICE, ConvertRequest, ConvertResponse, message_class
 
 StreamRequest = message_class("ConvertStreamRequest")
@@ -54,3 +55,8 @@ def failure(call, *args, **kwargs):
     with pytest.raises(grpc.RpcError) as caught:
         call(*args, **kwargs)
     return f"{caught.value.code().name}: {caught.value.details()}"
+
+
+def wait_until_empty(server):
+    gauges = "queued_calls", "queued_requests", "streams_busy", "inflight_bytes"
+    wait_until(lambda: not any(map(server.metric, gauges)), "the pools are empty")

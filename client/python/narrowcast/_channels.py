@@ -129,7 +129,7 @@ class Channels:
     def translate(self, failure: Any, call: Call) -> Error:
         code, message = failure.code().name, failure.details() or failure.code().name
         # A TLS server hangs up on a plaintext client without a word.
-        hung_up = "failed to connect" in message and ("closed" in message or "reset" in message)
+        hung_up = "last error" in message and ("closed" in message or "reset" in message)
         if hung_up and self._tls is None:
             message += "; if the server uses TLS, so must the client"
         return error_for(code, message, call.request_id)
