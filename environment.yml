@@ -30,6 +30,7 @@ dependencies:
   - cli11=2.7
   - indicators=2.3
   - nlohmann_json=3.12
+  - dlpack=1.3
   # Tests and linters.
   - gtest=1.17
   - gmock=1.17

@@ -21,6 +21,8 @@ BENCHMARKS = {
     "gpu-scaled": Benchmark("scaled.run_on_gpu", needs_gpu=True),
     "cpu-casts": Benchmark("cpu_casts.run"),
     "cpu-scaled": Benchmark("scaled.run_on_cpu"),
+    "python-cpu": Benchmark("in_process.run_on_cpu"),
+    "python-gpu": Benchmark("in_process.run_on_gpu", needs_gpu=True),
     "engine": Benchmark("inline.run_engine"),
     "server": Benchmark("inline.run_server"),
     "ghz": Benchmark("ghz.run"),

@@ -7,41 +7,41 @@
 #include "absl/log/check.h"
 #include "narrowcast/client/cli/load.h"
 #include "narrowcast/client/cli/samples.h"
-#include "narrowcast/server/batching/engine.h"
-#include "narrowcast/server/devices/open_devices.h"
-#include "narrowcast/wire/conversion.h"
+#include "narrowcast/engine/batching/batcher.h"
+#include "narrowcast/engine/conversion.h"
+#include "narrowcast/engine/devices/open_devices.h"
 
 namespace narrowcast {
 namespace {
 
-using namespace server;
+using namespace engine;
 
 constexpr int64_t kRequestBytes = 1024;
 constexpr int kConcurrency = 1024;
 
 int Run(int streams, int64_t max_batch_jobs) {
-  Engine::Options options{.max_batch_jobs = max_batch_jobs};
+  Batcher::Options options{.max_batch_jobs = max_batch_jobs};
   const DevicePlan plan = PlanDevices(DeviceKind::kAuto, streams, options.max_batch_bytes).value();
   const std::vector<cli::Sample> samples =
       cli::MakeSamples({kRequestBytes}, {"float32"}, {"int8"}).value();
-  const wire::Conversion conversion = wire::Describe(samples[0].request).value();
+  const Conversion conversion = Describe(samples[0].plain).value();
   std::vector<std::string> outputs(kConcurrency, std::string(conversion.output_bytes(), 0));
-  Engine engine(OpenDevices(plan).value(), std::move(options));
+  Batcher batcher(OpenDevices(plan).value(), std::move(options));
 
   const cli::LoadReport report = cli::RunLoad(
       {.concurrency = kConcurrency, .duration = absl::Seconds(1)},
       [&](int slot, int64_t sequence, cli::Replied replied) {
         const cli::Sample& sample = samples[(slot + sequence) % samples.size()];
         std::string& output = outputs[slot];
-        engine.Submit(std::make_shared<Job>(
+        batcher.Submit(std::make_shared<Job>(
             Task{.scaled = conversion.scaled,
                  .input = TensorBytes(sample.request.input().data()),
                  .output = {reinterpret_cast<uint8_t*>(output.data()), std::ssize(output)}},
-            Job::Options{},
             [&, replied = std::move(replied)](const absl::StatusOr<JobResult>& result) {
               replied([&] {
-                const bool right = result.ok() && sample.expected.output().data() == output &&
-                                   result->counts.overflow == sample.expected.overflow_count();
+                const bool right =
+                    result.ok() && sample.expected.output().data() == output &&
+                    result->totals.counts.overflow == sample.expected.overflow_count();
                 return right ? absl::OkStatus() : absl::DataLossError("a result is wrong");
               });
             }));

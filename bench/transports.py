@@ -13,7 +13,7 @@ from bench.measure import copy_bandwidth, gpu_seconds, require_same
 from bench.processes import send_load
 from bench.report import print_table
 from narrowcast import Client
-from narrowcast._channels import Call
+from narrowcast._call import Call
 from narrowcast._wire import ConvertRequest
 
 GIB = 2**30

@@ -1,32 +1,42 @@
-find_package(CLI11 CONFIG REQUIRED)
-find_package(indicators CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(re2 CONFIG REQUIRED)
-
-add_library(narrowcast_client STATIC
-  cpp/channels.cc cpp/client.cc cpp/cutter.cc cpp/piece_streams.cc cpp/requests.cc
-  cpp/shared_buffer.cc)
-target_link_libraries(narrowcast_client PUBLIC narrowcast_wire absl::synchronization absl::time)
-
-add_library(narrowcast_load STATIC cli/convert_here.cc cli/load.cc cli/samples.cc)
-target_link_libraries(narrowcast_load PUBLIC narrowcast_client PRIVATE absl::check)
 
 add_library(narrowcast_files STATIC
   files/file.cc files/json.cc files/name_patterns.cc files/npy.cc
   files/safetensors.cc files/stored_tensors.cc
   files/tensor_file.cc files/text.cc files/text_lines.cc files/text_number.cc)
-target_link_libraries(narrowcast_files PUBLIC narrowcast_wire nlohmann_json::nlohmann_json re2::re2)
+target_link_libraries(narrowcast_files PUBLIC narrowcast_engine_cpu absl::str_format
+                      nlohmann_json::nlohmann_json re2::re2)
 
 add_library(narrowcast_checkpoint STATIC
-  checkpoint/band_buffers.cc checkpoint/dequantize_plan.cc checkpoint/layout.cc
+  checkpoint/dequantize_plan.cc checkpoint/layout.cc checkpoint/piece_buffers.cc
   checkpoint/quantize_plan.cc checkpoint/rewrite.cc checkpoint/source.cc checkpoint/steps.cc
   checkpoint/workspace.cc)
-target_link_libraries(narrowcast_checkpoint PUBLIC narrowcast_client narrowcast_files)
+target_link_libraries(narrowcast_checkpoint PUBLIC narrowcast_files absl::crc32c)
+# None of this is hot, and the optimizer would double the time to compile it.
+target_compile_options(narrowcast_checkpoint PRIVATE -O1)
+
+if(NARROWCAST_PYTHON)
+  add_subdirectory(python/native)
+endif()
+if(NOT NARROWCAST_GRPC)
+  return()
+endif()
+
+find_package(CLI11 CONFIG REQUIRED)
+find_package(indicators CONFIG REQUIRED)
+
+add_library(narrowcast_client STATIC
+  cpp/channels.cc cpp/client.cc cpp/piece_messages.cc cpp/piece_streams.cc cpp/remote_converter.cc
+  cpp/requests.cc cpp/shared_buffer.cc)
+target_link_libraries(narrowcast_client PUBLIC narrowcast_wire)
+
+add_library(narrowcast_load STATIC cli/load.cc cli/samples.cc)
+target_link_libraries(narrowcast_load PUBLIC narrowcast_client)
 
 add_executable(narrowcast
   cli/bench_command.cc cli/checkpoint_command.cc cli/connection.cc cli/info_command.cc cli/main.cc
   cli/report.cc cli/tensor_command.cc cli/tensor_io.cc cli/tensor_requests.cc)
-target_link_libraries(narrowcast PRIVATE narrowcast_checkpoint narrowcast_load narrowcast_service
+target_link_libraries(narrowcast PRIVATE narrowcast_checkpoint narrowcast_load narrowcast_engine
                       narrowcast_allocator absl::log_initialize CLI11::CLI11 indicators::indicators)
-# None of this is hot, and the optimizer would double the time to compile it.
-target_compile_options(narrowcast_checkpoint PRIVATE -O1)
 target_compile_options(narrowcast PRIVATE -O1)

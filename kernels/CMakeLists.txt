@@ -1,6 +1,6 @@
 # Apart from the CUDA kernels, so that the client can do without them.
 add_library(narrowcast_cpu STATIC
-  bit_copy.cc block_grid.cc names.cc resolve.cc resolve_scaled.cc
+  bit_copy.cc block_grid.cc names.cc resolve.cc resolve_scaled.cc schemes.cc
   cpu/convert.cc cpu/float_ops.cc cpu/quantize.cc cpu/scaled_kernels.cc cpu/square_sum.cc
   cpu/tuned_casts.cc)
 target_compile_features(narrowcast_cpu PUBLIC cxx_std_20)
@@ -22,7 +22,8 @@ endif()
 if(NARROWCAST_CUDA)
   add_library(narrowcast_kernels STATIC
     cuda/convert.cc cuda/gather.cu cuda/general_cast.cu cuda/general_scaled.cu cuda/quantize.cc
-    cuda/scaled_launch.cc cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu)
+    cuda/scaled_launch.cc cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu
+    cuda/upload.cu)
   # These spend their time in the optimizer, where they can run side by side.
   set_target_properties(narrowcast_kernels PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(narrowcast_kernels PUBLIC narrowcast_cpu CUDA::cudart_static)

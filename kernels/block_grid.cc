@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "narrowcast/kernels/block_span.h"
+#include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/packing.h"
 
 namespace narrowcast {
@@ -41,13 +41,13 @@ int64_t InnerElements(const BlockGrid& grid, int dim) {
   return elements;
 }
 
-internal::Slice SliceAlong(const BlockGrid& grid, int dim, int64_t first_element, int64_t length) {
-  internal::Slice slice{.grid = kScalar,
+internal::Piece PieceAlong(const BlockGrid& grid, int dim, int64_t first_element, int64_t length) {
+  internal::Piece piece{.grid = kScalar,
                         .first_element = first_element,
-                        .first_block = internal::SpanAt(grid, first_element).block};
-  Append(slice.grid, length, grid.block[dim]);
-  for (++dim; dim < grid.rank; ++dim) Append(slice.grid, grid.extent[dim], grid.block[dim]);
-  return slice;
+                        .first_block = internal::RowRunAt(grid, first_element).block};
+  Append(piece.grid, length, grid.block[dim]);
+  for (++dim; dim < grid.rank; ++dim) Append(piece.grid, grid.extent[dim], grid.block[dim]);
+  return piece;
 }
 
 }  // namespace
@@ -109,7 +109,7 @@ absl::StatusOr<BlockGrid> MakeBlockGrid(ShapeView shape, ShapeView block_shape) 
 
 namespace internal {
 
-Slice NextSlice(const BlockGrid& grid, int64_t first_element, int64_t limit) {
+Piece NextPiece(const BlockGrid& grid, int64_t first_element, int64_t limit) {
   if (grid.elements <= limit) return {.grid = grid};
   int dim = 0;
   while (InnerElements(grid, dim) > limit) ++dim;
@@ -122,11 +122,11 @@ Slice NextSlice(const BlockGrid& grid, int64_t first_element, int64_t limit) {
   if (units >= kQuad) units -= units % kQuad;  // So that packed data is cut between bytes.
   int64_t length = std::min(units * unit, grid.extent[dim] - position);
   if (!whole_blocks) length = std::min(length, block - position % block);
-  return SliceAlong(grid, dim, first_element, length);
+  return PieceAlong(grid, dim, first_element, length);
 }
 
-int64_t SliceLimit(const BlockGrid& grid, double per_element, int64_t per_block, int64_t room) {
-  // No slice has more blocks for each element than an innermost row has.
+int64_t PieceLimit(const BlockGrid& grid, double per_element, int64_t per_block, int64_t room) {
+  // No piece has more blocks for each element than an innermost row has.
   const int64_t row = grid.extent[grid.rank - 1];
   const int64_t row_blocks = DivideUp(row, grid.block[grid.rank - 1]);
   per_element += static_cast<double>(per_block * row_blocks) / static_cast<double>(row);
@@ -138,15 +138,15 @@ int64_t SliceLimit(const BlockGrid& grid, double per_element, int64_t per_block,
                                   : limit - limit % kAlignedElements;
 }
 
-bool SlicesHoldWholeBlocks(const BlockGrid& grid, int64_t limit) {
+bool PiecesHoldWholeBlocks(const BlockGrid& grid, int64_t limit) {
   int dim = 0;
   while (dim + 1 < grid.rank && grid.block[dim] == 1) ++dim;
   return grid.block[dim] * InnerElements(grid, dim) <= limit;
 }
 
-Slice Bands(const BlockGrid& grid, int64_t first, int64_t count) {
+Piece BlockRows(const BlockGrid& grid, int64_t first, int64_t count) {
   const int64_t position = first * grid.block[0];
-  return SliceAlong(grid, 0, position * InnerElements(grid, 0),
+  return PieceAlong(grid, 0, position * InnerElements(grid, 0),
                     std::min(count * grid.block[0], grid.extent[0] - position));
 }
 

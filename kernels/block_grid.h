@@ -41,23 +41,24 @@ absl::StatusOr<BlockGrid> MakeBlockGrid(ShapeView shape, ShapeView block_shape);
 namespace internal {
 
 // Consecutive elements that form a tensor of their own, whose scales are consecutive too.
-struct Slice {
+struct Piece {
   BlockGrid grid;
   int64_t first_element = 0;
   int64_t first_block = 0;
 };
 
-// The slice of at most `limit` elements that follows those before it, which end at `first_element`.
-Slice NextSlice(const BlockGrid& grid, int64_t first_element, int64_t limit);
+// The piece of at most `limit` elements that follows those before it, which end at `first_element`.
+Piece NextPiece(const BlockGrid& grid, int64_t first_element, int64_t limit);
 
-// A limit under which a slice takes no more than `room`, but for two partial blocks.
-int64_t SliceLimit(const BlockGrid& grid, double per_element, int64_t per_block, int64_t room);
+// A limit under which a piece takes no more than `room`, but for two partial blocks.
+int64_t PieceLimit(const BlockGrid& grid, double per_element, int64_t per_block, int64_t room);
 
-// Whether such slices hold whole blocks.
-bool SlicesHoldWholeBlocks(const BlockGrid& grid, int64_t limit);
+// Whether such pieces hold whole blocks.
+bool PiecesHoldWholeBlocks(const BlockGrid& grid, int64_t limit);
 
-// `count` of the grid's bands from `first`, or as many as remain. A band is one row of blocks.
-Slice Bands(const BlockGrid& grid, int64_t first, int64_t count);
+// `count` of the grid's block rows from `first`, or as many as remain. A block row is all the
+// blocks that have one index along the grid's first dimension.
+Piece BlockRows(const BlockGrid& grid, int64_t first, int64_t count);
 
 }  // namespace internal
 }  // namespace narrowcast

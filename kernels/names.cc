@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <span>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -31,6 +32,41 @@ constexpr auto kOverflowNames =
 constexpr auto kScaleRuleNames = std::to_array<std::string_view>(
     {"absmax", "minmax", "mx-floor", "mx-rceil", "mx-even", "nvfp4"});
 
+// Other names that people know them by. "fp8" is not one, since that is a scheme.
+using Aliases = std::span<const std::pair<std::string_view, std::string_view>>;
+constexpr auto kTypeAliases = std::to_array<Aliases::value_type>({
+    {"fp64", "float64"},
+    {"f64", "float64"},
+    {"double", "float64"},
+    {"fp32", "float32"},
+    {"f32", "float32"},
+    {"fp16", "float16"},
+    {"f16", "float16"},
+    {"half", "float16"},
+    {"bf16", "bfloat16"},
+    {"fp8_e4m3", "float8_e4m3fn"},
+    {"fp8_e4m3fn", "float8_e4m3fn"},
+    {"e4m3", "float8_e4m3fn"},
+    {"fp8_e5m2", "float8_e5m2"},
+    {"e5m2", "float8_e5m2"},
+    {"fp8_e8m0", "float8_e8m0fnu"},
+    {"e8m0", "float8_e8m0fnu"},
+    {"fp6_e2m3", "float6_e2m3fn"},
+    {"e2m3", "float6_e2m3fn"},
+    {"fp6_e3m2", "float6_e3m2fn"},
+    {"e3m2", "float6_e3m2fn"},
+    {"fp4_e2m1", "float4_e2m1fn"},
+    {"e2m1", "float4_e2m1fn"},
+});
+constexpr auto kRoundingAliases = std::to_array<Aliases::value_type>({
+    {"rne", "half-even"},
+    {"nearest-even", "half-even"},
+    {"rna", "half-away"},
+    {"rtz", "toward-zero"},
+    {"trunc", "toward-zero"},
+    {"truncate", "toward-zero"},
+});
+
 // Every enum here numbers its named values from 1.
 template <typename Enum>
 std::string_view NameIn(Names names, Enum value) {
@@ -44,7 +80,11 @@ std::string Fold(std::string_view name) {
 }
 
 template <typename Enum>
-absl::StatusOr<Enum> Parse(std::string_view what, Names names, std::string_view name) {
+absl::StatusOr<Enum> Parse(std::string_view what, Names names, std::string_view name,
+                           Aliases aliases = {}) {
+  for (const auto& [alias, meaning] : aliases) {
+    if (Fold(alias) == Fold(name)) name = meaning;
+  }
   for (size_t i = 0; i < names.size(); ++i) {
     if (Fold(names[i]) == Fold(name)) return static_cast<Enum>(i + 1);
   }
@@ -70,10 +110,10 @@ std::string_view Name(Overflow overflow) { return NameIn(kOverflowNames, overflo
 std::string_view Name(ScaleRule rule) { return NameIn(kScaleRuleNames, rule); }
 
 absl::StatusOr<DataType> ParseDataType(std::string_view name) {
-  return Parse<DataType>("data type", kTypeNames, name);
+  return Parse<DataType>("data type", kTypeNames, name, kTypeAliases);
 }
 absl::StatusOr<Rounding> ParseRounding(std::string_view name) {
-  return Parse<Rounding>("rounding", kRoundingNames, name);
+  return Parse<Rounding>("rounding", kRoundingNames, name, kRoundingAliases);
 }
 absl::StatusOr<Overflow> ParseOverflow(std::string_view name) {
   return Parse<Overflow>("overflow rule", kOverflowNames, name);

@@ -14,7 +14,8 @@ std::string_view Name(Rounding rounding);
 std::string_view Name(Overflow overflow);
 std::string_view Name(ScaleRule rule);
 
-// Case, and the choice between '-' and '_', do not matter. An error lists the valid names.
+// Case, and the choice between '-' and '_', do not matter, and familiar short names such as "bf16"
+// and "rne" work too. An error lists the valid names.
 absl::StatusOr<DataType> ParseDataType(std::string_view name);
 absl::StatusOr<Rounding> ParseRounding(std::string_view name);
 absl::StatusOr<Overflow> ParseOverflow(std::string_view name);

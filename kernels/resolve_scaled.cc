@@ -10,16 +10,12 @@
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/resolve.h"
 #include "narrowcast/kernels/scale_rule.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast {
 namespace {
 
 using enum DataType;
-
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 // The first is the rule's default.
 std::span<const DataType> ScaleTypesFor(ScaleRule rule) {

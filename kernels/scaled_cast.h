@@ -50,7 +50,7 @@ struct QuantizationError {
   double signal_energy = 0;  // The sum of the squared inputs.
   double noise_energy = 0;   // The sum of the squared errors.
 
-  // Takes in another part of the tensor.
+  // Takes in another piece of the tensor.
   QuantizationError& operator+=(const QuantizationError& other) {
     max_abs_error = std::fmax(max_abs_error, other.max_abs_error);
     signal_energy += other.signal_energy;

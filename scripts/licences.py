@@ -1,11 +1,18 @@
-"""Copies the licences of what the tarball holds: licences.py FOLDER LIBRARY..."""
+"""Copies the licences of what the tarball and the wheel hold: licences.py FOLDER LIBRARY..."""
 
 import json
 import shutil
 import sys
 from pathlib import Path
 
-COMPILED_IN = {"cccl", "cli11", "cuda-cudart-static_linux-64", "indicators", "nlohmann_json"}
+COMPILED_IN = {
+    "cccl",
+    "cli11",
+    "cuda-cudart-static_linux-64",
+    "dlpack",
+    "indicators",
+    "nlohmann_json",
+}
 
 
 def main(folder: Path, libraries: set[str]) -> None:

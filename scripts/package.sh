@@ -1,23 +1,20 @@
 #!/usr/bin/env bash
-# package.sh BUILD_DIR OUTPUT_DIR: packs the programs with every library that they need but glibc.
+# package.sh BUILD_DIR OUTPUT_DIR: makes the wheel and the tarball, and prints their paths.
 set -euo pipefail
 build=$1
 output=$2
-name=narrowcast-$("$build/bin/narrowcast" --version | cut -d ' ' -f 2)-linux-x86_64
+name=narrowcast-$("$build/bin/narrowcast" --version | cut -d ' ' -f 2)
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-root=$stage/$name
+mkdir -p "$output"
+scripts/stage.sh "$build" "$stage"
 
-cmake --install "$build" --component programs --prefix "$root" --strip >/dev/null
-mkdir -p "$root/lib" "$output"
-mapfile -t libraries < <(ldd "$build"/bin/narrowcast{,-server} |
-  sed -n 's/^\t\S* => \(.*\.toolchain.*\) (0x.*/\1/p' | sort -u)
-for library in "${libraries[@]}"; do
-  x86_64-conda-linux-gnu-strip --strip-unneeded -o "$root/lib/${library##*/}" "$library"
-done
-python scripts/licences.py "$root/licences" "${libraries[@]}"
-# shellcheck disable=SC2016 # The loader expands $ORIGIN.
-patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$root"/bin/*
-cp -r LICENSE README.md docs proto "$root"
-tar -C "$stage" --owner=0 --group=0 -czf "$output/$name.tar.gz" "$name"
-echo "$output/$name.tar.gz"
+NARROWCAST_STAGED=$stage python -m pip wheel --quiet --no-deps --wheel-dir "$output" . >&2
+ls "$output/$name"-*-manylinux*.whl
+
+root=$name-linux-x86_64
+mv "$stage/narrowcast_programs" "$stage/$root"
+cp -r LICENSE README.md docs proto "$stage/$root"
+find "$stage/$root/proto" -maxdepth 1 -type f -delete
+tar -C "$stage" --owner=0 --group=0 -czf "$output/$root.tar.gz" "$root"
+echo "$output/$root.tar.gz"

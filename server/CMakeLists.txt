@@ -1,17 +1,6 @@
 find_package(Libevent 2.1 CONFIG REQUIRED COMPONENTS core extra)
 find_package(prometheus-cpp CONFIG REQUIRED)
 
-# The batcher and the devices, with no gRPC in them.
-add_library(narrowcast_engine STATIC
-  batching/engine.cc batching/job.cc batching/work_queue.cc
-  devices/cpu_device.cc devices/open_devices.cc devices/tensor_bytes.cc process_limits.cc)
-target_link_libraries(narrowcast_engine PUBLIC narrowcast_kernels absl::check absl::cord
-                      absl::synchronization absl::time)
-if(NARROWCAST_CUDA)
-  target_sources(narrowcast_engine PRIVATE
-    devices/cuda_batch.cc devices/cuda_device.cc devices/cuda_lane.cc devices/gather_list.cc)
-endif()
-
 add_library(narrowcast_transport STATIC
   admission/budget.cc admission/budget_review.cc admission/peers.cc log/log.cc
   transport/byte_stream.cc transport/event_engine.cc transport/listening_socket.cc
@@ -44,20 +33,6 @@ add_library(narrowcast_service STATIC
 target_link_libraries(narrowcast_service PUBLIC narrowcast_engine narrowcast_transport
                       PRIVATE narrowcast_standard_protos libevent::core libevent::extra
                       prometheus-cpp::core ZLIB::ZLIB ${CMAKE_DL_LIBS})
-set_source_files_properties(options.cc PROPERTIES
-                            COMPILE_DEFINITIONS NARROWCAST_VERSION="${PROJECT_VERSION}")
-
-# glibc's malloc halves the rate of large messages. A sanitizer brings an allocator of its own.
-add_library(narrowcast_allocator INTERFACE)
-if(NOT NARROWCAST_SANITIZE)
-  find_library(JEMALLOC_LIBRARY jemalloc REQUIRED)
-  target_sources(narrowcast_allocator INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/allocator.cc)
-  target_link_libraries(narrowcast_allocator INTERFACE
-                        "-Wl,--push-state,--no-as-needed,${JEMALLOC_LIBRARY},--pop-state")
-elseif(NARROWCAST_SANITIZE STREQUAL thread)
-  target_sources(narrowcast_allocator INTERFACE ${PROJECT_SOURCE_DIR}/tests/support/tsan_hooks.cc)
-  target_link_options(narrowcast_allocator INTERFACE -rdynamic)
-endif()
 
 # All of the program but its choice of devices, which tests replace.
 add_library(narrowcast_program STATIC flags.cc run.cc)

@@ -5,7 +5,8 @@
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
 #include "absl/strings/escaping.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/engine/version.h"
+#include "narrowcast/kernels/status.h"
 
 namespace {
 
@@ -13,13 +14,13 @@ struct Bytes {
   int64_t count = 0;
 
   friend bool AbslParseFlag(std::string_view text, Bytes* bytes, std::string* error) {
-    const absl::StatusOr<int64_t> count = narrowcast::wire::ParseByteCount(text);
+    const absl::StatusOr<int64_t> count = narrowcast::ParseByteCount(text);
     bytes->count = count.value_or(0);
     *error = count.status().message();
     return count.ok();
   }
   friend std::string AbslUnparseFlag(Bytes bytes) {
-    return narrowcast::wire::FormatByteCount(bytes.count);
+    return narrowcast::FormatByteCount(bytes.count);
   }
 };
 
@@ -83,18 +84,18 @@ absl::StatusOr<CommandLine> ParseCommandLine(int argc, char** argv) {
   absl::SetProgramUsageMessage("converts tensors between number formats, over gRPC");
   absl::SetFlagsUsageConfig(
       {.contains_help_flags = [](std::string_view file) { return file == "flags.cc"; },
-       .version_string = [] { return absl::StrCat("narrowcast-server ", Version(), "\n"); },
+       .version_string = [] { return absl::StrCat("narrowcast-server ", kVersion, "\n"); },
        .normalize_filename =
            [](std::string_view file) { return std::string(file.substr(file.rfind('/') + 1)); }});
   if (const std::vector<char*> rest = absl::ParseCommandLine(argc, argv); rest.size() > 1) {
-    return wire::Invalid("'", absl::CHexEscape(rest[1]), "' is not a flag; see --help");
+    return Invalid("'", absl::CHexEscape(rest[1]), "' is not a flag; see --help");
   }
-  const absl::StatusOr<DeviceKind> device = ParseDeviceKind(GetFlag(FLAGS_device));
-  if (!device.ok()) return wire::Prefixed(device.status(), "--");
+  const absl::StatusOr<engine::DeviceKind> device = engine::ParseDeviceKind(GetFlag(FLAGS_device));
+  if (!device.ok()) return Prefixed(device.status(), "--");
   const std::string transport = GetFlag(FLAGS_transport);
   if (transport != "native" && transport != "grpc") {
-    return wire::Invalid("--transport '", absl::CHexEscape(transport),
-                         "' is unknown; use native or grpc");
+    return Invalid("--transport '", absl::CHexEscape(transport),
+                   "' is unknown; use native or grpc");
   }
   const absl::StatusOr<LogLevel> log_level = ParseLogLevel(GetFlag(FLAGS_log_level));
   if (!log_level.ok()) return log_level.status();
@@ -129,9 +130,9 @@ absl::StatusOr<CommandLine> ParseCommandLine(int argc, char** argv) {
       .log_format = *log_format};
   constexpr int kMaxStreams = 1024;
   if (line.streams < 0 || line.streams > kMaxStreams) {
-    return wire::Invalid("--streams is ", line.streams, ", but must be from 0 to ", kMaxStreams);
+    return Invalid("--streams is ", line.streams, ", but must be from 0 to ", kMaxStreams);
   }
-  if (line.options.listen.empty()) return wire::Invalid("--listen is empty");
+  if (line.options.listen.empty()) return Invalid("--listen is empty");
   NARROWCAST_RETURN_IF_ERROR(Resolve(line.options));
   return line;
 }

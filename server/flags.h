@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "narrowcast/server/devices/open_devices.h"
+#include "narrowcast/engine/devices/open_devices.h"
 #include "narrowcast/server/log/log.h"
 #include "narrowcast/server/options.h"
 
@@ -10,7 +10,7 @@ namespace narrowcast::server {
 
 struct CommandLine {
   Options options;  // Resolved.
-  DeviceKind device = DeviceKind::kAuto;
+  engine::DeviceKind device = engine::DeviceKind::kAuto;
   int streams = 0;
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;

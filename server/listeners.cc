@@ -11,9 +11,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/descriptor.h"
 #include "narrowcast/server/transport/socket_listener.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 namespace {

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "narrowcast/proto/tls_files.h"
 #include "narrowcast/server/admission/peers.h"
 #include "narrowcast/server/options.h"
-#include "narrowcast/wire/tls_files.h"
 
 namespace narrowcast::server {
 

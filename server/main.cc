@@ -1,5 +1,5 @@
 #include "narrowcast/server/run.h"
 
 int main(int argc, char** argv) {
-  return narrowcast::server::Run(argc, argv, narrowcast::server::OpenDevices);
+  return narrowcast::server::Run(argc, argv, narrowcast::engine::OpenDevices);
 }

@@ -3,16 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "narrowcast/server/batching/engine.h"
-#include "narrowcast/server/process_limits.h"
+#include "narrowcast/engine/batching/batcher.h"
+#include "narrowcast/engine/process_limits.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/regions/file_mapping.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 namespace {
-
-using wire::FormatByteCount;
-using wire::Invalid;
 
 std::string CountText(int64_t count) { return absl::StrCat(count); }
 
@@ -34,8 +31,6 @@ absl::Status CheckTime(std::string_view flag, absl::Duration value, absl::Durati
 
 }  // namespace
 
-std::string_view Version() { return NARROWCAST_VERSION; }
-
 absl::Status Resolve(Options& options) {
   constexpr int64_t kMostMemory = kGiB << 20;
   if (options.max_inflight_bytes == 0) {
@@ -51,7 +46,8 @@ absl::Status Resolve(Options& options) {
            CheckBytes("max_inflight_bytes", options.max_inflight_bytes, kMiB, kMostMemory),
            // Protobuf cannot hold 2 GiB in a message.
            CheckBytes("max_message_bytes", options.max_message_bytes, kKiB, 2047 * kMiB),
-           CheckBytes("max_batch_bytes", options.max_batch_bytes, Engine::kMinBatchBytes, kGiB),
+           CheckBytes("max_batch_bytes", options.max_batch_bytes, engine::Batcher::kMinBatchBytes,
+                      kGiB),
            CheckBytes("max_region_bytes", options.max_region_bytes, 1, kMostMemory),
            CheckRange<int64_t>("max_queued_calls", options.max_queued_calls, 0, 1 << 20, CountText),
            CheckRange<int64_t>("max_regions", options.max_regions, 1, FileMapping::kMaxMappings,

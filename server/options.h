@@ -8,11 +8,9 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "narrowcast/wire/byte_count.h"
+#include "narrowcast/engine/byte_count.h"
 
 namespace narrowcast::server {
-
-std::string_view Version();
 
 // What a message may hold besides tensor data.
 inline constexpr int64_t kMessageSlackBytes = 64 * kKiB;
@@ -23,7 +21,7 @@ enum class Transport : uint8_t {
 };
 
 struct Options {
-  std::vector<std::string> listen;  // With none, only an in-process channel reaches the server.
+  std::vector<std::string> listen;
   std::string metrics_listen;
   std::string health_listen;
   Transport transport = Transport::kGrpc;  // The flag's default is kNative.

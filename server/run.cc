@@ -7,11 +7,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
+#include "narrowcast/engine/process_limits.h"
+#include "narrowcast/engine/version.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/flags.h"
-#include "narrowcast/server/process_limits.h"
 #include "narrowcast/server/server.h"
 #include "narrowcast/server/transport/event_engine.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 namespace {
@@ -39,15 +40,15 @@ class StopSignals {
 };
 
 // Returns the memory that requests arrive in, or null if the devices cannot reach it.
-absl::StatusOr<std::unique_ptr<SharedMemory>> StartTransport(const Options& options,
-                                                             const Device& device) {
+absl::StatusOr<std::unique_ptr<engine::SharedMemory>> StartTransport(const Options& options,
+                                                                     const engine::Device& device) {
   if (options.transport == Transport::kGrpc) return nullptr;
   absl::StatusOr<std::unique_ptr<ReceivePool>> pool = ReceivePool::Map(ReceivePoolBytes(options));
   if (!pool.ok()) return pool.status();
   const std::span<uint8_t> memory = (*pool)->memory();
   // One can read while a thread on each core runs a batch. More would only make batches smaller.
   NARROWCAST_RETURN_IF_ERROR(InstallEventEngine(UsableCores() + 1, *std::move(pool)));
-  absl::StatusOr<std::unique_ptr<SharedMemory>> shared =
+  absl::StatusOr<std::unique_ptr<engine::SharedMemory>> shared =
       device.ShareHostMemory(memory.data(), std::ssize(memory));
   if (shared.ok()) return shared;
   LOG(WARNING) << "requests will be copied for the GPU, since " << shared.status().message();
@@ -55,23 +56,24 @@ absl::StatusOr<std::unique_ptr<SharedMemory>> StartTransport(const Options& opti
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Start(
-    const CommandLine& line, absl::FunctionRef<absl::StatusOr<Devices>(const DevicePlan&)> open) {
-  const absl::StatusOr<DevicePlan> plan =
-      PlanDevices(line.device, line.streams, line.options.max_batch_bytes);
+    const CommandLine& line,
+    absl::FunctionRef<absl::StatusOr<engine::Devices>(const engine::DevicePlan&)> open) {
+  const absl::StatusOr<engine::DevicePlan> plan =
+      engine::PlanDevices(line.device, line.streams, line.options.max_batch_bytes);
   if (!plan.ok()) return plan.status();
   RaiseOpenFileLimit();
   if (const std::optional<int64_t> limit = MemoryLimit()) {
     NARROWCAST_RETURN_IF_ERROR(
         CheckFitsMemory(line.options, plan->pool_bytes() + ReceivePoolBytes(line.options), *limit));
   }
-  absl::StatusOr<Devices> devices = open(*plan);
+  absl::StatusOr<engine::Devices> devices = open(*plan);
   if (!devices.ok()) return devices.status();
   LOG_IF(INFO, !plan->why_not_gpu.empty()) << "found no GPU: " << plan->why_not_gpu;
-  for (const std::unique_ptr<Device>& device : *devices) {
+  for (const std::unique_ptr<engine::Device>& device : *devices) {
     LOG(INFO) << "using " << device->info().name << " (" << device->info().description << ") with "
               << device->lanes().size() << " streams";
   }
-  absl::StatusOr<std::unique_ptr<SharedMemory>> memory =
+  absl::StatusOr<std::unique_ptr<engine::SharedMemory>> memory =
       StartTransport(line.options, *devices->front());
   if (!memory.ok()) return memory.status();
   return Server::Start(line.options, *std::move(devices), *std::move(memory));
@@ -86,8 +88,9 @@ absl::StatusOr<std::unique_ptr<Server>> Start(
 
 }  // namespace
 
-int Run(int argc, char** argv,
-        absl::FunctionRef<absl::StatusOr<Devices>(const DevicePlan&)> open_devices) {
+int Run(
+    int argc, char** argv,
+    absl::FunctionRef<absl::StatusOr<engine::Devices>(const engine::DevicePlan&)> open_devices) {
   const StopSignals signals;
   const absl::StatusOr<CommandLine> line = ParseCommandLine(argc, argv);
   if (!line.ok()) {
@@ -105,7 +108,7 @@ int Run(int argc, char** argv,
   Server& server = **started;
   for (const auto& [purpose, address] : server.addresses())
     LOG(INFO) << purpose << " on " << address;
-  LOG(INFO) << "narrowcast-server " << Version() << " is ready";
+  LOG(INFO) << "narrowcast-server " << kVersion << " is ready";
 
   signals.Await(server, absl::InfiniteFuture());
   if (!server.fault().ok()) ExitAfterFault(server);

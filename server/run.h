@@ -2,11 +2,11 @@
 #pragma once
 
 #include "absl/functional/function_ref.h"
-#include "narrowcast/server/devices/open_devices.h"
+#include "narrowcast/engine/devices/open_devices.h"
 
 namespace narrowcast::server {
 
 int Run(int argc, char** argv,
-        absl::FunctionRef<absl::StatusOr<Devices>(const DevicePlan&)> open_devices);
+        absl::FunctionRef<absl::StatusOr<engine::Devices>(const engine::DevicePlan&)> open_devices);
 
 }  // namespace narrowcast::server

@@ -5,15 +5,16 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/listeners.h"
 #include "narrowcast/server/rpc/backend.h"
 #include "narrowcast/server/rpc/service.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
-    Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory) {
+    Options options, engine::Devices devices,
+    std::unique_ptr<engine::SharedMemory> receive_memory) {
   NARROWCAST_RETURN_IF_ERROR(Resolve(options));
   std::unique_ptr<Server> server(
       new Server(std::move(options), std::move(devices), std::move(receive_memory)));
@@ -21,7 +22,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   return server;
 }
 
-Server::Server(Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory)
+Server::Server(Options options, engine::Devices devices,
+               std::unique_ptr<engine::SharedMemory> receive_memory)
     : backend_(std::make_unique<Backend>(std::move(options), std::move(devices),
                                          std::move(receive_memory),
                                          [this](const absl::Status& status) { OnFault(status); })),
@@ -77,10 +79,6 @@ absl::Status Server::WatchCertificates() {
       options.tls_reload_interval, on_reload);
   if (files.ok()) tls_ = *std::move(files);
   return files.status();
-}
-
-std::shared_ptr<grpc::Channel> Server::InProcessChannel(const grpc::ChannelArguments& arguments) {
-  return grpc_->InProcessChannel(arguments);
 }
 
 absl::Status Server::fault() const {

@@ -1,4 +1,4 @@
-// A running server: the gRPC service, its engine, its health and its metrics. Thread-safe.
+// A running server: the gRPC service, its batcher, its health and its metrics. Thread-safe.
 #pragma once
 
 #include <memory>
@@ -10,13 +10,11 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "narrowcast/server/devices/device.h"
+#include "narrowcast/engine/devices/device.h"
+#include "narrowcast/proto/tls_files.h"
 #include "narrowcast/server/options.h"
-#include "narrowcast/wire/tls_files.h"
 
 namespace grpc {
-class Channel;
-class ChannelArguments;
 class Server;
 }  // namespace grpc
 
@@ -29,12 +27,12 @@ class Server {
  public:
   // A GPU fetches the messages that lie in `receive_memory` by itself.
   static absl::StatusOr<std::unique_ptr<Server>> Start(
-      Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory = nullptr);
+      Options options, engine::Devices devices,
+      std::unique_ptr<engine::SharedMemory> receive_memory = nullptr);
   ~Server();
 
   // What is served where: "listening", "health" or "metrics", and an address.
   const std::vector<std::pair<std::string, std::string>>& addresses() const { return addresses_; }
-  std::shared_ptr<grpc::Channel> InProcessChannel(const grpc::ChannelArguments& arguments);
 
   // Not OK once a device is lost. All calls have then been failed, and health has turned.
   absl::Status fault() const;
@@ -45,7 +43,8 @@ class Server {
   void Shutdown();
 
  private:
-  Server(Options options, Devices devices, std::unique_ptr<SharedMemory> receive_memory);
+  Server(Options options, engine::Devices devices,
+         std::unique_ptr<engine::SharedMemory> receive_memory);
   absl::Status Open();
   void OnFault(const absl::Status& status);
   absl::Status WatchCertificates();

@@ -24,7 +24,7 @@ narrowcast_test(kernels_test kernels/block_grid_test.cc kernels/cpu_cast_test.cc
 target_link_libraries(kernels_test PRIVATE hwy::hwy)
 target_compile_definitions(kernels_test PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
 
-narrowcast_test(engine_test server/engine_test.cc server/job_test.cc)
+narrowcast_test(engine_test engine/batcher_test.cc engine/converter_test.cc engine/job_test.cc)
 target_link_libraries(engine_test PRIVATE narrowcast_engine)
 
 narrowcast_test(service_test client/client_test.cc server/budget_test.cc server/codec_test.cc

@@ -12,7 +12,8 @@
 #include "absl/log/check.h"
 #include "narrowcast/client/cli/load.h"
 #include "narrowcast/client/cli/samples.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/grpc_status.h"
 
 namespace narrowcast {
 namespace {

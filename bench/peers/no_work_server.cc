@@ -12,28 +12,31 @@
 
 #include "absl/log/check.h"
 #include "absl/synchronization/mutex.h"
-#include "narrowcast/client/cli/convert_here.h"
-#include "narrowcast/server/process_limits.h"
+#include "narrowcast/engine/cpu_converter.h"
+#include "narrowcast/engine/process_limits.h"
+#include "narrowcast/proto/grpc_status.h"
+#include "narrowcast/proto/messages.h"
 #include "narrowcast/server/transport/event_engine.h"
 #include "narrowcast/server/transport/socket_listener.h"
 #include "narrowcast/v1/converter.grpc.pb.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast {
 namespace {
+
+using Reply = absl::StatusOr<v1::ConvertResponse>;
 
 class NoWork final : public v1::ConverterService::CallbackService {
   grpc::ServerUnaryReactor* Convert(grpc::CallbackServerContext* context,
                                     const v1::ConvertRequest* request,
                                     v1::ConvertResponse* response) override {
-    const absl::StatusOr<v1::ConvertResponse>& reply = ReplyTo(*request);
+    const Reply& reply = ReplyTo(*request);
     if (reply.ok()) *response = *reply;
     grpc::ServerUnaryReactor* const reactor = context->DefaultReactor();
     reactor->Finish(wire::ToGrpc(reply.status()));
     return reactor;
   }
 
-  const absl::StatusOr<v1::ConvertResponse>& ReplyTo(const v1::ConvertRequest& request) {
+  const Reply& ReplyTo(const v1::ConvertRequest& request) {
     const absl::Cord& data = request.input().data();
     const std::pair key(data.size(), std::string(data.Subcord(0, 12)));
     {
@@ -42,12 +45,17 @@ class NoWork final : public v1::ConverterService::CallbackService {
     }
     const absl::MutexLock lock(mutex_);
     const auto [place, added] = replies_.try_emplace(key);
-    if (added) place->second = cli::ConvertHere(request);
+    if (added) {
+      const absl::StatusOr<engine::Request> plain = wire::FromProto(request);
+      const absl::StatusOr<engine::Result> result =
+          plain.ok() ? engine::CpuConverter().Convert(*plain) : plain.status();
+      place->second = result.ok() ? Reply(wire::ToProto(*result)) : result.status();
+    }
     return place->second;
   }
 
   absl::Mutex mutex_;
-  std::map<std::pair<size_t, std::string>, absl::StatusOr<v1::ConvertResponse>> replies_;
+  std::map<std::pair<size_t, std::string>, Reply> replies_;
 };
 
 }  // namespace
@@ -58,7 +66,8 @@ int main(int argc, char** argv) {
   const bool native = argc == 3 && std::string_view(argv[2]) == "--native";
   CHECK(argc == 2 || native) << "usage: no-work-server HOST:PORT [--native]";
   if (native) {
-    CHECK_OK(InstallEventEngine(UsableCores() + 1, ReceivePool::Map(size_t{256} << 20).value()));
+    CHECK_OK(InstallEventEngine(narrowcast::UsableCores() + 1,
+                                ReceivePool::Map(size_t{256} << 20).value()));
   }
   constexpr int64_t kUnreached = int64_t{1} << 40;
   const auto budget = std::make_shared<Budget>(Budget::Options{

@@ -5,7 +5,7 @@
 #include "narrowcast/client/checkpoint/layout.h"
 #include "narrowcast/client/checkpoint/plan.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 namespace {
@@ -99,8 +99,7 @@ bool IsActivationScale(std::string_view name) {
 }  // namespace
 
 absl::StatusOr<Plan> PlanDequantize(const Source& source, DataType to) {
-  if (!IsWideFloat(to))
-    return wire::Invalid("--to must be bfloat16, float16 or float32, not ", Name(to));
+  if (!IsWideFloat(to)) return Invalid("--to must be bfloat16, float16 or float32, not ", Name(to));
   const Json& config = At(source.config, kQuantizationConfig);
   const std::string method = files::StringOf(At(config, "quant_method"));
   if (config.is_null())

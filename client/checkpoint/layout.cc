@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/files/file.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 namespace {
@@ -32,8 +32,8 @@ Json Arguments(const Scheme& scheme, std::string_view strategy, bool dynamic) {
 absl::StatusOr<Scheme> FindCheckpointScheme(std::string_view name) {
   absl::StatusOr<Scheme> scheme = FindScheme(name);
   if (!scheme.ok() || std::ranges::count(kSchemeNames, scheme->name) == 0) {
-    return wire::Invalid("a checkpoint's --scheme is one of ", absl::StrJoin(kSchemeNames, ", "),
-                         ", not ", files::Quoted(name));
+    return Invalid("a checkpoint's --scheme is one of ", absl::StrJoin(kSchemeNames, ", "),
+                   ", not ", files::Quoted(name));
   }
   // As compressed-tensors does. It clips fewer weights than the OCP rule.
   if (IsMx(scheme->rule)) scheme->rule = ScaleRule::kMxEven;

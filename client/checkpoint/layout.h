@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "narrowcast/client/cpp/requests.h"
 #include "narrowcast/client/files/json.h"
+#include "narrowcast/kernels/schemes.h"
 
 namespace narrowcast::checkpoint {
 

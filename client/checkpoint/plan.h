@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "narrowcast/client/checkpoint/source.h"
-#include "narrowcast/client/cpp/requests.h"
+#include "narrowcast/kernels/schemes.h"
 
 namespace narrowcast::checkpoint {
 

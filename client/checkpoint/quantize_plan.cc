@@ -7,7 +7,7 @@
 #include "narrowcast/client/checkpoint/layout.h"
 #include "narrowcast/client/checkpoint/plan.h"
 #include "narrowcast/client/files/name_patterns.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
 namespace narrowcast::checkpoint {

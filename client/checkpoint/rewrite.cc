@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "absl/crc/crc32c.h"
+#include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/wire/byte_count.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 namespace {
@@ -35,7 +35,7 @@ absl::StatusOr<std::vector<std::string>> LayOut(const Source& source, Plan& plan
     texts.push_back(*std::move(text));
     for (const files::SafetensorsEntry& entry : header.entries) {
       if (!offsets.emplace(entry.name, entry.offset).second) {
-        return wire::Invalid("two tensors would be named ", files::Quoted(entry.name));
+        return Invalid("two tensors would be named ", files::Quoted(entry.name));
       }
     }
   }
@@ -91,7 +91,7 @@ class Progress {
         options_(options),
         workspace_(workspace),
         shards_(shards),
-        runner_(source, plan, options.convert, [this](int64_t bytes) {
+        runner_(source, plan, *options.converter, [this](int64_t bytes) {
           done_bytes_ += bytes;
           return !failed_;
         }) {}
@@ -131,13 +131,13 @@ class Progress {
   }
 
   void Work() {
-    BandBuffers buffers(source_);
+    PieceBuffers buffers(source_);
     for (int64_t index = 0; index < std::ssize(plan_.steps) && !failed_; ++index) {
       if (workspace_.earlier().contains(index)) continue;
       const Step& step = plan_.steps[index];
       const auto error = runner_.Join(step, shards_[step.input->shard], buffers);
       if (!error.ok()) {
-        Note(wire::Prefixed(error.status(), "tensor ", files::Quoted(step.input->name), ": "));
+        Note(Prefixed(error.status(), "tensor ", files::Quoted(step.input->name), ": "));
       } else if (const std::optional<QuantizationError>& result = *error) {
         const absl::MutexLock lock(mutex_);
         unrecorded_[index] = *result;

@@ -12,7 +12,7 @@ namespace narrowcast::checkpoint {
 struct RewriteOptions {
   std::filesystem::path output;
   int threads = 1;
-  Converter convert;
+  engine::Converter* converter = nullptr;  // All the threads call it.
   // Called on the calling thread, a few times a second, with the share that is done.
   std::function<void(double)> on_progress;
 };

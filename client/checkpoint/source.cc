@@ -6,7 +6,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
 namespace narrowcast::checkpoint {
@@ -15,7 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 using files::File;
 using files::Quoted;
-using wire::Invalid;
 
 bool IsWithin(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
@@ -66,7 +65,7 @@ absl::Status AddShard(Source& source, const std::string& name) {
   absl::StatusOr<File> file = OpenInside(source.folder, name);
   if (!file.ok()) return file.status();
   absl::StatusOr<files::SafetensorsHeader> header = ReadHeader(*file);
-  if (!header.ok()) return wire::Prefixed(header.status(), Quoted(name), ": ");
+  if (!header.ok()) return Prefixed(header.status(), Quoted(name), ": ");
   for (const files::SafetensorsEntry& entry : header->entries) {
     if (!source.tensors.emplace(entry.name, StoredTensor{entry, source.shards.size()}).second) {
       return Invalid("tensor ", Quoted(entry.name), " is in two shards");

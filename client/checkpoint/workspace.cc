@@ -10,7 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "narrowcast/client/checkpoint/source.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 namespace {
@@ -48,7 +48,7 @@ absl::Status Occupied(const fs::path& output) {
 absl::Status Workspace::CheckUsable(const fs::path& output) {
   std::error_code error;
   if (fs::exists(output, error) && !fs::is_directory(output, error)) {
-    return wire::Invalid(Quoted(output.string()), " is a file, but a checkpoint needs a folder");
+    return Invalid(Quoted(output.string()), " is a file, but a checkpoint needs a folder");
   }
   const std::vector<fs::path> names = NamesIn(output);
   return names.empty() || std::ranges::count(names, kPartial) > 0 ? absl::OkStatus()

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "narrowcast/client/cpp/client.h"
+#include "narrowcast/engine/request.h"
 
 namespace narrowcast::cli {
 
@@ -17,10 +18,10 @@ struct ConnectionArguments {
   std::string timeout;
 };
 
-enum class Verb : uint8_t { kConvert, kQuantize, kDequantize };
+using engine::Operation;
 
 struct TensorArguments {
-  Verb verb{};
+  Operation operation{};
   std::vector<std::string> inputs;
   std::string output;
   std::string to;

@@ -6,7 +6,9 @@
 #include "narrowcast/client/cli/load.h"
 #include "narrowcast/client/cli/samples.h"
 #include "narrowcast/client/cpp/shared_buffer.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/engine/byte_count.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/messages.h"
 
 namespace narrowcast::cli {
 namespace {
@@ -30,7 +32,7 @@ class SharedSamples {
     buffer_ = *std::move(buffer);
     for (Sample& sample : samples) {
       v1::Tensor& input = *sample.request.mutable_input();
-      wire::CopyFromCord(input.data(), buffer_->data() + offset);
+      engine::CopyFromCord(input.data(), buffer_->data() + offset);
       *input.mutable_region() = buffer_->Span(offset, static_cast<int64_t>(input.data().size()));
       offset += aligned(input.data().size());
       input.clear_data();
@@ -72,37 +74,15 @@ absl::StatusOr<LoadOptions> OptionsOf(const BenchArguments& bench) {
   return options;
 }
 
-}  // namespace
-
-absl::Status RunBenchCommand(const Arguments& arguments) {
-  const BenchArguments& bench = arguments.bench;
-  const absl::StatusOr<LoadOptions> options = OptionsOf(bench);
-  if (!options.ok()) return options.status();
-  std::vector<int64_t> sizes;
-  double mean_size = 0;
-  for (const std::string& text : bench.sizes) {
-    const absl::StatusOr<int64_t> size = wire::ParseByteCount(text);
-    if (!size.ok()) return wire::Prefixed(size.status(), "--size: ");
-    sizes.push_back(*size);
-    mean_size += static_cast<double>(*size) / static_cast<double>(bench.sizes.size());
-  }
-  absl::StatusOr<std::vector<Sample>> samples = MakeSamples(sizes, bench.from, bench.to);
-  if (!samples.ok()) return samples.status();
-
-  // A size is that of a request, unless the user asks for pieces.
-  ConnectionArguments whole = arguments.connection;
-  if (whole.piece_size.empty()) whole.piece_size = "1TiB";
-  const absl::StatusOr<Connection> connection = Connection::Open(whole);
-  if (!connection.ok()) return connection.status();
-  Client& client = *connection->client;
+absl::StatusOr<LoadReport> LoadServers(const Connection& connection, std::vector<Sample>& samples,
+                                       const LoadOptions& options, const BenchArguments& bench) {
+  Client& client = *connection.client;
   SharedSamples shared;
   if (bench.shared_memory) {
-    NARROWCAST_RETURN_IF_ERROR(
-        connection->Explain(shared.Share(client, *samples, bench.concurrency)));
+    NARROWCAST_RETURN_IF_ERROR(shared.Share(client, samples, bench.concurrency));
   }
-
-  const LoadReport report = RunLoad(*options, [&](int slot, int64_t sequence, Replied replied) {
-    const Sample& sample = (*samples)[(slot + sequence) % samples->size()];
+  return RunLoad(options, [&](int slot, int64_t sequence, Replied replied) {
+    const Sample& sample = samples[(slot + sequence) % samples.size()];
     v1::ConvertRequest request = sample.request;
     if (shared.active()) *request.mutable_output_region() = shared.Output(slot);
     client.ConvertAsync(
@@ -113,10 +93,49 @@ absl::Status RunBenchCommand(const Arguments& arguments) {
             return shared.active() ? shared.Check(slot, sample) : absl::OkStatus();
           });
         },
-        connection->call);
+        connection.call);
   });
-  std::cout << (arguments.json ? report.Json(mean_size) : report.Text(mean_size)) << '\n';
-  return wire::Prefixed(connection->Explain(report.first_failure), "the first failure: ");
+}
+
+absl::StatusOr<LoadReport> LoadThisProcess(const Connection& connection,
+                                           std::vector<Sample>& samples, const LoadOptions& options,
+                                           const BenchArguments& bench) {
+  if (bench.shared_memory) return Invalid("--shared-memory needs a --server with --region_dir");
+  return RunBlockingLoad(options, [&](int slot, int64_t sequence, const Replied& replied) {
+    const Sample& sample = samples[(slot + sequence) % samples.size()];
+    const absl::StatusOr<engine::Result> result = connection.converter->Convert(sample.plain);
+    replied([&] { return result.ok() ? sample.Check(wire::ToProto(*result)) : result.status(); });
+  });
+}
+
+}  // namespace
+
+absl::Status RunBenchCommand(const Arguments& arguments) {
+  const BenchArguments& bench = arguments.bench;
+  const absl::StatusOr<LoadOptions> options = OptionsOf(bench);
+  if (!options.ok()) return options.status();
+  std::vector<int64_t> sizes;
+  double mean_size = 0;
+  for (const std::string& text : bench.sizes) {
+    const absl::StatusOr<int64_t> size = ParseByteCount(text);
+    if (!size.ok()) return Prefixed(size.status(), "--size: ");
+    sizes.push_back(*size);
+    mean_size += static_cast<double>(*size) / static_cast<double>(bench.sizes.size());
+  }
+  absl::StatusOr<std::vector<Sample>> samples = MakeSamples(sizes, bench.from, bench.to);
+  if (!samples.ok()) return samples.status();
+
+  // A size is that of a request, unless the user asks for pieces.
+  ConnectionArguments whole = arguments.connection;
+  if (whole.piece_size.empty()) whole.piece_size = "1TiB";
+  const absl::StatusOr<Connection> connection = Connection::Open(whole, 1);
+  if (!connection.ok()) return connection.status();
+  const absl::StatusOr<LoadReport> report =
+      (connection->client == nullptr ? LoadThisProcess : LoadServers)(*connection, *samples,
+                                                                      *options, bench);
+  if (!report.ok()) return connection->Explain(report.status());
+  std::cout << (arguments.json ? report->Json(mean_size) : report->Text(mean_size)) << '\n';
+  return Prefixed(connection->Explain(report->first_failure), "the first failure: ");
 }
 
 }  // namespace narrowcast::cli

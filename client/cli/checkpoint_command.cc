@@ -7,12 +7,11 @@
 #include "narrowcast/client/checkpoint/layout.h"
 #include "narrowcast/client/checkpoint/rewrite.h"
 #include "narrowcast/client/cli/connection.h"
-#include "narrowcast/client/cli/convert_here.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
+#include "narrowcast/engine/process_limits.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/server/process_limits.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
 namespace narrowcast::cli {
@@ -22,7 +21,6 @@ using checkpoint::Plan;
 using checkpoint::Source;
 using checkpoint::Step;
 using files::Json;
-using wire::Invalid;
 
 struct Summary {
   const Source& source;
@@ -49,11 +47,11 @@ struct Sizes {
 };
 
 absl::Status CheckOptions(const TensorArguments& arguments) {
-  if (arguments.verb == Verb::kConvert) {
+  if (arguments.operation == Operation::kCast) {
     return Invalid(files::Quoted(arguments.inputs[0]),
                    " is a folder; convert takes a file, and quantize a checkpoint");
   }
-  const bool quantize = arguments.verb == Verb::kQuantize;
+  const bool quantize = arguments.operation == Operation::kQuantize;
   const bool for_files =
       !absl::StrCat(arguments.from, arguments.rounding, arguments.overflow, arguments.shape,
                     arguments.input_format, arguments.output_format, arguments.block,
@@ -71,7 +69,7 @@ absl::Status CheckOptions(const TensorArguments& arguments) {
 }
 
 absl::StatusOr<Plan> MakePlan(const Source& source, const TensorArguments& arguments) {
-  if (arguments.verb == Verb::kDequantize) {
+  if (arguments.operation == Operation::kDequantize) {
     DataType to = DataType::kBfloat16;
     NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, to));
     return checkpoint::PlanDequantize(source, to);
@@ -191,30 +189,22 @@ void PrintAsJson(const Summary& summary) {
 
 absl::Status Rewrite(const Arguments& arguments, Summary& summary) {
   const absl::Time start = absl::Now();
-  const absl::StatusOr<Connection> connection = Connection::Open(arguments.connection);
+  // The rewrite's own threads keep the cores busy.
+  const absl::StatusOr<Connection> connection = Connection::Open(arguments.connection, 1);
   if (!connection.ok()) return connection.status();
-  const absl::StatusOr<v1::GetServerInfoResponse> info =
-      connection->client->GetServerInfo(connection->call);
-  if (!info.ok()) return connection->Explain(info.status());
-  checkpoint::Converter convert = [&](const v1::ConvertRequest& request,
-                                      absl::Span<uint8_t> output) {
-    return connection->client->ConvertInto(request, output, connection->call);
-  };
-  // The thread that has read a band has it in its cache, and no buffers pile up between threads.
-  if (connection->server != nullptr && info->devices(0).name() == "cpu") convert = ConvertHereInto;
+  const absl::StatusOr<std::string> devices = connection->converter->DeviceNames();
+  if (!devices.ok()) return connection->Explain(devices.status());
   ProgressBar bar;
-  // More than there are cores, since each waits in turn for the disk and for the service.
+  // More than there are cores, since each waits in turn for the disk and for the converter.
   absl::StatusOr<checkpoint::Rewritten> rewritten =
       checkpoint::Rewrite(summary.source, summary.plan,
                           {.output = arguments.tensor.output,
-                           .threads = std::min(2 * server::UsableCores(), 16),
-                           .convert = convert,
+                           .threads = std::min(2 * UsableCores(), 16),
+                           .converter = connection->converter.get(),
                            .on_progress = [&](double share) { bar.Show(share); }});
   if (!rewritten.ok()) return connection->Explain(rewritten.status());
   summary.rewritten = *std::move(rewritten);
-  summary.where = connection->Where(
-      absl::StrJoin(info->devices(), ",",
-                    [](std::string* out, const v1::Device& device) { *out += device.name(); }));
+  summary.where = connection->Where(*devices);
   summary.elapsed = absl::Now() - start;
   return absl::OkStatus();
 }

@@ -1,27 +1,33 @@
 #include "narrowcast/client/cli/connection.h"
 
-#include <grpcpp/support/channel_arguments.h>
-
 #include "absl/strings/str_join.h"
+#include "narrowcast/client/cpp/remote_converter.h"
 #include "narrowcast/client/files/file.h"
-#include "narrowcast/server/devices/open_devices.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/engine/byte_count.h"
+#include "narrowcast/engine/devices/open_devices.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cli {
 namespace {
 
-absl::StatusOr<std::unique_ptr<server::Server>> StartServer(const std::string& device) {
-  // Nothing crosses a network here, so a slow machine is never a stalled client.
-  const server::Options options{.transfer_timeout = absl::Hours(24),
-                                .launch_timeout = absl::Hours(24)};
-  const absl::StatusOr<server::DeviceKind> kind =
-      server::ParseDeviceKind(device.empty() ? "auto" : device);
-  if (!kind.ok()) return wire::Prefixed(kind.status(), "--");
-  const absl::StatusOr<server::DevicePlan> plan =
-      server::PlanDevices(*kind, 0, options.max_batch_bytes);
-  absl::StatusOr<server::Devices> devices = plan.ok() ? server::OpenDevices(*plan) : plan.status();
-  if (!devices.ok()) return devices.status();
-  return server::Server::Start(options, *std::move(devices));
+absl::Status OpenHere(const std::string& device, int cpu_threads, Connection& connection) {
+  const absl::StatusOr<engine::DeviceKind> kind =
+      engine::ParseDeviceKind(device.empty() ? "auto" : device);
+  if (!kind.ok()) return Prefixed(kind.status(), "--");
+  connection.device = *kind;
+  absl::StatusOr<std::unique_ptr<engine::Converter>> converter =
+      engine::OpenLocalConverter({.device = *kind, .cpu_threads = cpu_threads});
+  if (converter.ok()) connection.converter = *std::move(converter);
+  return converter.status();
+}
+
+absl::Status ConnectToServers(const ClientOptions& options, Connection& connection) {
+  absl::StatusOr<std::unique_ptr<Client>> client = Client::Connect(options);
+  if (!client.ok()) return client.status();
+  connection.place = absl::StrJoin(options.servers, ",");
+  connection.client = *std::move(client);
+  connection.converter = std::make_unique<RemoteConverter>(*connection.client, connection.call);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -32,12 +38,11 @@ absl::StatusOr<absl::Duration> ParseTime(std::string_view option, const std::str
       time > absl::ZeroDuration()) {
     return time;
   }
-  return wire::Invalid(option, " is ", files::Quoted(text),
-                       ", but must be a time such as 30s or 500ms");
+  return Invalid(option, " is ", files::Quoted(text), ", but must be a time such as 30s or 500ms");
 }
 
-absl::StatusOr<Connection> Connection::Open(const ConnectionArguments& arguments) {
-  Connection connection{.place = absl::StrJoin(arguments.client.servers, ",")};
+absl::StatusOr<Connection> Connection::Open(const ConnectionArguments& arguments, int cpu_threads) {
+  Connection connection;
   ClientOptions options = arguments.client;
   if (!arguments.timeout.empty()) {
     const absl::StatusOr<absl::Duration> timeout = ParseTime("--timeout", arguments.timeout);
@@ -45,27 +50,17 @@ absl::StatusOr<Connection> Connection::Open(const ConnectionArguments& arguments
     connection.call.timeout = *timeout;
   }
   if (!arguments.piece_size.empty()) {
-    const absl::StatusOr<int64_t> bytes = wire::ParseByteCount(arguments.piece_size);
-    if (!bytes.ok()) return wire::Prefixed(bytes.status(), "--piece-size: ");
+    const absl::StatusOr<int64_t> bytes = ParseByteCount(arguments.piece_size);
+    if (!bytes.ok()) return Prefixed(bytes.status(), "--piece-size: ");
     options.piece_bytes = *bytes;
   }
 
-  absl::StatusOr<std::unique_ptr<Client>> client;
-  if (options.servers.empty()) {
-    absl::StatusOr<std::unique_ptr<server::Server>> server = StartServer(arguments.device);
-    if (!server.ok()) return server.status();
-    connection.server = *std::move(server);
-    connection.place = "in-process";
-    grpc::ChannelArguments channel;
-    channel.SetMaxReceiveMessageSize(-1);
-    client = Client::OverChannel(connection.server->InProcessChannel(channel), options);
-  } else {
-    if (!arguments.device.empty())
-      return wire::Invalid("--device is for in-process runs; a server chooses its own");
-    client = Client::Connect(options);
+  if (!options.servers.empty() && !arguments.device.empty()) {
+    return Invalid("--device is for in-process runs; a server chooses its own");
   }
-  if (!client.ok()) return client.status();
-  connection.client = *std::move(client);
+  NARROWCAST_RETURN_IF_ERROR(options.servers.empty()
+                                 ? OpenHere(arguments.device, cpu_threads, connection)
+                                 : ConnectToServers(options, connection));
   return connection;
 }
 
@@ -74,12 +69,8 @@ std::string Connection::Where(std::string_view device) const {
 }
 
 absl::Status Connection::Explain(const absl::Status& status) const {
-  if (server != nullptr) {
-    // There is no log to look a request id up in.
-    return {status.code(), status.message().substr(0, status.message().rfind(" (request "))};
-  }
-  if (!absl::IsUnavailable(status)) return status;
-  return wire::Prefixed(status, "the server ", files::Quoted(place), " is unavailable: ");
+  if (client == nullptr || !absl::IsUnavailable(status)) return status;
+  return Prefixed(status, "the server ", files::Quoted(place), " is unavailable: ");
 }
 
 }  // namespace narrowcast::cli

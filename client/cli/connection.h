@@ -1,26 +1,28 @@
-// A client of the server that was named, or else of the same service inside this process.
+// Where a command converts: on the servers that were named, or else in this process.
 #pragma once
 
 #include <memory>
 #include <string>
 
 #include "narrowcast/client/cli/arguments.h"
-#include "narrowcast/server/server.h"
+#include "narrowcast/engine/local_converter.h"
 
 namespace narrowcast::cli {
 
 struct Connection {
-  static absl::StatusOr<Connection> Open(const ConnectionArguments& arguments);
+  // `cpu_threads` is as in engine::LocalOptions.
+  static absl::StatusOr<Connection> Open(const ConnectionArguments& arguments, int cpu_threads = 0);
 
   // Such as "cuda:0 (in-process)".
   std::string Where(std::string_view device) const;
   // With the server's address, if it could not be reached.
   absl::Status Explain(const absl::Status& status) const;
 
-  std::string place;
-  std::unique_ptr<server::Server> server;
-  std::unique_ptr<Client> client;
+  std::string place = "in-process";
+  engine::DeviceKind device = engine::DeviceKind::kAuto;
+  std::unique_ptr<Client> client;  // Null in-process.
   CallOptions call;
+  std::unique_ptr<engine::Converter> converter;
 };
 
 // A bare number is seconds.

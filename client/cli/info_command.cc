@@ -4,10 +4,36 @@
 
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/report.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/engine/batching/batcher.h"
+#include "narrowcast/engine/byte_count.h"
+#include "narrowcast/engine/devices/open_devices.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/engine_info.h"
 
 namespace narrowcast::cli {
 namespace {
+
+// The limits but for the size of a batch are a server's, and stay 0.
+absl::StatusOr<v1::GetServerInfoResponse> DescribeThisProcess(engine::DeviceKind kind) {
+  const absl::StatusOr<engine::DevicePlan> plan =
+      engine::PlanDevices(kind, 0, engine::Batcher::kDefaultBatchBytes);
+  const absl::StatusOr<engine::Devices> devices = plan.ok() ? OpenDevices(*plan) : plan.status();
+  if (!devices.ok()) return devices.status();
+  v1::GetServerInfoResponse info = wire::DescribeEngine(*devices);
+  info.mutable_limits()->set_max_batch_bytes(plan->max_batch_bytes);
+  return info;
+}
+
+void PrintLimits(const v1::GetServerInfoResponse& info) {
+  const v1::Limits& limits = info.limits();
+  std::cout << "\nLimits\n";
+  PrintTable(std::cout,
+             {{"max_message_bytes", FormatByteCount(limits.max_message_bytes())},
+              {"max_inflight_bytes", FormatByteCount(limits.max_inflight_bytes())},
+              {"max_batch_bytes", FormatByteCount(limits.max_batch_bytes())},
+              {"max_queued_calls", absl::StrCat(limits.max_queued_calls())},
+              {"region_dir", info.region_dir().empty() ? "not offered" : info.region_dir()}});
+}
 
 void Print(const v1::GetServerInfoResponse& info, const Connection& connection) {
   std::cout << "Narrowcast " << connection.Where(info.version()) << "\n\nDevices\n";
@@ -19,14 +45,7 @@ void Print(const v1::GetServerInfoResponse& info, const Connection& connection) 
   }
   PrintTable(std::cout, devices);
 
-  const v1::Limits& limits = info.limits();
-  std::cout << "\nLimits\n";
-  PrintTable(std::cout,
-             {{"max_message_bytes", wire::FormatByteCount(limits.max_message_bytes())},
-              {"max_inflight_bytes", wire::FormatByteCount(limits.max_inflight_bytes())},
-              {"max_batch_bytes", wire::FormatByteCount(limits.max_batch_bytes())},
-              {"max_queued_calls", absl::StrCat(limits.max_queued_calls())},
-              {"region_dir", info.region_dir().empty() ? "not offered" : info.region_dir()}});
+  if (connection.client != nullptr) PrintLimits(info);
 
   std::cout << "\nFormats\n";
   Table formats = {{"name", "bits", "largest", "infinity", "NaN"}};
@@ -43,7 +62,8 @@ absl::Status RunInfoCommand(const Arguments& arguments) {
   const absl::StatusOr<Connection> connection = Connection::Open(arguments.connection);
   if (!connection.ok()) return connection.status();
   const absl::StatusOr<v1::GetServerInfoResponse> info =
-      connection->client->GetServerInfo(connection->call);
+      connection->client == nullptr ? DescribeThisProcess(connection->device)
+                                    : connection->client->GetServerInfo(connection->call);
   if (!info.ok()) return connection->Explain(info.status());
   if (!arguments.json) {
     Print(*info, *connection);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/blocking_counter.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 
 namespace narrowcast::cli {
@@ -84,6 +87,32 @@ class Load {
 
 LoadReport RunLoad(const LoadOptions& options, const StartCall& start) {
   return Load(options, start).Run();
+}
+
+LoadReport RunBlockingLoad(const LoadOptions& options, const StartCall& call) {
+  constexpr int kMostThreads = 64;
+  absl::Mutex mutex;
+  std::deque<std::function<void()>> waiting;  // An empty function ends a thread.
+  const auto has_work = [&] { return !waiting.empty(); };
+  const auto work = [&] {
+    while (true) {
+      mutex.LockWhen(absl::Condition(&has_work));
+      const std::function<void()> next = std::move(waiting.front());
+      waiting.pop_front();
+      mutex.unlock();
+      if (!next) return;
+      next();
+    }
+  };
+  std::vector<std::jthread> threads(std::min(options.concurrency, kMostThreads));
+  for (std::jthread& thread : threads) thread = std::jthread(work);
+  const LoadReport report = RunLoad(options, [&](int slot, int64_t sequence, Replied replied) {
+    const absl::MutexLock lock(mutex);
+    waiting.emplace_back([=, &call] { call(slot, sequence, replied); });
+  });
+  const absl::MutexLock lock(mutex);
+  waiting.resize(threads.size());
+  return report;
 }
 
 std::string LoadReport::Json(double call_bytes) const {

@@ -42,5 +42,7 @@ struct LoadReport {
 };
 
 LoadReport RunLoad(const LoadOptions& options, const StartCall& start);
+// The same for calls that end before they return. Up to 64 threads make them.
+LoadReport RunBlockingLoad(const LoadOptions& options, const StartCall& call);
 
 }  // namespace narrowcast::cli

@@ -6,7 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/cli/arguments.h"
-#include "narrowcast/server/options.h"
+#include "narrowcast/engine/version.h"
 
 namespace narrowcast::cli {
 namespace {
@@ -43,16 +43,16 @@ CLI::App* AddCommand(CLI::App& parent, const std::string& name, const std::strin
   return &app;
 }
 
-void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Verb verb) {
-  app.parse_complete_callback([&tensor, verb] { tensor.verb = verb; });
+void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Operation operation) {
+  app.parse_complete_callback([&tensor, operation] { tensor.operation = operation; });
   app.add_option("IN", tensor.inputs,
-                 verb == Verb::kConvert
+                 operation == Operation::kCast
                      ? "A file, - for standard input, or numbers"
                      : "A checkpoint folder, a file, - for standard input, or numbers")
       ->required();
   app.add_option("-o,--output", tensor.output, "Standard output if not given");
   app.add_option("--to", tensor.to, "The output's type; `narrowcast info` lists them")
-      ->required(verb == Verb::kConvert);
+      ->required(operation == Operation::kCast);
   app.add_option(
       "--rounding", tensor.rounding,
       "half-even, half-odd, half-away, half-toward-zero, half-up, half-down, toward-zero, "
@@ -70,7 +70,7 @@ void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Verb verb) {
       ->check(CLI::NonNegativeNumber);
   AddList(app, "--tensor", tensor.tensors,
           "A pattern for the tensors of a .safetensors file to take");
-  if (verb == Verb::kConvert) return;
+  if (operation == Operation::kCast) return;
 
   app.option_defaults()->group("Scales");
   app.add_option("--block", tensor.block,
@@ -125,17 +125,17 @@ std::vector<std::string> ShieldNumbers(int argc, char** argv) {
 int Run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Converts tensors between number formats, exactly.", "narrowcast");
-  app.set_version_flag("--version", absl::StrCat("narrowcast ", server::Version()));
+  app.set_version_flag("--version", absl::StrCat("narrowcast ", kVersion));
   app.require_subcommand(1);
   AddTensorOptions(*AddCommand(app, "convert", "Cast a file or numbers to another type", arguments),
-                   arguments.tensor, Verb::kConvert);
+                   arguments.tensor, Operation::kCast);
   CLI::App& quantize =
       *AddCommand(app, "quantize", "Quantize a checkpoint or a file, with scales", arguments);
-  AddTensorOptions(quantize, arguments.tensor, Verb::kQuantize);
+  AddTensorOptions(quantize, arguments.tensor, Operation::kQuantize);
   AddQuantizeOptions(quantize, arguments.tensor);
   AddTensorOptions(*AddCommand(app, "dequantize",
                                "Turn a quantized checkpoint or file back into floats", arguments),
-                   arguments.tensor, Verb::kDequantize);
+                   arguments.tensor, Operation::kDequantize);
   const CLI::App& info =
       *AddCommand(app, "info", "Show the version, devices, limits and formats", arguments);
   CLI::App& bench = *AddCommand(app, "bench", "Send a load, and check every reply", arguments);

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <random>
 
-#include "narrowcast/client/cli/convert_here.h"
 #include "narrowcast/client/cpp/requests.h"
+#include "narrowcast/engine/byte_count.h"
+#include "narrowcast/engine/cpu_converter.h"
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/wire/byte_count.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/messages.h"
 
 namespace narrowcast::cli {
 namespace {
@@ -23,7 +24,7 @@ absl::StatusOr<v1::Tensor> RandomTensor(DataType type, int64_t bytes, std::mt199
   std::ranges::generate(values, [&, normal = std::normal_distribution(0.F, 60.F)]() mutable {
     return normal(random);
   });
-  wire::Buffer data = wire::Allocate(ByteSize(type, count));
+  engine::Buffer data = engine::Allocate(ByteSize(type, count));
   for (int64_t first = 0; first < count; first += std::ssize(values)) {
     NARROWCAST_RETURN_IF_ERROR(cpu::Convert({DataType::kFloat32, type}, values.data(),
                                             data.get() + ByteSize(type, first),
@@ -32,7 +33,7 @@ absl::StatusOr<v1::Tensor> RandomTensor(DataType type, int64_t bytes, std::mt199
   }
   const Shape shape =
       count % kRowElements == 0 ? Shape{count / kRowElements, kRowElements} : Shape{count};
-  return MakeTensor(type, shape, wire::ToCord(std::move(data), ByteSize(type, count)));
+  return MakeTensor(type, shape, engine::ToCord(std::move(data), ByteSize(type, count)));
 }
 
 absl::StatusOr<Sample> MakeSample(int64_t size, std::string_view source, std::string_view target,
@@ -42,15 +43,18 @@ absl::StatusOr<Sample> MakeSample(int64_t size, std::string_view source, std::st
   const absl::StatusOr<DataType> to = ParseDataType(target);
   const absl::StatusOr<Scheme> scheme = FindScheme(target);
   if (!to.ok() && !scheme.ok()) {
-    return wire::Invalid(to.status().message(), ". And ", scheme.status().message());
+    return Invalid(to.status().message(), ". And ", scheme.status().message());
   }
   absl::StatusOr<v1::Tensor> input = RandomTensor(*from, size, random);
   if (!input.ok()) return input.status();
   Sample sample{.request = to.ok() ? CastRequest(*std::move(input), *to)
                                    : QuantizeRequest(*std::move(input), *scheme)};
-  absl::StatusOr<v1::ConvertResponse> expected = ConvertHere(sample.request);
+  absl::StatusOr<engine::Request> plain = wire::FromProto(sample.request);
+  const absl::StatusOr<engine::Result> expected =
+      plain.ok() ? engine::CpuConverter(1).Convert(*plain) : plain.status();
   if (!expected.ok()) return expected.status();
-  sample.expected = *std::move(expected);
+  sample.plain = *std::move(plain);
+  sample.expected = wire::ToProto(*expected);
   return sample;
 }
 

@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "narrowcast/engine/request.h"
 #include "narrowcast/v1/converter.pb.h"
 
 namespace narrowcast::cli {
 
 struct Sample {
-  v1::ConvertRequest request;
+  engine::Request plain;
+  v1::ConvertRequest request;  // The same, as a message.
   v1::ConvertResponse expected;
 
   absl::Status Check(const absl::StatusOr<v1::ConvertResponse>& response) const;

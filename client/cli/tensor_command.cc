@@ -14,7 +14,7 @@
 #include "narrowcast/client/files/npy.h"
 #include "narrowcast/client/files/text.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cli {
 namespace {
@@ -23,7 +23,6 @@ using files::FileFormat;
 using files::NamedTensor;
 using files::Quoted;
 using files::TensorFile;
-using wire::Invalid;
 
 struct Outcome {
   const NamedTensor* tensor = nullptr;
@@ -62,7 +61,8 @@ absl::Status CheckOutputFits(const Arguments& arguments, FileFormat format, size
     return Invalid("there are ", chosen,
                    " tensors; write a .safetensors file, or pick one with --tensor");
   const bool shown = WritesToStandardOutput(tensor) && format == FileFormat::kText;
-  if (tensor.verb == Verb::kQuantize && tensor.scale.empty() && tensor.range.empty() && !shown) {
+  if (tensor.operation == Operation::kQuantize && tensor.scale.empty() && tensor.range.empty() &&
+      !shown) {
     return Invalid(
         "only a .safetensors file can keep the scales; write one, or give --scale or --range");
   }
@@ -71,45 +71,37 @@ absl::Status CheckOutputFits(const Arguments& arguments, FileFormat format, size
 
 absl::StatusOr<Outcome> Convert(const Connection& connection, const RequestMaker& maker,
                                 NamedTensor& tensor) {
-  const absl::StatusOr<v1::ConvertRequest> request = maker.For(tensor);
+  const absl::StatusOr<engine::Request> request = maker.For(tensor);
   if (!request.ok()) return request.status();
-  const absl::StatusOr<v1::ConvertResponse> reply =
-      connection.client->Convert(*request, connection.call);
-  if (!reply.ok()) return connection.Explain(reply.status());
-  const Cast cast{tensor.type, static_cast<DataType>(request->output_dtype()),
-                  static_cast<Rounding>(request->rounding()),
-                  static_cast<Overflow>(request->overflow())};
+  const absl::StatusOr<engine::Result> result = connection.converter->Convert(*request);
+  if (!result.ok()) return connection.Explain(result.status());
+  const Cast cast{tensor.type, request->to, request->rounding, request->overflow};
   Outcome outcome{.tensor = &tensor,
                   .from = tensor.type,
-                  .counts = {reply->overflow_count(), reply->nan_count()},
-                  .device = reply->device()};
-  tensor.data = reply->output().data();
+                  .counts = result->counts,
+                  .error = result->error,
+                  .device = result->device};
+  tensor.data = result->output.data;
   NARROWCAST_RETURN_IF_ERROR(PatchExactIntegers(tensor, cast, tensor.data, outcome.counts));
   tensor.source_type = std::exchange(tensor.type, cast.to);
-  tensor.scaling.reset();
-  if (request->has_quantize()) {
-    tensor.scaling = reply->scaling();
-    outcome.error = wire::FromProto(reply->error());
-  }
+  tensor.scaling = result->scaling;
   return outcome;
 }
 
 // For an output that cannot hold them.
-void PrintScales(const v1::Scaling& scaling) {
-  const auto print = [](std::string_view label, const v1::Tensor& values) {
+void PrintScales(const engine::Scaling& scaling) {
+  const auto print = [](std::string_view label, const engine::Tensor& values) {
     constexpr int64_t kMostShown = 64;
-    const int64_t count = ElementCount(values.shape()).value_or(0);
-    const absl::Cord text = files::EncodeText({.type = static_cast<DataType>(values.dtype()),
-                                               .shape = {1, std::min(count, kMostShown)},
-                                               .data = values.data()},
-                                              ' ');
+    const int64_t count = ElementCount(values.shape).value_or(0);
+    const absl::Cord text = files::EncodeText(
+        {.type = values.type, .shape = {1, std::min(count, kMostShown)}, .data = values.data}, ' ');
     std::cerr << label
               << (count > kMostShown ? absl::StrCat(", the first ", kMostShown, " of ", count) : "")
               << ": " << text;
   };
-  print("scale", scaling.scale());
-  if (scaling.has_zero_point()) print("zero point", scaling.zero_point());
-  if (scaling.has_global_scale()) print("global scale", scaling.global_scale());
+  print("scale", *scaling.scale);
+  if (scaling.zero_point) print("zero point", *scaling.zero_point);
+  if (scaling.global_scale) print("global scale", *scaling.global_scale);
 }
 
 void PrintSummary(const std::vector<Outcome>& outcomes, const TensorFile& file,
@@ -188,9 +180,8 @@ absl::Status RunTensorCommand(const Arguments& arguments) {
       bar.Show(static_cast<double>(outcomes.size()) / static_cast<double>(chosen->size()));
     absl::StatusOr<Outcome> outcome = Convert(*connection, *maker, *tensor);
     if (!outcome.ok()) {
-      return wire::Prefixed(outcome.status(), file->tensors.size() > 1
-                                                  ? "tensor " + Quoted(tensor->name) + ": "
-                                                  : "");
+      return Prefixed(outcome.status(),
+                      file->tensors.size() > 1 ? "tensor " + Quoted(tensor->name) + ": " : "");
     }
     outcomes.push_back(*std::move(outcome));
   }

@@ -8,12 +8,13 @@
 #include "absl/strings/str_split.h"
 #include "narrowcast/client/files/file.h"
 #include "narrowcast/client/files/text.h"
+#include "narrowcast/engine/buffer.h"
 #include "narrowcast/kernels/bit_copy.h"
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/resolve.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cli {
 namespace {
@@ -40,7 +41,7 @@ absl::StatusOr<TensorFile> Read(const std::vector<std::string>& words,
   if (!bytes.ok()) return bytes.status();
   absl::StatusOr<TensorFile> file = files::Decode(*bytes, path, options);
   if (!file.ok())
-    return wire::Prefixed(file.status(), path == "-" ? "standard input" : Quoted(path), ": ");
+    return Prefixed(file.status(), path == "-" ? "standard input" : Quoted(path), ": ");
   return file;
 }
 
@@ -51,7 +52,7 @@ bool IsNarrowFloat(DataType type) {
 // The type that the command can take text as, if not the text's own.
 DataType DefaultTextType(const TensorArguments& arguments) {
   const bool in_float32 =
-      arguments.verb == Verb::kQuantize ||
+      arguments.operation == Operation::kQuantize ||
       ParseRounding(arguments.rounding).value_or(Rounding::kDefault) == Rounding::kAddHalfFloor;
   return in_float32 ? DataType::kFloat32 : DataType{};
 }
@@ -63,7 +64,7 @@ absl::StatusOr<Shape> ParseShape(std::string_view text) {
   for (const std::string_view part :
        absl::StrSplit(text, absl::ByAnyChar(",x[]() "), absl::SkipEmpty())) {
     if (!absl::SimpleAtoi(part, &shape.emplace_back())) {
-      return wire::Invalid(Quoted(text), " is not whole numbers with commas between");
+      return Invalid(Quoted(text), " is not whole numbers with commas between");
     }
   }
   return shape;
@@ -85,23 +86,23 @@ absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments) {
     if (IsText(file->format)) {
       if (text_type != DataType{}) NARROWCAST_RETURN_IF_ERROR(ReadAs(text_type, tensor));
     } else if (options.type != DataType{} && options.type != tensor.type) {
-      return wire::Invalid("--from is ", Name(options.type), ", but the file says that it holds ",
-                           Name(tensor.type));
+      return Invalid("--from is ", Name(options.type), ", but the file says that it holds ",
+                     Name(tensor.type));
     }
   }
   return file;
 }
 
-absl::StatusOr<v1::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
-                                            DataType type) {
+absl::StatusOr<engine::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
+                                                DataType type) {
   absl::StatusOr<TensorFile> file = Read({text}, {.text = {.to_odd = IsNarrowFloat(type)}});
   if (file.ok() && (file->tensors.size() != 1 || !IsValid(file->tensors[0].type))) {
-    file = wire::Invalid("the file must hold one tensor");
+    file = Invalid("the file must hold one tensor");
   }
   const absl::Status status = file.ok() ? ReadAs(type, file->tensors[0]) : file.status();
-  if (!status.ok()) return wire::Prefixed(status, option, ": ");
+  if (!status.ok()) return Prefixed(status, option, ": ");
   const NamedTensor& tensor = file->tensors[0];
-  return MakeTensor(type, tensor.shape, tensor.data);
+  return engine::Tensor{type, tensor.shape, tensor.data};
 }
 
 absl::Status ReadAs(DataType type, NamedTensor& tensor) {
@@ -113,16 +114,16 @@ absl::Status ReadAs(DataType type, NamedTensor& tensor) {
   for (const Rounding rounding :
        {integer ? Rounding::kFloor : Rounding::kHalfEven, Rounding::kCeil}) {
     const Cast cast{tensor.type, type, rounding, Overflow::kError};
-    wire::Buffer output = wire::Allocate(ByteSize(type, count));
+    engine::Buffer output = engine::Allocate(ByteSize(type, count));
     absl::Status status = cpu::Convert(cast, input, output.get(), count).status();
-    results.push_back(wire::ToCord(std::move(output), ByteSize(type, count)));
+    results.push_back(engine::ToCord(std::move(output), ByteSize(type, count)));
     Counts counts;
     status.Update(PatchExactIntegers(tensor, cast, results.back(), counts));
-    if (!status.ok()) return wire::Invalid(status.message().substr(0, status.message().find(';')));
+    if (!status.ok()) return Invalid(status.message().substr(0, status.message().find(';')));
     if (!integer) break;
   }
   if (results.front() != results.back())
-    return wire::Invalid("a fraction cannot be read as ", Name(type));
+    return Invalid("a fraction cannot be read as ", Name(type));
   tensor.type = type;
   tensor.data = results.front();
   tensor.exact_integers.clear();
@@ -156,7 +157,7 @@ absl::StatusOr<FileFormat> OutputFormat(const TensorArguments& arguments, FileFo
   std::error_code ignored;
   if (fs::is_regular_file(arguments.output, ignored) &&
       fs::equivalent(arguments.inputs.front(), arguments.output, ignored)) {
-    return wire::Invalid("the output is the input, which would be lost; name another file");
+    return Invalid("the output is the input, which would be lost; name another file");
   }
   // What comes down a pipe goes on in the same format, unless it is to be read on a terminal.
   const bool piped_through = arguments.output == "-" && isatty(STDOUT_FILENO) == 0;

@@ -26,10 +26,10 @@ absl::StatusOr<Shape> ParseShape(std::string_view text);
 absl::StatusOr<files::TensorFile> ReadInput(const TensorArguments& arguments);
 
 // An option's value: numbers, or a file of them.
-absl::StatusOr<v1::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
-                                            DataType type);
+absl::StatusOr<engine::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
+                                                DataType type);
 
-// Casts here, not in the service: it is how text is read as a type, not the conversion itself.
+// Casts here, not in the converter: it is how text is read as a type, not the conversion itself.
 absl::Status ReadAs(DataType type, files::NamedTensor& tensor);
 
 // Puts the casts of the input's exact integers into `output`, which is the cast of the rest.

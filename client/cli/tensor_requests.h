@@ -14,17 +14,17 @@ class RequestMaker {
 
   // Whether the command is for this tensor, when a file has several and none is named.
   bool Suits(const files::NamedTensor& tensor) const;
-  absl::StatusOr<v1::ConvertRequest> For(const files::NamedTensor& tensor) const;
+  absl::StatusOr<engine::Request> For(const files::NamedTensor& tensor) const;
 
  private:
   absl::Status ParseScaling(const TensorArguments& arguments);
   absl::Status CheckQuantize();
 
-  Verb verb_{};
+  Operation operation_{};
   Cast cast_;
   std::optional<Scheme> scheme_;
   std::optional<Shape> block_shape_;
-  v1::Scaling scaling_;
+  engine::Scaling scaling_;
 };
 
 }  // namespace narrowcast::cli

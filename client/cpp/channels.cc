@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::internal {
 namespace {
@@ -62,7 +62,7 @@ grpc::ChannelArguments Arguments(const ClientOptions& options) {
 
 absl::StatusOr<std::unique_ptr<Channels>> Channels::Open(const ClientOptions& options) {
   if (options.servers.empty() || std::ranges::count(options.servers, "") > 0) {
-    return wire::Invalid("a server's address is missing; give HOST:PORT or unix:PATH");
+    return Invalid("a server's address is missing; give HOST:PORT or unix:PATH");
   }
   std::shared_ptr<wire::TlsFiles> files;
   const auto credentials = Credentials(options.tls, files);

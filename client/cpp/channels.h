@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "narrowcast/client/cpp/client.h"
+#include "narrowcast/proto/request_id.h"
+#include "narrowcast/proto/tls_files.h"
 #include "narrowcast/v1/converter.grpc.pb.h"
-#include "narrowcast/wire/request_id.h"
-#include "narrowcast/wire/tls_files.h"
 
 namespace narrowcast::internal {
 

@@ -1,7 +1,6 @@
 #include "narrowcast/client/cpp/client.h"
 
 #include <grpcpp/alarm.h>
-#include <sys/mman.h>
 
 #include <atomic>
 #include <optional>
@@ -10,9 +9,11 @@
 
 #include "absl/synchronization/mutex.h"
 #include "narrowcast/client/cpp/channels.h"
-#include "narrowcast/client/cpp/cutter.h"
+#include "narrowcast/client/cpp/piece_messages.h"
 #include "narrowcast/client/cpp/piece_streams.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/grpc_status.h"
+#include "narrowcast/proto/messages.h"
 
 namespace narrowcast {
 namespace {
@@ -83,26 +84,13 @@ class AsyncCall {
   std::vector<std::unique_ptr<grpc::Alarm>> alarms_;
 };
 
-// Faulting a large output in by small pages would take as long as receiving it.
-wire::Buffer AllocateOutput(int64_t size) {
-  constexpr int64_t kHugePageBytes = int64_t{2} << 20;
-  wire::Buffer buffer = wire::Allocate(size);
-  if (size >= 16 * kHugePageBytes) {
-    uint8_t* const start =
-        buffer.get() + -reinterpret_cast<uintptr_t>(buffer.get()) % kHugePageBytes;
-    madvise(start, size - kHugePageBytes, MADV_HUGEPAGE);
-  }
-  return buffer;
-}
-
 absl::Status Check(const ClientOptions& options) {
   if (options.connections < 1 || options.max_attempts < 1) {
-    return wire::Invalid("connections is ", options.connections, " and max_attempts is ",
-                         options.max_attempts, ", but both must be 1 or more");
+    return Invalid("connections is ", options.connections, " and max_attempts is ",
+                   options.max_attempts, ", but both must be 1 or more");
   }
   if (options.piece_bytes < kMinPieceBytes) {
-    return wire::Invalid("piece_bytes is ", options.piece_bytes, ", but the least is ",
-                         kMinPieceBytes);
+    return Invalid("piece_bytes is ", options.piece_bytes, ", but the least is ", kMinPieceBytes);
   }
   return absl::OkStatus();
 }
@@ -141,23 +129,21 @@ struct Client::State {
   }
 
   // With no `output`, the response holds it.
-  absl::StatusOr<v1::ConvertResponse> ConvertInPieces(const v1::ConvertRequest& request,
+  absl::StatusOr<v1::ConvertResponse> ConvertInPieces(const v1::ConvertRequest& message,
                                                       uint8_t* output, const Retries& retries) {
-    const absl::StatusOr<wire::Conversion> conversion = wire::Describe(request);
+    const absl::StatusOr<engine::Request> request = wire::FromProto(message);
+    const absl::StatusOr<engine::Conversion> conversion =
+        request.ok() ? engine::Describe(*request) : request.status();
     if (!conversion.ok()) return conversion.status();
     NARROWCAST_RETURN_IF_ERROR(LearnServerLimit(retries));
-    wire::Buffer owned = output == nullptr ? AllocateOutput(conversion->output_bytes()) : nullptr;
-    internal::Cutter cutter(request, *conversion,
-                            std::min<int64_t>(options.piece_bytes, server_limit),
-                            owned == nullptr ? output : owned.get());
-    NARROWCAST_RETURN_IF_ERROR(cutter.Prepare());
-    NARROWCAST_RETURN_IF_ERROR(internal::StreamPieces(*channels, retries, cutter));
-    v1::ConvertResponse response = cutter.TakeResponse();
-    if (owned != nullptr) {
-      response.mutable_output()->set_data(
-          wire::ToCord(std::move(owned), conversion->output_bytes()));
-    }
-    return response;
+    const int64_t size = conversion->output_bytes();
+    engine::Buffer owned = output == nullptr ? engine::AllocateOnHugePages(size) : nullptr;
+    absl::StatusOr<engine::Result> result = internal::StreamPieces(
+        *channels, retries, *request, *conversion,
+        std::min<int64_t>(options.piece_bytes, server_limit), owned ? owned.get() : output);
+    if (!result.ok()) return result.status();
+    if (owned) result->output.data = engine::ToCord(std::move(owned), size);
+    return wire::ToProto(*result);
   }
 
   std::unique_ptr<Channels> channels;
@@ -177,7 +163,7 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const ClientOptions& opt
 absl::StatusOr<std::unique_ptr<Client>> Client::OverChannel(
     const std::shared_ptr<grpc::Channel>& channel, const ClientOptions& options) {
   NARROWCAST_RETURN_IF_ERROR(Check(options));
-  if (channel == nullptr) return wire::Invalid("channel is null");
+  if (channel == nullptr) return Invalid("channel is null");
   const std::vector<std::shared_ptr<grpc::Channel>> copies(options.connections, channel);
   return std::unique_ptr<Client>(new Client(std::make_unique<Channels>(copies, 1), options));
 }
@@ -208,20 +194,19 @@ absl::StatusOr<v1::ConvertResponse> Client::Convert(const v1::ConvertRequest& re
 absl::StatusOr<v1::ConvertResponse> Client::ConvertInto(const v1::ConvertRequest& request,
                                                         absl::Span<uint8_t> output,
                                                         const CallOptions& options) {
-  const absl::StatusOr<wire::Conversion> conversion = wire::Describe(request);
+  const absl::StatusOr<engine::Request> plain = wire::FromProto(request);
+  const absl::StatusOr<engine::Conversion> conversion =
+      plain.ok() ? engine::Describe(*plain) : plain.status();
   if (!conversion.ok()) return conversion.status();
-  if (request.has_output_region()) return wire::Invalid("ConvertInto takes no output_region");
-  if (std::ssize(output) != conversion->output_bytes()) {
-    return wire::Invalid("output has ", output.size(), " bytes, but needs ",
-                         conversion->output_bytes());
-  }
+  if (request.has_output_region()) return Invalid("ConvertInto takes no output_region");
+  NARROWCAST_RETURN_IF_ERROR(engine::CheckOutputSize(*conversion, std::ssize(output)));
   if (state_->IsLarge(request)) {
     return state_->ConvertInPieces(request, output.data(), state_->RetriesFor(options));
   }
   absl::StatusOr<v1::ConvertResponse> response = Convert(request, options);
   if (!response.ok()) return response;
-  NARROWCAST_RETURN_IF_ERROR(internal::CheckReplySize(response->output(), std::ssize(output)));
-  wire::CopyFromCord(response->output().data(), output.data());
+  NARROWCAST_RETURN_IF_ERROR(
+      internal::CopyReplyData(response->output(), output.data(), std::ssize(output)));
   response->mutable_output()->clear_data();
   return response;
 }

@@ -5,10 +5,54 @@
 #include <set>
 #include <thread>
 
-#include "narrowcast/wire/status.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "narrowcast/client/cpp/piece_messages.h"
+#include "narrowcast/engine/scale_store.h"
+#include "narrowcast/proto/grpc_status.h"
 
 namespace narrowcast::internal {
 namespace {
+
+// What the streams of one call share. Thread-safe.
+class SharedCall {
+ public:
+  SharedCall(const engine::Request& request, engine::Cutter& cutter)
+      : request_(request), cutter_(cutter), pieces_(cutter.pieces()) {}
+
+  int64_t pieces() const { return pieces_.size(); }
+
+  engine::PieceTask Prepare(int64_t index) const {
+    engine::PieceTask prepared{.piece = pieces_[index]};
+    cutter_.Prepare(prepared).IgnoreError();  // Only GPU memory can make it fail.
+    return prepared;
+  }
+
+  v1::ConvertRequest Message(int64_t index) const {
+    return MessageForPiece(request_, Prepare(index));
+  }
+
+  absl::Status Join(int64_t index, const v1::ConvertResponse& reply) {
+    engine::PieceTask done = Prepare(index);
+    NARROWCAST_RETURN_IF_ERROR(TakeReply(reply, done.task));
+    NARROWCAST_RETURN_IF_ERROR(cutter_.Join(done));
+    const absl::MutexLock lock(mutex_);
+    for (const std::string_view name : absl::StrSplit(reply.device(), ',')) devices_.emplace(name);
+    return absl::OkStatus();
+  }
+
+  std::string devices() const {
+    const absl::MutexLock lock(mutex_);
+    return absl::StrJoin(devices_, ",");
+  }
+
+ private:
+  const engine::Request& request_;
+  engine::Cutter& cutter_;
+  const engine::PieceList pieces_;
+  mutable absl::Mutex mutex_;
+  std::set<std::string> devices_ ABSL_GUARDED_BY(mutex_);
+};
 
 // The pieces that no stream has. Thread-safe.
 class Backlog {
@@ -51,8 +95,8 @@ class Backlog {
 // One call of ConvertStream. Flow control bounds how far its writer runs ahead of its reader.
 class PieceStream {
  public:
-  PieceStream(v1::ConverterService::Stub& stub, Retries& retries, Cutter& cutter)
-      : retries_(retries), cutter_(cutter) {
+  PieceStream(v1::ConverterService::Stub& stub, Retries& retries, SharedCall& call)
+      : retries_(retries), call_(call) {
     retries.Prepare(context_);
     stream_ = stub.ConvertStream(&context_);
   }
@@ -80,7 +124,7 @@ class PieceStream {
         const absl::MutexLock lock(mutex_);
         unanswered_.push_back(*piece);
       }
-      *message.mutable_piece() = cutter_.Request(*piece);
+      *message.mutable_piece() = call_.Message(*piece);
       if (!stream_->Write(message)) return;
     }
     stream_->WritesDone();
@@ -92,7 +136,7 @@ class PieceStream {
       if (unanswered_.empty()) continue;
       const int64_t piece = unanswered_.front();
       lock.Release();
-      NARROWCAST_RETURN_IF_ERROR(cutter_.Absorb(piece, message.piece()));
+      NARROWCAST_RETURN_IF_ERROR(call_.Join(piece, message.piece()));
       retries_.Reset();
       const absl::MutexLock again(mutex_);
       unanswered_.pop_front();
@@ -101,7 +145,7 @@ class PieceStream {
   }
 
   Retries& retries_;
-  Cutter& cutter_;
+  SharedCall& call_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<v1::ConvertStreamRequest, v1::ConvertStreamResponse>>
       stream_;
@@ -109,9 +153,9 @@ class PieceStream {
   std::deque<int64_t> unanswered_ ABSL_GUARDED_BY(mutex_);
 };
 
-void Work(Channels& channels, Retries retries, Cutter& cutter, Backlog& backlog) {
+void Work(Channels& channels, Retries retries, SharedCall& call, Backlog& backlog) {
   while (const std::optional<int64_t> first = backlog.Take()) {
-    PieceStream stream(channels.Next(), retries, cutter);
+    PieceStream stream(channels.Next(), retries, call);
     const absl::Status status = stream.Run(*first, backlog);
     const std::deque<int64_t> unanswered = stream.TakeUnanswered();
     if (unanswered.empty()) continue;
@@ -124,16 +168,39 @@ void Work(Channels& channels, Retries retries, Cutter& cutter, Backlog& backlog)
 
 }  // namespace
 
-absl::Status StreamPieces(Channels& channels, const Retries& retries, Cutter& cutter) {
+absl::StatusOr<engine::Result> StreamPieces(Channels& channels, const Retries& retries,
+                                            const engine::Request& request,
+                                            const engine::Conversion& conversion,
+                                            int64_t piece_bytes, uint8_t* output) {
+  // The most that a block takes in a request and its reply: a range, a scale and a zero point.
+  constexpr int64_t kBlockBytes = 16;
+  constexpr int kMeasuringThreads = 8;  // More do not read memory any faster.
   constexpr int64_t kMostStreams = 64;
-  Backlog backlog(cutter.pieces());
+  engine::ScaleStore scales;
+  NARROWCAST_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
+  engine::Cutter cutter(scales.MakeTask(request, engine::TensorBytes(request.input.data),
+                                        {output, conversion.output_bytes()}));
+  const int64_t limit =
+      PieceLimit(conversion.scaled.grid, engine::BytesPerElement(conversion.cast()),
+                 cutter.whole().has_scales() ? kBlockBytes : 0, piece_bytes - 2 * kBlockBytes);
+  cutter.Cut(limit, limit);
+  NARROWCAST_RETURN_IF_ERROR(cutter.MeasureAll(kMeasuringThreads));
+
+  SharedCall call(request, cutter);
+  Backlog backlog(call.pieces());
   std::vector<std::jthread> workers(
-      std::min({cutter.pieces(), int64_t{channels.size()}, kMostStreams}));
+      std::min({call.pieces(), int64_t{channels.size()}, kMostStreams}));
   for (std::jthread& worker : workers) {
-    worker = std::jthread([&] { Work(channels, retries, cutter, backlog); });
+    worker = std::jthread([&] { Work(channels, retries, call, backlog); });
   }
   workers.clear();
-  return channels.Explain(backlog.status(), retries);
+  NARROWCAST_RETURN_IF_ERROR(channels.Explain(backlog.status(), retries));
+
+  const absl::StatusOr<engine::Totals> totals = cutter.Finish();
+  if (!totals.ok()) return totals.status();
+  engine::Result result = scales.TakeResult(request, conversion, *totals, call.devices());
+  result.output = {request.to, conversion.shape};
+  return result;
 }
 
 }  // namespace narrowcast::internal

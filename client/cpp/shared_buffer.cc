@@ -11,7 +11,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "narrowcast/client/cpp/channels.h"
 #include "narrowcast/kernels/gpu_uuid.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/grpc_status.h"
 
 namespace narrowcast {
 namespace {
@@ -41,7 +42,7 @@ SharedBuffer::~SharedBuffer() {
 }
 
 absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::Allocate(Client& client, int64_t size) {
-  if (size < 1) return wire::Invalid("size is ", size, ", but must be 1 or more");
+  if (size < 1) return Invalid("size is ", size, ", but must be 1 or more");
   const absl::StatusOr<v1::GetServerInfoResponse> info = client.GetServerInfo();
   if (!info.ok()) return info.status();
   if (info->region_dir().empty()) {

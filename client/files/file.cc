@@ -12,8 +12,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
-#include "narrowcast/wire/status.h"
-#include "narrowcast/wire/tensors.h"
+#include "narrowcast/engine/buffer.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
 namespace {
@@ -106,10 +106,10 @@ absl::StatusOr<absl::Cord> File::ReadAll() const {
 }
 
 absl::StatusOr<absl::Cord> File::ReadAt(int64_t offset, int64_t size) const {
-  wire::Buffer buffer = wire::Allocate(size);
+  engine::Buffer buffer = engine::Allocate(size);
   NARROWCAST_RETURN_IF_ERROR(
       ReadInto(offset, std::span(reinterpret_cast<char*>(buffer.get()), size)));
-  return wire::ToCord(std::move(buffer), size);
+  return engine::ToCord(std::move(buffer), size);
 }
 
 absl::Status File::ReadInto(int64_t offset, std::span<char> bytes) const {

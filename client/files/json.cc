@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "narrowcast/client/files/file.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
 namespace {
@@ -94,12 +94,12 @@ absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view wha
   const std::string finite = WithoutNonFinite(text);
   // The parser would take it for the end, and pass over whatever follows.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
-    return wire::Invalid(what, " is not valid JSON, at byte ", nul + 1);
+    return Invalid(what, " is not valid JSON, at byte ", nul + 1);
   }
   Checker checker;
-  if (!Json::sax_parse(finite, &checker)) return wire::Invalid(what, " ", checker.fault());
+  if (!Json::sax_parse(finite, &checker)) return Invalid(what, " ", checker.fault());
   Json json = Json::parse(finite, nullptr, false);
-  if (!json.is_object()) return wire::Invalid(what, " is not a JSON object");
+  if (!json.is_object()) return Invalid(what, " is not a JSON object");
   return json;
 }
 

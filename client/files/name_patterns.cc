@@ -3,7 +3,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "narrowcast/client/files/file.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
 namespace {
@@ -24,8 +24,7 @@ absl::StatusOr<NamePatterns> NamePatterns::Parse(const std::vector<std::string>&
         text.starts_with("re:") ? absl::StrCat("(?:", text.substr(3), ").*") : FromGlob(text),
         RE2::Quiet);
     if (!expression->ok()) {
-      return wire::Invalid("the pattern ", Quoted(text),
-                           " is not valid: ", Quoted(expression->error()));
+      return Invalid("the pattern ", Quoted(text), " is not valid: ", Quoted(expression->error()));
     }
     parsed.patterns_.push_back({text, std::move(expression)});
   }

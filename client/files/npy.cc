@@ -8,16 +8,14 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "narrowcast/client/files/file.h"
+#include "narrowcast/engine/buffer.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/packing.h"
-#include "narrowcast/wire/status.h"
-#include "narrowcast/wire/tensors.h"
+#include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
 namespace narrowcast::files {
 namespace {
-
-using wire::Invalid;
 
 constexpr size_t kMaxRank = 64;
 
@@ -93,7 +91,7 @@ absl::Cord Rearranged(const Header& header, std::string_view data, int64_t eleme
   const Shape shape = header.fortran_order ? header.shape : Shape{elements};
   Shape strides(shape.size(), size);
   for (size_t dim = 1; dim < shape.size(); ++dim) strides[dim] = strides[dim - 1] * shape[dim - 1];
-  wire::Buffer result = wire::Allocate(std::ssize(data));
+  engine::Buffer result = engine::Allocate(std::ssize(data));
   Shape index(shape.size());
   int64_t from = 0;
   for (uint8_t* to = result.get(); elements-- > 0; to += size) {
@@ -105,7 +103,7 @@ absl::Cord Rearranged(const Header& header, std::string_view data, int64_t eleme
       from -= strides[dim] * std::exchange(index[dim], 0);
     }
   }
-  return wire::ToCord(std::move(result), std::ssize(data));
+  return engine::ToCord(std::move(result), std::ssize(data));
 }
 
 // Between one element to a byte and the packed form.
@@ -113,13 +111,13 @@ absl::Cord Repacked(absl::Cord data, int from_bits, int to_bits, int64_t element
   if (from_bits == to_bits) return data;
   const auto* const input = reinterpret_cast<const uint8_t*>(data.Flatten().data());
   const uint64_t mask = (1U << std::min(from_bits, to_bits)) - 1;
-  wire::Buffer result = wire::Allocate(PackedBytes(to_bits, elements));
+  engine::Buffer result = engine::Allocate(PackedBytes(to_bits, elements));
   for (int64_t first = 0; first < elements; first += internal::kQuad) {
     const auto count = static_cast<int>(std::min<int64_t>(internal::kQuad, elements - first));
     internal::StoreQuad(result.get(), to_bits, first, count,
                         [&](int64_t i) { return internal::LoadCode(input, from_bits, i) & mask; });
   }
-  return wire::ToCord(std::move(result), PackedBytes(to_bits, elements));
+  return engine::ToCord(std::move(result), PackedBytes(to_bits, elements));
 }
 
 }  // namespace
@@ -149,7 +147,7 @@ absl::StatusOr<NamedTensor> DecodeNpy(const absl::Cord& bytes, DataType stated) 
   rest.remove_prefix(length);
 
   const absl::StatusOr<int64_t> elements = ElementCount(header->shape);
-  if (!elements.ok()) return wire::Prefixed(elements.status(), "its ");
+  if (!elements.ok()) return Prefixed(elements.status(), "its ");
   const int bits = FormatOf(header->type).bits;
   if (const int64_t needed = *elements * ByteSize(header->type, 1); std::ssize(rest) != needed) {
     return Invalid(std::ssize(rest) < needed ? "it is truncated: it" : "it", " has ", rest.size(),

@@ -7,13 +7,12 @@
 
 #include "narrowcast/client/files/file.h"
 #include "narrowcast/client/files/json.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
 namespace {
 
 using enum DataType;
-using wire::Invalid;
 using Spelling = std::pair<std::string_view, DataType>;
 
 constexpr std::string_view kMetadata = "__metadata__";
@@ -51,7 +50,7 @@ absl::StatusOr<SafetensorsEntry> ParseEntry(const std::string& name, const Json&
   entry.offset = span->front();
   entry.bytes = span->back() - span->front();
   const absl::StatusOr<int64_t> elements = ElementCount(entry.shape);
-  if (!elements.ok()) return wire::Prefixed(elements.status(), "tensor ", Quoted(name), ": ");
+  if (!elements.ok()) return Prefixed(elements.status(), "tensor ", Quoted(name), ": ");
   if (entry.type() != DataType{} && entry.bytes != ByteSize(entry.type(), *elements)) {
     return Invalid("tensor ", Quoted(name), " has ", entry.bytes, " bytes, but shape ",
                    ShapeToString(entry.shape), " of ", entry.dtype, " needs ",
@@ -143,6 +142,7 @@ absl::StatusOr<std::string> LayOutSafetensors(SafetensorsHeader& header) {
   if (!header.metadata.empty()) json[kMetadata] = header.metadata;
   int64_t end = 0;
   for (SafetensorsEntry& entry : header.entries) {
+    if (entry.name == kMetadata) return Invalid("no tensor can be named ", kMetadata);
     if (json.contains(entry.name))
       return Invalid("two tensors would be named ", Quoted(entry.name));
     entry.offset = std::exchange(end, end + entry.bytes);

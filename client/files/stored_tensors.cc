@@ -8,35 +8,29 @@
 #include "narrowcast/client/files/json.h"
 #include "narrowcast/client/files/safetensors.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/wire/status.h"
-#include "narrowcast/wire/tensors.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
 namespace {
 
 constexpr std::string_view kKey = "narrowcast";
-constexpr int kVersion = 1;
+constexpr int kFormatVersion = 1;
 
 // The tensors that go with a quantized one, under its name and a suffix.
 struct Companion {
   std::string_view suffix;
-  bool (v1::Scaling::*has)() const;
-  const v1::Tensor& (v1::Scaling::*get)() const;
-  v1::Tensor* (v1::Scaling::*set)();
+  std::optional<engine::Tensor> engine::Scaling::* member;
 };
 
-using v1::Scaling;
-constexpr auto kCompanions = std::to_array<Companion>({
-    {".scale", &Scaling::has_scale, &Scaling::scale, &Scaling::mutable_scale},
-    {".zero_point", &Scaling::has_zero_point, &Scaling::zero_point, &Scaling::mutable_zero_point},
-    {".global_scale", &Scaling::has_global_scale, &Scaling::global_scale,
-     &Scaling::mutable_global_scale},
-});
+using engine::Scaling;
+constexpr auto kCompanions = std::to_array<Companion>({{".scale", &Scaling::scale},
+                                                       {".zero_point", &Scaling::zero_point},
+                                                       {".global_scale", &Scaling::global_scale}});
 
 using TensorsByName = std::map<std::string, NamedTensor>;
 
 absl::Status Damaged(const std::string& name) {
-  return wire::Invalid("its narrowcast metadata does not fit tensor ", Quoted(name));
+  return Invalid("its narrowcast metadata does not fit tensor ", Quoted(name));
 }
 
 absl::Status Unpack(const std::string& name, const Json& entry, TensorsByName& tensors) {
@@ -65,8 +59,7 @@ absl::Status AttachScales(const std::string& name, const Json& entry, TensorsByN
   if (!IsPlain(tensors, name) || !block_shape || !source.ok() || !At(entry, "with").is_array()) {
     return Damaged(name);
   }
-  Scaling scaling;
-  scaling.mutable_block_shape()->Assign(block_shape->begin(), block_shape->end());
+  Scaling scaling{.block_shape = *block_shape};
   for (const Json& suffix : At(entry, "with")) {
     const auto* const companion =
         std::ranges::find(kCompanions, StringOf(suffix), &Companion::suffix);
@@ -74,9 +67,9 @@ absl::Status AttachScales(const std::string& name, const Json& entry, TensorsByN
     if (companion == kCompanions.end() || !IsPlain(tensors, stored_name)) return Damaged(name);
     const auto stored = tensors.extract(stored_name);
     const NamedTensor& tensor = stored.mapped();
-    *(scaling.*companion->set)() = MakeTensor(tensor.type, tensor.shape, tensor.data);
+    scaling.*companion->member = engine::Tensor{tensor.type, tensor.shape, tensor.data};
   }
-  if (!scaling.has_scale()) return Damaged(name);
+  if (!scaling.scale) return Damaged(name);
   tensors[name].scaling = std::move(scaling);
   tensors[name].source_type = *source;
   return absl::OkStatus();
@@ -85,9 +78,9 @@ absl::Status AttachScales(const std::string& name, const Json& entry, TensorsByN
 absl::Status ApplyMetadata(std::string_view text, TensorsByName& tensors) {
   const absl::StatusOr<Json> json = ParseJsonObject(text, "its narrowcast metadata");
   if (!json.ok()) return json.status();
-  if (At(*json, "version") != kVersion) {
-    return wire::Invalid("its narrowcast metadata has version ", Quoted(Dump(At(*json, "version"))),
-                         ", but this release reads up to ", kVersion, "; upgrade it");
+  if (At(*json, "version") != kFormatVersion) {
+    return Invalid("its narrowcast metadata has version ", Quoted(Dump(At(*json, "version"))),
+                   ", but this release reads up to ", kFormatVersion, "; upgrade it");
   }
   for (const auto& [name, entry] : At(*json, "packed").items()) {
     NARROWCAST_RETURN_IF_ERROR(Unpack(name, entry, tensors));
@@ -104,24 +97,23 @@ class Encoder {
     Store(tensor);
     if (!tensor.scaling) return;
     Json& entry = notes_["quantized"][tensor.name];
-    const auto& block_shape = tensor.scaling->block_shape();
-    entry["block_shape"] = Shape(block_shape.begin(), block_shape.end());
+    entry["block_shape"] = tensor.scaling->block_shape;
     entry["source_dtype"] = Name(tensor.source_type);
     for (const Companion& companion : kCompanions) {
-      if (!(*tensor.scaling.*companion.has)()) continue;
-      const v1::Tensor& part = (*tensor.scaling.*companion.get)();
+      const std::optional<engine::Tensor>& given = *tensor.scaling.*companion.member;
+      if (!given) continue;
       entry["with"].push_back(companion.suffix);
       Store({.name = absl::StrCat(tensor.name, companion.suffix),
-             .type = static_cast<DataType>(part.dtype()),
-             .shape = {part.shape().begin(), part.shape().end()},
-             .data = part.data()});
+             .type = given->type,
+             .shape = given->shape,
+             .data = given->data});
     }
   }
 
   absl::StatusOr<absl::Cord> Finish(const std::map<std::string, std::string>& metadata) {
     header_.metadata = metadata;
     if (!notes_.empty()) {
-      notes_["version"] = kVersion;
+      notes_["version"] = kFormatVersion;
       header_.metadata[std::string(kKey)] = Dump(notes_);
     }
     absl::StatusOr<std::string> start = LayOutSafetensors(header_);

@@ -11,13 +11,12 @@
 #include "narrowcast/client/files/stored_tensors.h"
 #include "narrowcast/client/files/text.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
 namespace {
 
 using enum FileFormat;
-using wire::Invalid;
 
 constexpr auto kNames =
     std::to_array<std::pair<std::string_view, FileFormat>>({{"npy", kNpy},
@@ -75,7 +74,7 @@ absl::Status Reshape(const Shape& wanted, NamedTensor& tensor) {
   const auto open = std::ranges::find(shape, -1);
   if (open != shape.end()) *open = 1;
   const absl::StatusOr<int64_t> product = ElementCount(shape);
-  if (!product.ok()) return wire::Prefixed(product.status(), "--");
+  if (!product.ok()) return Prefixed(product.status(), "--");
   if (open != shape.end() && *product > 0) *open = tensor.elements() / *product;
   if (ElementCount(shape).value_or(-1) != tensor.elements()) {
     return Invalid("--shape ", ShapeToString(wanted), " does not fit ", tensor.elements(),

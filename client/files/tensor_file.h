@@ -9,8 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
-#include "narrowcast/kernels/scaled_cast.h"
-#include "narrowcast/v1/converter.pb.h"
+#include "narrowcast/engine/request.h"
 
 namespace narrowcast::files {
 
@@ -28,8 +27,8 @@ struct NamedTensor {
   Shape shape;               // Empty for a scalar.
   absl::Cord data;           // Packed, little-endian and row-major.
   std::vector<ExactInteger> exact_integers;
-  std::optional<v1::Scaling> scaling;  // If it is quantized.
-  DataType source_type{};              // What it was quantized from.
+  std::optional<engine::Scaling> scaling;  // If it is quantized.
+  DataType source_type{};                  // What it was quantized from.
 
   int64_t elements() const { return ElementCount(shape).value_or(0); }
 };

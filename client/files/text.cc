@@ -8,7 +8,7 @@
 #include "narrowcast/client/files/file.h"
 #include "narrowcast/client/files/text_number.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
 namespace narrowcast::files {
@@ -19,7 +19,7 @@ using Lines = std::span<const Line>;
 
 template <typename... Parts>
 absl::Status Refuse(const Line& line, const Parts&... parts) {
-  return wire::Invalid("line ", line.number, ": ", parts...);
+  return Invalid("line ", line.number, ": ", parts...);
 }
 
 bool IsNumber(std::string_view cell) { return ParseNumber(cell, '.') || ParseNumber(cell, ','); }
@@ -192,7 +192,7 @@ absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions
   const absl::StatusOr<std::string> text = NormalizeText(bytes);
   if (!text.ok()) return text.status();
   const std::vector<Line> all = ContentLines(*text, options.skip_lines);
-  if (all.empty()) return wire::Invalid("it has no numbers");
+  if (all.empty()) return Invalid("it has no numbers");
   const char delimiter = FindDelimiter(all, options.decimal_mark);
   const absl::StatusOr<Lines> lines = DataLines(all, delimiter, notes);
   if (!lines.ok()) return lines.status();
@@ -217,12 +217,12 @@ absl::StatusOr<NamedTensor> DecodeValues(const std::vector<std::string>& values,
     for (const std::string_view run : SplitCells(value, commas ? ';' : ',')) {
       for (const std::string_view cell : SplitCells(run, ' ')) {
         if (!numbers.Append(cell)) {
-          return wire::Invalid(Quoted(cell), " is neither a number nor a file");
+          return Invalid(Quoted(cell), " is neither a number nor a file");
         }
       }
     }
   }
-  if (numbers.size() == 0) return wire::Invalid("no numbers were given");
+  if (numbers.size() == 0) return Invalid("no numbers were given");
   return numbers.ToTensor({numbers.size()});
 }
 

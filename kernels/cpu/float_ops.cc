@@ -10,11 +10,11 @@ HWY_BEFORE_NAMESPACE();
 namespace narrowcast::cpu::internal::HWY_NAMESPACE {
 namespace {
 
-using narrowcast::internal::ForEachRun;
+using narrowcast::internal::ForEachBlockRun;
 using narrowcast::internal::kInfinityBits;
 using narrowcast::internal::kMagnitudeBits;
 
-static_assert(kChunkSlack >= kMaxLanes);
+static_assert(kSegmentSlack >= kMaxLanes);
 
 HWY_INLINE int64_t Lanes() { return static_cast<int64_t>(hn::Lanes(kF32)); }
 
@@ -42,23 +42,23 @@ HWY_INLINE Range MeasureRun(const float* values, int64_t length, Ints ceiling) {
           .above = static_cast<uint32_t>(hn::ReduceMax(kI32, above))};
 }
 
-void Measure(const float* values, const BlockSpan& span, ScaleRule rule, Range* ranges) {
-  if (span.width == 1) {
-    for (int64_t i = 0; i < span.length; ++i) {
-      ranges[span.block + i].Merge(narrowcast::internal::RangeOf(values[i], rule));
+void Measure(const float* values, const RowRun& run, ScaleRule rule, Range* ranges) {
+  if (run.width == 1) {
+    for (int64_t i = 0; i < run.length; ++i) {
+      ranges[run.block + i].Merge(narrowcast::internal::RangeOf(values[i], rule));
     }
     return;
   }
   const uint32_t ceiling = IsMx(rule) ? kMagnitudeBits : kInfinityBits - 1;
-  ForEachRun(span, [&](int64_t offset, int64_t length, int64_t block) HWY_ATTR {
+  ForEachBlockRun(run, [&](int64_t offset, int64_t length, int64_t block) HWY_ATTR {
     ranges[block].Merge(rule == ScaleRule::kMinmax
                             ? MeasureRun<true>(values + offset, length, Splat(ceiling))
                             : MeasureRun<false>(values + offset, length, Splat(ceiling)));
   });
 }
 
-void Spread(const float* per_block, const BlockSpan& span, float* per_element) {
-  ForEachRun(span, [&](int64_t offset, int64_t length, int64_t /*block*/) HWY_ATTR {
+void Spread(const float* per_block, const RowRun& run, float* per_element) {
+  ForEachBlockRun(run, [&](int64_t offset, int64_t length, int64_t /*block*/) HWY_ATTR {
     const Floats entry = hn::Set(kF32, *per_block++);
     for (int64_t i = 0; i < length; i += Lanes()) hn::StoreU(entry, kF32, per_element + offset + i);
   });
@@ -92,10 +92,10 @@ void SubtractFinite(float* values, float* decoded, int64_t count) {
   }
 }
 
-Slices SliceSquares(const float* values, int64_t count, double factor) {
+Digits SumSquares(const float* values, int64_t count, double factor) {
   const hn::Repartition<double, FloatTag> f64;
   const hn::Rebind<float, decltype(f64)> narrow;
-  const auto next_slice = hn::Set(f64, static_cast<double>(uint64_t{1} << kSliceBits));
+  const auto next_digit = hn::Set(f64, static_cast<double>(uint64_t{1} << kDigitBits));
   auto high = hn::Zero(f64);
   auto low = hn::Zero(f64);
   for (int64_t i = 0; i < count; i += Lanes() / 2) {
@@ -103,14 +103,13 @@ Slices SliceSquares(const float* values, int64_t count, double factor) {
     const auto square = hn::Mul(hn::Mul(x, x), hn::Set(f64, factor));
     const auto whole = hn::Trunc(square);
     high = hn::Add(high, whole);
-    low = hn::Add(low, hn::Trunc(hn::Mul(hn::Sub(square, whole), next_slice)));
+    low = hn::Add(low, hn::Trunc(hn::Mul(hn::Sub(square, whole), next_digit)));
   }
   return {.high = hn::ReduceSum(f64, high), .low = hn::ReduceSum(f64, low)};
 }
 
 const FloatOps* Ops() {
-  static constexpr FloatOps kOps = {Measure,  Spread,         Divide,
-                                    Multiply, SubtractFinite, SliceSquares};
+  static constexpr FloatOps kOps = {Measure, Spread, Divide, Multiply, SubtractFinite, SumSquares};
   return &kOps;
 }
 

@@ -15,17 +15,17 @@ namespace {
 
 using namespace narrowcast::internal;
 
-// A slab is measured and then converted while it is still in the second-level cache.
-constexpr int64_t kSlabElements = 16384;
+// A piece of this size is measured and then converted while it is still in the second-level cache.
+constexpr int64_t kCachedElements = 16384;
 
 template <typename Visit>
-void ForEachChunk(int64_t elements, Visit visit) {
-  for (int64_t first = 0; first < elements; first += kChunkElements) {
-    visit(first, std::min(kChunkElements, elements - first));
+void ForEachSegment(int64_t elements, Visit visit) {
+  for (int64_t first = 0; first < elements; first += kSegmentElements) {
+    visit(first, std::min(kSegmentElements, elements - first));
   }
 }
 
-// A chunk of a tensor as float32.
+// A segment of a tensor as float32.
 class ValueReader {
  public:
   ValueReader(DataType type, const uint8_t* data)
@@ -40,19 +40,19 @@ class ValueReader {
     } else {
       widen_(cast_, from, values_.bytes(), count);
     }
-    std::fill_n(&values_[count], kChunkSlack, 0.0F);
+    std::fill_n(&values_[count], kSegmentSlack, 0.0F);
   }
 
-  Chunk& values() { return values_; }
+  Segment& values() { return values_; }
 
  private:
-  Chunk values_;
+  Segment values_;
   Cast cast_;
   CastKernel widen_;
   const uint8_t* data_;
 };
 
-// The scale and zero point of each element in a chunk.
+// The scale and zero point of each element in a segment.
 class ScaleReader {
  public:
   ScaleReader(const ScaledCast& scaled, const Scales& scales)
@@ -60,19 +60,19 @@ class ScaleReader {
 
   void Read(int64_t first, int64_t count) {
     uint32_t largest = 0;
-    ForEachSpan(grid_, first, count, [&](int64_t offset, const BlockSpan& span) {
-      const int64_t blocks = DivideUp(span.phase + span.length, span.width);
+    ForEachRowRun(grid_, first, count, [&](int64_t offset, const RowRun& run) {
+      const int64_t blocks = DivideUp(run.phase + run.length, run.width);
       for (int64_t i = 0; i < blocks; ++i) {
-        per_block_[i] = recipe_.LoadScale(given_, span.block + i, global_);
+        per_block_[i] = recipe_.LoadScale(given_, run.block + i, global_);
         largest = std::max(largest, BitCast<uint32_t>(per_block_[i]));
       }
-      ops_.spread(per_block_.data(), span, &scales_[offset]);
+      ops_.spread(per_block_.data(), run, &scales_[offset]);
       if (given_.zero_point == nullptr) return;
-      std::copy_n(given_.zero_point + span.block, blocks, per_block_.begin());
-      ops_.spread(per_block_.data(), span, &zero_points_[offset]);
+      std::copy_n(given_.zero_point + run.block, blocks, per_block_.begin());
+      ops_.spread(per_block_.data(), run, &zero_points_[offset]);
     });
-    std::fill_n(&scales_[count], kChunkSlack, 1.0F);
-    std::fill_n(&zero_points_[count], kChunkSlack, 0.0F);
+    std::fill_n(&scales_[count], kSegmentSlack, 1.0F);
+    std::fill_n(&zero_points_[count], kSegmentSlack, 0.0F);
     moderate_ = largest < BitCast<uint32_t>(0x1p100F);
   }
 
@@ -87,9 +87,9 @@ class ScaleReader {
   bool moderate() const { return moderate_; }
 
  private:
-  Chunk per_block_;
-  Chunk scales_;
-  Chunk zero_points_;
+  Segment per_block_;
+  Segment scales_;
+  Segment zero_points_;
   const FloatOps& ops_ = BestFloatOps();
   const BlockGrid& grid_;
   ScaleRecipe recipe_;
@@ -119,10 +119,10 @@ Counts ApplyScales(const ScaledCast& scaled, const uint8_t* input, uint8_t* outp
   const bool suits_lanes = SuitsLanes(cast, scales.zero_point != nullptr);
   ValueReader reader(cast.from, input);
   ScaleReader block_scales(scaled, scales);
-  Chunk& values = reader.values();
+  Segment& values = reader.values();
 
   Counts counts;
-  ForEachChunk(scaled.grid.elements, [&](int64_t first, int64_t count) {
+  ForEachSegment(scaled.grid.elements, [&](int64_t first, int64_t count) {
     uint8_t* const target = output + ByteSize(cast.to, first);
     reader.Read(first, count);
     block_scales.Read(first, count);
@@ -166,10 +166,10 @@ void FillEmptyBlocks(const ScaledCast& scaled, const Scales& scales) {
 void MeasureRanges(const ScaledCast& scaled, const uint8_t* input, Range* ranges) {
   const FloatOps& ops = BestFloatOps();
   ValueReader reader(scaled.cast.from, input);
-  ForEachChunk(scaled.grid.elements, [&](int64_t first, int64_t count) {
+  ForEachSegment(scaled.grid.elements, [&](int64_t first, int64_t count) {
     reader.Read(first, count);
-    ForEachSpan(scaled.grid, first, count, [&](int64_t offset, const BlockSpan& span) {
-      ops.measure(&reader.values()[offset], span, scaled.rule, ranges);
+    ForEachRowRun(scaled.grid, first, count, [&](int64_t offset, const RowRun& run) {
+      ops.measure(&reader.values()[offset], run, scaled.rule, ranges);
     });
   });
 }
@@ -211,22 +211,22 @@ Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* ou
     FillEmptyBlocks(scaled, scales);
     return {};
   }
-  const int64_t band = Bands(grid, 0, 1).grid.elements;
-  int64_t slab_bands = DivideUp(kSlabElements, band);
-  if (band % kQuad != 0) slab_bands = DivideUp(slab_bands, kQuad) * kQuad;
+  const int64_t block_row = BlockRows(grid, 0, 1).grid.elements;
+  int64_t rows_per_piece = DivideUp(kCachedElements, block_row);
+  if (block_row % kQuad != 0) rows_per_piece = DivideUp(rows_per_piece, kQuad) * kQuad;
   Counts counts;
   std::vector<Range> ranges;
-  ScaledCast part = scaled;
-  for (int64_t first = 0; first * grid.block[0] < grid.extent[0]; first += slab_bands) {
-    const Slice slab = Bands(grid, first, slab_bands);
-    const uint8_t* const from = input + ByteSize(scaled.cast.from, slab.first_element);
-    const Scales slab_scales = ScalesFrom(scaled, scales, slab.first_block);
-    part.grid = slab.grid;
-    ranges.assign(slab.grid.blocks, {});
-    MeasureRanges(part, from, ranges.data());
-    ComputeScales(part, ranges.data(), slab_scales);
-    counts +=
-        ApplyScales(part, from, output + ByteSize(scaled.cast.to, slab.first_element), slab_scales);
+  ScaledCast of_piece = scaled;
+  for (int64_t first = 0; first * grid.block[0] < grid.extent[0]; first += rows_per_piece) {
+    const Piece piece = BlockRows(grid, first, rows_per_piece);
+    const uint8_t* const from = input + ByteSize(scaled.cast.from, piece.first_element);
+    const Scales piece_scales = ScalesFrom(scaled, scales, piece.first_block);
+    of_piece.grid = piece.grid;
+    ranges.assign(piece.grid.blocks, {});
+    MeasureRanges(of_piece, from, ranges.data());
+    ComputeScales(of_piece, ranges.data(), piece_scales);
+    counts += ApplyScales(of_piece, from, output + ByteSize(scaled.cast.to, piece.first_element),
+                          piece_scales);
   }
   return counts;
 }
@@ -238,7 +238,7 @@ absl::Status FindScaledRangeError(const ScaledCast& scaled, const uint8_t* input
   ValueReader reader(scaled.cast.from, input);
   ScaleReader block_scales(scaled, scales);
   absl::Status status;
-  ForEachChunk(scaled.grid.elements, [&](int64_t first, int64_t count) {
+  ForEachSegment(scaled.grid.elements, [&](int64_t first, int64_t count) {
     if (!status.ok()) return;
     reader.Read(first, count);
     block_scales.Read(first, count);
@@ -262,7 +262,7 @@ void ErrorSums::Add(const ScaledCast& scaled, const uint8_t* input, const uint8_
   ScaleReader block_scales(scaled, scales);
   float* const values = original.values().data();
   float* const errors = quantized.values().data();
-  ForEachChunk(scaled.grid.elements, [&](int64_t first, int64_t count) {
+  ForEachSegment(scaled.grid.elements, [&](int64_t first, int64_t count) {
     original.Read(first, count);
     quantized.Read(first, count);
     block_scales.Read(first, count);

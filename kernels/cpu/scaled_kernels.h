@@ -30,7 +30,7 @@ Scales ScalesFrom(const ScaledCast& scaled, const Scales& scales, int64_t block)
 absl::Status FindScaledRangeError(const ScaledCast& scaled, const uint8_t* input,
                                   const Scales& scales, int64_t first_index);
 
-// Parts of a tensor may be added in any order and give the same result.
+// Pieces of a tensor may be added in any order and give the same result.
 class ErrorSums {
  public:
   void Add(const ScaledCast& scaled, const uint8_t* input, const uint8_t* output,

@@ -12,7 +12,7 @@ namespace {
 // Bin 0 starts here, below the square of the smallest float32.
 constexpr int kLowestExponent = -320;
 
-int UnitExponent(int bin) { return kLowestExponent + bin * kSliceBits; }
+int UnitExponent(int bin) { return kLowestExponent + bin * kDigitBits; }
 
 }  // namespace
 
@@ -24,10 +24,10 @@ void SquareSum::Add(const float* values, int64_t count) {
   SquareSum part;
   part.largest_ = std::bit_cast<float>(range.largest());
   const double square = static_cast<double>(part.largest_) * part.largest_;
-  part.bin_ = (std::ilogb(square) - kLowestExponent) / kSliceBits;
-  const Slices slices = ops.slice_squares(values, count, std::ldexp(1.0, -UnitExponent(part.bin_)));
-  part.high_ = static_cast<uint64_t>(slices.high);
-  part.low_ = static_cast<uint64_t>(slices.low);
+  part.bin_ = (std::ilogb(square) - kLowestExponent) / kDigitBits;
+  const Digits digits = ops.sum_squares(values, count, std::ldexp(1.0, -UnitExponent(part.bin_)));
+  part.high_ = static_cast<uint64_t>(digits.high);
+  part.low_ = static_cast<uint64_t>(digits.low);
   Merge(part);
 }
 

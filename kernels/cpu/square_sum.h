@@ -1,7 +1,7 @@
 // A sum of squares whose value does not depend on the order or grouping of its terms.
 //
 // The exponent range is divided into fixed bins of 40 bits. A term is cut at the bins' edges, each
-// bin adds its slices as integers, and only the highest bin in use and the next are kept. A term
+// bin adds its digits as integers, and only the highest bin in use and the next are kept. A term
 // therefore loses less than 2^-40 of the largest one, and the same amount in any order.
 #pragma once
 

@@ -5,23 +5,23 @@ namespace narrowcast::gpu::internal {
 namespace {
 
 constexpr int kVectorBytes = sizeof(uint4);
-constexpr int kSpanVectors = kGatherSpanBytes / kVectorBytes;
+constexpr int kWindowVectors = kGatherWindowBytes / kVectorBytes;
 
 // The loads cross PCIe, so they are aligned and wide. Beside them, storing single bytes is free.
 __global__ void __launch_bounds__(kThreads) Gather(const GatherRow* table) {
-  __shared__ uint4 span[kSpanVectors];
+  __shared__ uint4 window[kWindowVectors];
   const GatherRow row = table[blockIdx.x];
-  const int begin = static_cast<int>(reinterpret_cast<uintptr_t>(row.from) % kGatherSpanBytes);
+  const int begin = static_cast<int>(reinterpret_cast<uintptr_t>(row.from) % kGatherWindowBytes);
   const int end = begin + static_cast<int>(row.size);
   const auto* const source = reinterpret_cast<const uint4*>(row.from - begin);
 #pragma unroll
-  for (int step = 0; step < kSpanVectors / kThreads; ++step) {
+  for (int step = 0; step < kWindowVectors / kThreads; ++step) {
     const int i = step * kThreads + static_cast<int>(threadIdx.x);
-    if (i >= begin / kVectorBytes && i * kVectorBytes < end) span[i] = source[i];
+    if (i >= begin / kVectorBytes && i * kVectorBytes < end) window[i] = source[i];
   }
   __syncthreads();
   for (int i = begin + static_cast<int>(threadIdx.x); i < end; i += kThreads) {
-    row.to[i - begin] = reinterpret_cast<const uint8_t*>(span)[i];
+    row.to[i - begin] = reinterpret_cast<const uint8_t*>(window)[i];
   }
 }
 

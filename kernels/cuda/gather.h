@@ -7,10 +7,10 @@
 
 namespace narrowcast::gpu::internal {
 
-inline constexpr int64_t kGatherSpanBytes = int64_t{16} << 10;
+inline constexpr int64_t kGatherWindowBytes = int64_t{16} << 10;
 
-// One thread block's work. Its source must not cross a multiple of kGatherSpanBytes. Up to 15 bytes
-// on each side of it are read too, but never from another page.
+// One thread block's work. Its source must not cross a multiple of kGatherWindowBytes. Up to 15
+// bytes on each side of it are read too, but never from another page.
 struct GatherRow {
   const uint8_t* from = nullptr;
   uint8_t* to = nullptr;

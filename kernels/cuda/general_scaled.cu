@@ -1,6 +1,6 @@
 // The kernels that serve every scaled cast, one for each stage. A thread block moves a segment
 // through shared memory, and each thread walks a short run of it block by block.
-#include "narrowcast/kernels/block_span.h"
+#include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/cuda/device_formats.cuh"
 #include "narrowcast/kernels/cuda/scaled_kernels.h"
 #include "narrowcast/kernels/cuda/segment.cuh"
@@ -24,22 +24,22 @@ class SharedSegment {
 };
 
 // This thread block's share of a problem.
-struct Part {
+struct Assignment {
   const ScaledProblem& problem;
-  int64_t index;
+  int64_t segment;
 };
 
-__device__ Part PartOfBlock(const ScaledWork& work) {
+__device__ Assignment AssignmentOf(const ScaledWork& work) {
   if (work.rows == nullptr) return {work.problem, blockIdx.x};
   const ScaledRow row = work.rows[blockIdx.x];
-  return {work.problems[row.problem], row.part};
+  return {work.problems[row.problem], row.segment};
 }
 
 class SegmentView {
  public:
-  __device__ SegmentView(const Part& part, int size, SharedSegment& shared)
-      : problem_(part.problem),
-        first_(part.index * size),
+  __device__ SegmentView(const Assignment& assigned, int size, SharedSegment& shared)
+      : problem_(assigned.problem),
+        first_(assigned.segment * size),
         count_(static_cast<int>(min(int64_t{size}, problem_.grid.elements - first_))),
         shared_(shared) {}
 
@@ -60,11 +60,11 @@ class SegmentView {
   template <typename Visit>
   __device__ void ForEachOwnRun(Visit visit) const {
     const int start = threadIdx.x * kRunElements;
-    ForEachRun(problem_.grid, first_ + start, min(kRunElements, count_ - start),
-               [&](int64_t offset, int64_t length, int64_t block) {
-                 const int begin = start + static_cast<int>(offset);
-                 visit(begin, begin + static_cast<int>(length), block);
-               });
+    ForEachBlockRun(problem_.grid, first_ + start, min(kRunElements, count_ - start),
+                    [&](int64_t offset, int64_t length, int64_t block) {
+                      const int begin = start + static_cast<int>(offset);
+                      visit(begin, begin + static_cast<int>(length), block);
+                    });
   }
 
   __device__ Range Measure(int begin, int end) const {
@@ -108,9 +108,9 @@ __device__ void MergeGlobal(Range& into, const Range& range) {
 __global__ void __launch_bounds__(kThreads)
     MeasureGeneral(const __grid_constant__ ScaledWork work) {
   __shared__ SharedSegment shared;
-  const Part part = PartOfBlock(work);
-  const ScaledProblem& problem = part.problem;
-  const SegmentView segment(part, kScaledSegmentElements, shared);
+  const Assignment assigned = AssignmentOf(work);
+  const ScaledProblem& problem = assigned.problem;
+  const SegmentView segment(assigned, kScaledSegmentElements, shared);
   segment.Load();
   Range all;
   segment.ForEachOwnRun([&](int begin, int end, int64_t block) {
@@ -122,14 +122,15 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 __global__ void __launch_bounds__(kThreads) FinishScales(const __grid_constant__ ScaledWork work) {
-  const auto [problem, part] = PartOfBlock(work);
+  const auto [problem, segment] = AssignmentOf(work);
   const float global =
       problem.measures_tensor ? GlobalScaleOf(problem.ranges[0]) : GlobalScaleOrOne(problem.scales);
-  if (problem.measures_tensor && part == 0 && threadIdx.x == 0)
+  if (problem.measures_tensor && segment == 0 && threadIdx.x == 0)
     *problem.scales.global_scale = global;
   if (!problem.measures_blocks) return;
-  const int64_t end = min((part + 1) * kScaledSegmentBlocks, problem.grid.blocks);
-  for (int64_t block = part * kScaledSegmentBlocks + threadIdx.x; block < end; block += kThreads) {
+  const int64_t end = min((segment + 1) * kScaledSegmentBlocks, problem.grid.blocks);
+  for (int64_t block = segment * kScaledSegmentBlocks + threadIdx.x; block < end;
+       block += kThreads) {
     problem.recipe.Store(problem.scales, block,
                          problem.recipe.Compute(problem.ranges[1 + block], global));
   }
@@ -140,9 +141,9 @@ __device__ void ComputeOwnScales(const ScaledProblem& problem, const SegmentView
                                  float global) {
   __shared__ uint2 storage[kScaledSegmentBlocks];
   Range* const ranges = reinterpret_cast<Range*>(storage);
-  const int64_t first_block = SpanAt(problem.grid, segment.first()).block;
+  const int64_t first_block = RowRunAt(problem.grid, segment.first()).block;
   const auto blocks =
-      static_cast<int>(SpanAt(problem.grid, segment.last()).block - first_block + 1);
+      static_cast<int>(RowRunAt(problem.grid, segment.last()).block - first_block + 1);
   for (int i = threadIdx.x; i < blocks; i += kThreads) ranges[i] = {};
   __syncthreads();
   segment.ForEachOwnRun([&](int begin, int end, int64_t block) {
@@ -159,9 +160,9 @@ __device__ void ComputeOwnScales(const ScaledProblem& problem, const SegmentView
 __global__ void __launch_bounds__(kThreads)
     ConvertGeneralScaled(const __grid_constant__ ScaledWork work) {
   __shared__ SharedSegment shared;
-  const Part part = PartOfBlock(work);
-  const ScaledProblem& problem = part.problem;
-  const SegmentView segment(part, problem.segment_elements, shared);
+  const Assignment assigned = AssignmentOf(work);
+  const ScaledProblem& problem = assigned.problem;
+  const SegmentView segment(assigned, problem.segment_elements, shared);
   const float global = GlobalScaleOrOne(problem.scales);
   segment.Load();
   if (problem.fused) ComputeOwnScales(problem, segment, global);

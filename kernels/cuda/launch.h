@@ -1,5 +1,5 @@
 // Launches the CUDA cast kernels, for callers that hold resolved casts. One thread block converts
-// one segment: either a slice of one tensor, found from the block's index, or a row of a table.
+// one segment: either a run of one tensor, found from the block's index, or a row of a table.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -8,19 +8,12 @@ namespace narrowcast::gpu {
 namespace {
 
 cudaError_t LaunchAll(internal::ScaledPlan& plan, cudaStream_t stream) {
-  const size_t scratch_bytes = plan.scratch_ranges * sizeof(internal::Range);
+  if (plan.scratch_ranges == 0) return internal::LaunchPlan(plan, nullptr, stream);
   void* scratch = nullptr;
-  cudaError_t error = cudaSuccess;
-  if (scratch_bytes > 0) {
-    error = cudaMallocAsync(&scratch, scratch_bytes, stream);
-    if (error != cudaSuccess) return error;
-    error = cudaMemsetAsync(scratch, 0, scratch_bytes, stream);
-  }
-  plan.problem.ranges = static_cast<internal::Range*>(scratch);
-  for (const internal::Stage stage : internal::kStages) {
-    if (error == cudaSuccess) error = internal::LaunchStage(plan, stage, stream);
-  }
-  const cudaError_t freed = scratch == nullptr ? cudaSuccess : cudaFreeAsync(scratch, stream);
+  cudaError_t error = cudaMallocAsync(&scratch, plan.scratch_bytes(), stream);
+  if (error != cudaSuccess) return error;
+  error = internal::LaunchPlan(plan, scratch, stream);
+  const cudaError_t freed = cudaFreeAsync(scratch, stream);
   return error == cudaSuccess ? freed : error;
 }
 

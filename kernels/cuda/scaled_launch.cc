@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "narrowcast/kernels/block_span.h"
+#include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/cuda/launch.h"
 #include "narrowcast/kernels/cuda/scaled_kernels.h"
 #include "narrowcast/kernels/resolve_scaled.h"
@@ -37,16 +37,14 @@ StageLaunch PerVector(TunedKernel kernel, int64_t vectors, int vectors_per_threa
   return {kernel, DivideUp(vectors, int64_t{kThreads} * vectors_per_thread), kThreads};
 }
 
-// The elements in as many whole bands as the general kernel can hold; 0 if that is none.
-int WholeBandElements(const BlockGrid& grid, const Format& to) {
+// The elements in as many whole block rows as the general kernel can hold; 0 if that is none.
+int WholeRowElements(const BlockGrid& grid, const Format& to) {
   if (grid.elements == 0) return 0;
-  const BlockGrid band = narrowcast::internal::Bands(grid, 0, 1).grid;
-  int64_t bands =
-      std::min(kScaledSegmentElements / band.elements, kScaledSegmentBlocks / band.blocks);
+  const BlockGrid row = narrowcast::internal::BlockRows(grid, 0, 1).grid;
+  int64_t rows = std::min(kScaledSegmentElements / row.elements, kScaledSegmentBlocks / row.blocks);
   // Two thread blocks must not share a byte.
-  if (bands * band.elements < grid.elements && band.elements * to.bits % 8 != 0)
-    bands -= bands % kQuad;
-  return static_cast<int>(bands * band.elements);
+  if (rows * row.elements < grid.elements && row.elements * to.bits % 8 != 0) rows -= rows % kQuad;
+  return static_cast<int>(rows * row.elements);
 }
 
 void PlanDequantize(ScaledPlan& plan) {
@@ -111,9 +109,9 @@ ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
     }
   }
   if (plan.stages[kConvert].tuned == nullptr) {
-    const int whole_bands = computes ? WholeBandElements(grid, FormatOf(scaled.cast.to)) : 0;
-    problem.fused = whole_bands > 0;
-    problem.segment_elements = problem.fused ? whole_bands : kScaledSegmentElements;
+    const int whole_rows = computes ? WholeRowElements(grid, FormatOf(scaled.cast.to)) : 0;
+    problem.fused = whole_rows > 0;
+    problem.segment_elements = problem.fused ? whole_rows : kScaledSegmentElements;
     plan.stages[kConvert] = PerSegment(grid.elements, problem.segment_elements);
   }
 
@@ -137,6 +135,16 @@ cudaError_t LaunchStage(const ScaledPlan& plan, Stage stage, cudaStream_t stream
   }
   return Launch(GeneralKernelFor(stage), launch.thread_blocks, kThreads,
                 ScaledWork{.problem = plan.problem}, stream);
+}
+
+cudaError_t LaunchPlan(ScaledPlan& plan, void* scratch, cudaStream_t stream) {
+  plan.problem.ranges = static_cast<Range*>(scratch);
+  cudaError_t error = cudaSuccess;
+  if (plan.scratch_ranges > 0) error = cudaMemsetAsync(scratch, 0, plan.scratch_bytes(), stream);
+  for (const Stage stage : kStages) {
+    if (error == cudaSuccess) error = LaunchStage(plan, stage, stream);
+  }
+  return error;
 }
 
 cudaError_t LaunchStageTable(Stage stage, const ScaledProblem* problems, const ScaledRow* rows,

@@ -78,6 +78,8 @@ struct ScaledPlan {
   ScaledProblem problem;
   std::array<StageLaunch, kStages.size()> stages;
   int64_t scratch_ranges = 0;  // How many problem.ranges must point to.
+
+  int64_t scratch_bytes() const { return scratch_ranges * int64_t{sizeof(Range)}; }
 };
 
 // Only the general kernels can share a launch with other problems.
@@ -87,18 +89,20 @@ ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
                       const Scales& scales, KernelChoice choice);
 
 cudaError_t LaunchStage(const ScaledPlan& plan, Stage stage, cudaStream_t stream);
+// Every stage. `scratch` is the plan's scratch_bytes of GPU memory, which need not be zeroed.
+cudaError_t LaunchPlan(ScaledPlan& plan, void* scratch, cudaStream_t stream);
 
-// Gives one thread block one part of one problem.
+// Gives one thread block one segment of one problem.
 struct ScaledRow {
   uint32_t problem = 0;
-  uint32_t part = 0;
+  uint32_t segment = 0;
 };
 
 // Runs a stage's general kernel on many problems. Both tables are in device memory.
 cudaError_t LaunchStageTable(Stage stage, const ScaledProblem* problems, const ScaledRow* rows,
                              int row_count, cudaStream_t stream);
 
-// Every part of a problem but its last has at least this many elements.
-inline constexpr int kMinPartElements = 512;
+// Every segment of a problem but its last has at least this many elements.
+inline constexpr int kMinScaledSegmentElements = 512;
 
 }  // namespace narrowcast::gpu::internal

@@ -123,9 +123,10 @@ __device__ __forceinline__ TeamShare ShareOfThread(const ScaledProblem& problem)
   const uint32_t member = threadIdx.x & ((1U << grid.team_shift) - 1);
   const uint32_t block =
       blockIdx.x * max(blockDim.x >> grid.team_shift, 1U) + (threadIdx.x >> grid.team_shift);
-  const uint32_t band = grid.blocks_across.Into(block);
-  const uint32_t top = band * grid.block_rows.value();
-  const uint32_t left = (block - band * grid.blocks_across.value()) * grid.block_columns.value();
+  const uint32_t block_row = grid.blocks_across.Into(block);
+  const uint32_t top = block_row * grid.block_rows.value();
+  const uint32_t left =
+      (block - block_row * grid.blocks_across.value()) * grid.block_columns.value();
   const uint32_t rows =
       block < problem.grid.blocks ? min(grid.block_rows.value(), grid.rows - top) : 0;
   TeamShare share{.block = block, .leads = member == 0 && rows > 0};

@@ -11,10 +11,11 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "narrowcast/engine/process_limits.h"
+#include "narrowcast/engine/version.h"
 #include "narrowcast/server/log/log.h"
 #include "narrowcast/server/metrics/gpu_monitor.h"
 #include "narrowcast/server/options.h"
-#include "narrowcast/server/process_limits.h"
 #include "narrowcast/server/sharded.h"
 
 namespace narrowcast::server {
@@ -50,9 +51,9 @@ std::string_view TypeLabel(DataType type) {
 // hand.
 class Metrics::Series {
  public:
-  explicit Series(const Devices& devices) {
-    for (const std::unique_ptr<Device>& device : devices) AddDevice(*device);
-    GaugeOf("build_info", "Always 1", {{"version", std::string(Version())}}).Set(1);
+  explicit Series(const engine::Devices& devices) {
+    for (const std::unique_ptr<engine::Device>& device : devices) AddDevice(*device);
+    GaugeOf("build_info", "Always 1", {{"version", std::string(kVersion)}}).Set(1);
     GaugeOf("start_time_seconds", "When the server started").SetToCurrentTime();
     // rate() cannot see the first increase of a series that did not exist before it.
     constexpr Cast kFirstPair{DataType::kFloat32, DataType::kInt8};
@@ -77,7 +78,7 @@ class Metrics::Series {
     total_seconds_.Observe(absl::ToDoubleSeconds(request.total));
   }
 
-  void Record(const BatchStats& batch) {
+  void Record(const engine::BatchStats& batch) {
     const DeviceSeries& device = devices_[batch.device];
     device.batches->Increment();
     Add(device.launches, batch.launches);
@@ -110,7 +111,7 @@ class Metrics::Series {
     set("inflight_bytes", "Memory held for calls, requests and unread replies", now.memory.bytes);
     set("inflight_limit_bytes", "The value of --max_inflight_bytes", now.inflight_limit_bytes);
     set("queued_calls", "Calls that wait for memory", now.memory.queued);
-    set("queued_requests", "Requests that wait for a stream", now.engine.queued_jobs);
+    set("queued_requests", "Requests that wait for a stream", now.batcher.queued_jobs);
     set("regions", "Shared regions", now.regions);
     set("region_bytes", "The size of all shared regions", now.region_bytes);
     set("resident_memory_bytes", "The process's resident memory", ResidentBytes());
@@ -126,7 +127,7 @@ class Metrics::Series {
     }
     for (size_t i = 0; i < devices_.size(); ++i) {
       const Labels& labels = devices_[i].labels;
-      set("streams_busy", "Streams that are running a batch", now.engine.busy_lanes[i], labels);
+      set("streams_busy", "Streams that are running a batch", now.batcher.busy_lanes[i], labels);
       const auto gpu = devices_[i].gpu ? devices_[i].gpu->Read() : std::nullopt;
       if (!gpu) continue;
       set("gpu_memory_used_bytes", "GPU memory that all processes use", gpu->used_bytes, labels);
@@ -189,7 +190,7 @@ class Metrics::Series {
     return pair;
   }
 
-  void AddDevice(const Device& device) {
+  void AddDevice(const engine::Device& device) {
     const Labels labels = {{"device", device.info().name}};
     GaugeOf("streams", "The size of the stream pool", labels)
         .Set(static_cast<double>(device.lanes().size()));
@@ -244,7 +245,7 @@ class Metrics::Backlog {
  private:
   struct Shard {
     absl::Mutex mutex;
-    std::vector<std::variant<RequestRecord, BatchStats>> records ABSL_GUARDED_BY(mutex);
+    std::vector<std::variant<RequestRecord, engine::BatchStats>> records ABSL_GUARDED_BY(mutex);
   };
 
   void Flush(Shard& shard) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mutex) {
@@ -258,7 +259,7 @@ class Metrics::Backlog {
   Sharded<Shard> shards_;
 };
 
-Metrics::Metrics(const Devices& devices)
+Metrics::Metrics(const engine::Devices& devices)
     : series_(std::make_unique<Series>(devices)), backlog_(std::make_unique<Backlog>(*series_)) {}
 Metrics::~Metrics() = default;
 
@@ -274,7 +275,7 @@ absl::StatusOr<std::string> Metrics::Expose(const std::string& address,
 
 void Metrics::StopExposing() { endpoint_.reset(); }
 void Metrics::Record(const RequestRecord& request) { backlog_->Add(request); }
-void Metrics::Record(const BatchStats& batch) { backlog_->Add(batch); }
+void Metrics::Record(const engine::BatchStats& batch) { backlog_->Add(batch); }
 void Metrics::CountStalledCall() { series_->CountStalledCall(); }
 std::shared_ptr<std::atomic<int64_t>> Metrics::tls_reload_failures() const {
   return series_->tls_reload_failures();

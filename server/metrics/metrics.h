@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "narrowcast/engine/batching/batcher.h"
 #include "narrowcast/server/admission/peers.h"
-#include "narrowcast/server/batching/engine.h"
 #include "narrowcast/server/metrics/scrape_server.h"
 
 namespace narrowcast::server {
@@ -38,12 +38,12 @@ struct Readings {
   std::optional<Peers::Counts> connections;  // Only our own sockets are counted.
   int64_t regions = 0;
   int64_t region_bytes = 0;
-  Engine::Load engine;
+  engine::Batcher::Load batcher;
 };
 
 class Metrics {
  public:
-  explicit Metrics(const Devices& devices);
+  explicit Metrics(const engine::Devices& devices);
   ~Metrics();
 
   // Serves /metrics on HOST:PORT, and returns the address with the port that was chosen.
@@ -51,7 +51,7 @@ class Metrics {
   void StopExposing();
 
   void Record(const RequestRecord& request);
-  void Record(const BatchStats& batch);
+  void Record(const engine::BatchStats& batch);
   void CountStalledCall();
   // It may outlive the metrics.
   std::shared_ptr<std::atomic<int64_t>> tls_reload_failures() const;

@@ -15,8 +15,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/transport/listening_socket.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 namespace {
@@ -49,8 +49,7 @@ absl::StatusOr<std::unique_ptr<ScrapeServer>> ScrapeServer::Start(
     const std::string& address, std::function<std::string()> scrape) {
   std::unique_ptr<ScrapeServer> server(new ScrapeServer(std::move(scrape)));
   if (const absl::Status status = server->Listen(address); !status.ok()) {
-    return wire::Prefixed(status, "cannot serve metrics on '", absl::Utf8SafeCHexEscape(address),
-                          "': ");
+    return Prefixed(status, "cannot serve metrics on '", absl::Utf8SafeCHexEscape(address), "': ");
   }
   server->thread_ = std::jthread(event_base_dispatch, server->events_.get());
   return server;
@@ -69,7 +68,7 @@ absl::Status ScrapeServer::Listen(const std::string& address) {
   uint32_t port = 0;
   if (colon == std::string::npos || colon == 0 ||
       !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > UINT16_MAX) {
-    return wire::Invalid("write HOST:PORT");
+    return Invalid("write HOST:PORT");
   }
   const std::string host = address.substr(0, colon);
   absl::StatusOr<Descriptor> socket =

@@ -12,7 +12,7 @@
 #include <mutex>
 
 #include "absl/strings/escaping.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::server {
 
@@ -75,21 +75,21 @@ absl::StatusOr<std::unique_ptr<FileMapping>> FileMapping::Open(int directory,
       absl::StrCat("file_name '", absl::CHexEscape(name.substr(0, NAME_MAX)), "'");
   if (name.empty() || name.size() > NAME_MAX || name.front() == '.' ||
       name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-    return wire::Invalid(field, " must be a plain name, with no path and no leading dot");
+    return Invalid(field, " must be a plain name, with no path and no leading dot");
   }
   const int file =
       openat(directory, name.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-  if (file < 0 && errno == ELOOP) return wire::Invalid(field, " is a symbolic link");
+  if (file < 0 && errno == ELOOP) return Invalid(field, " is a symbolic link");
   if (file < 0)
     return absl::ErrnoToStatus(errno, field + " cannot be opened in the region directory");
   std::unique_ptr<FileMapping> mapping(new FileMapping(file));
   struct stat status{};
   if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode)) {
-    return wire::Invalid(field, " is not a regular file");
+    return Invalid(field, " is not a regular file");
   }
   // Another name could lie outside the directory.
-  if (status.st_nlink > 1) return wire::Invalid(field, " is a hard link");
-  if (status.st_size == 0) return wire::Invalid(field, " is empty");
+  if (status.st_nlink > 1) return Invalid(field, " is a hard link");
+  if (status.st_size == 0) return Invalid(field, " is empty");
   mapping->size_ = status.st_size;
   mapping->identity_ = {status.st_dev, status.st_ino};
   return mapping;

@@ -8,14 +8,15 @@
 #include <filesystem>
 
 #include "absl/strings/escaping.h"
-#include "narrowcast/wire/byte_count.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/engine/byte_count.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::server {
 
 Region::~Region() {
   memory_.reset();
   if (charged_bytes_ >= 0) table_.Refund(*this);
+  if (after_last_use_) after_last_use_();
 }
 
 absl::Status Region::CheckIntact() const {
@@ -36,7 +37,7 @@ absl::Status RegionTable::OpenDirectory(const std::string& path) {
 }
 
 absl::StatusOr<std::shared_ptr<const Region>> RegionTable::ShareFile(const std::string& name,
-                                                                     const Device& device) {
+                                                                     const engine::Device& device) {
   absl::StatusOr<std::unique_ptr<FileMapping>> file = FileMapping::Open(directory_.get(), name);
   if (!file.ok()) return file.status();
   auto region = std::make_shared<Region>(*this);
@@ -45,15 +46,16 @@ absl::StatusOr<std::shared_ptr<const Region>> RegionTable::ShareFile(const std::
   NARROWCAST_RETURN_IF_ERROR(Charge(*region, size));
   const absl::StatusOr<uint8_t*> data = region->file_->Map();
   if (!data.ok()) return data.status();
-  absl::StatusOr<std::unique_ptr<SharedMemory>> memory = device.ShareHostMemory(*data, size);
+  absl::StatusOr<std::unique_ptr<engine::SharedMemory>> memory =
+      device.ShareHostMemory(*data, size);
   if (!memory.ok()) return memory.status();
   region->memory_ = *std::move(memory);
   return Publish(std::move(region));
 }
 
 absl::StatusOr<std::shared_ptr<const Region>> RegionTable::ShareCuda(std::string_view ipc_handle,
-                                                                     const Device& device) {
-  absl::StatusOr<std::unique_ptr<SharedMemory>> memory = device.OpenIpcMemory(ipc_handle);
+                                                                     const engine::Device& device) {
+  absl::StatusOr<std::unique_ptr<engine::SharedMemory>> memory = device.OpenIpcMemory(ipc_handle);
   if (!memory.ok()) return memory.status();
   auto region = std::make_shared<Region>(*this);
   region->memory_ = *std::move(memory);
@@ -70,7 +72,7 @@ absl::Status RegionTable::Charge(Region& region, int64_t bytes) {
   if (bytes > limit_.bytes - usage_.bytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the region has ", bytes, " bytes and others have ", usage_.bytes,
-                     ", but --max_region_bytes is ", wire::FormatByteCount(limit_.bytes)));
+                     ", but --max_region_bytes is ", FormatByteCount(limit_.bytes)));
   }
   // So that knowing a file's name is not enough to reach another client's memory.
   if (region.file_ != nullptr && !files_.insert(region.file_->identity()).second) {

@@ -7,11 +7,13 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "narrowcast/engine/devices/device.h"
 #include "narrowcast/server/descriptor.h"
-#include "narrowcast/server/devices/device.h"
 #include "narrowcast/server/regions/file_mapping.h"
 
 namespace narrowcast::server {
@@ -27,8 +29,11 @@ class Region {
   Region& operator=(const Region&) = delete;
 
   const std::string& handle() const { return handle_; }
-  const SharedMemory& memory() const { return *memory_; }
+  const engine::SharedMemory& memory() const { return *memory_; }
   absl::Status CheckIntact() const;
+  // Calls `then` once no work holds the region. Only the call that shared it may ask, and only
+  // once.
+  void AfterLastUse(absl::AnyInvocable<void()> then) const { after_last_use_ = std::move(then); }
 
  private:
   friend class RegionTable;
@@ -37,7 +42,8 @@ class Region {
   std::string handle_;
   int64_t charged_bytes_ = -1;  // Until it counts against the limits.
   std::unique_ptr<FileMapping> file_;
-  std::unique_ptr<SharedMemory> memory_;
+  std::unique_ptr<engine::SharedMemory> memory_;
+  mutable absl::AnyInvocable<void()> after_last_use_;
 };
 
 class RegionTable {
@@ -57,9 +63,9 @@ class RegionTable {
   const std::string& directory() const { return path_; }
 
   absl::StatusOr<std::shared_ptr<const Region>> ShareFile(const std::string& name,
-                                                          const Device& device);
+                                                          const engine::Device& device);
   absl::StatusOr<std::shared_ptr<const Region>> ShareCuda(std::string_view ipc_handle,
-                                                          const Device& device);
+                                                          const engine::Device& device);
   void Release(const std::string& handle);
 
   // Null if the handle is unknown or released.

@@ -2,13 +2,14 @@
 
 #include <utility>
 
-#include "narrowcast/server/process_limits.h"
+#include "narrowcast/engine/process_limits.h"
 #include "narrowcast/server/transport/socket_endpoint.h"
 #include "narrowcast/server/transport/turn.h"
 
 namespace narrowcast::server {
 
-Backend::Backend(Options resolved, Devices devices, std::unique_ptr<SharedMemory> received_in,
+Backend::Backend(Options resolved, engine::Devices devices,
+                 std::unique_ptr<engine::SharedMemory> received_in,
                  absl::AnyInvocable<void(const absl::Status&) const> on_fault)
     : options(std::move(resolved)),
       receive_memory(std::move(received_in)),
@@ -24,18 +25,18 @@ Backend::Backend(Options resolved, Devices devices, std::unique_ptr<SharedMemory
                 : nullptr),
       unknown_peer(std::make_shared<Peer>(budget, 0, Peer::Kind::kUnmeasured, "")),
       regions({.regions = options.max_regions, .bytes = options.max_region_bytes}),
-      engine(std::move(devices),
-             {.max_batch_bytes = options.max_batch_bytes,
-              .max_batch_delay = options.max_batch_delay,
-              .launch_timeout = options.launch_timeout,
-              .on_batch = [this](const BatchStats& batch) { metrics.Record(batch); },
-              .around_callbacks =
-                  [](absl::FunctionRef<void()> callbacks) {
-                    const Turn turn;
-                    callbacks();
-                  },
-              .on_fault = std::move(on_fault)}),
-      slow_work(engine, UsableCores()) {}
+      batcher(std::move(devices),
+              {.max_batch_bytes = options.max_batch_bytes,
+               .max_batch_delay = options.max_batch_delay,
+               .launch_timeout = options.launch_timeout,
+               .on_batch = [this](const engine::BatchStats& batch) { metrics.Record(batch); },
+               .around_callbacks =
+                   [](absl::FunctionRef<void()> callbacks) {
+                     const Turn turn;
+                     callbacks();
+                   },
+               .on_fault = std::move(on_fault)}),
+      slow_work(batcher, UsableCores()) {}
 
 std::shared_ptr<Peer> Backend::PeerOf(const grpc::CallbackServerContext& context) const {
   const std::optional<uint64_t> id = peers == nullptr ? std::nullopt : PeerIdIn(context.peer());
@@ -51,7 +52,7 @@ Readings Backend::Read() const {
           .connections = peers == nullptr ? std::nullopt : std::optional(peers->counts()),
           .regions = shared.regions,
           .region_bytes = shared.bytes,
-          .engine = engine.load()};
+          .batcher = batcher.load()};
 }
 
 }  // namespace narrowcast::server

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <memory>
 
+#include "narrowcast/engine/batching/batcher.h"
 #include "narrowcast/server/admission/budget.h"
 #include "narrowcast/server/admission/peers.h"
-#include "narrowcast/server/batching/engine.h"
 #include "narrowcast/server/metrics/metrics.h"
 #include "narrowcast/server/options.h"
 #include "narrowcast/server/regions/region_table.h"
@@ -17,14 +17,15 @@ namespace narrowcast::server {
 
 struct Backend {
   // `resolved` has been through Resolve.
-  Backend(Options resolved, Devices devices, std::unique_ptr<SharedMemory> received_in,
+  Backend(Options resolved, engine::Devices devices,
+          std::unique_ptr<engine::SharedMemory> received_in,
           absl::AnyInvocable<void(const absl::Status&) const> on_fault);
 
   std::shared_ptr<Peer> PeerOf(const grpc::CallbackServerContext& context) const;
   Readings Read() const;
 
   const Options options;
-  const std::unique_ptr<SharedMemory> receive_memory;  // May be null.
+  const std::unique_ptr<engine::SharedMemory> receive_memory;  // May be null.
   std::atomic<bool> ready = false;
   std::atomic<bool> alive = true;
   Metrics metrics;
@@ -35,7 +36,7 @@ struct Backend {
   RegionTable regions;
   CallSet calls;
   // Last, since the work that they hold refers to the rest.
-  Engine engine;
+  engine::Batcher batcher;
   SlowWork slow_work;
 };
 

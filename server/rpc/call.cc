@@ -4,9 +4,10 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/grpc_status.h"
+#include "narrowcast/proto/request_id.h"
 #include "narrowcast/server/rpc/backend.h"
-#include "narrowcast/wire/request_id.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 namespace {

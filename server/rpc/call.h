@@ -10,7 +10,7 @@
 // keep it longer.
 //
 // gRPC runs no reaction inside a Start call, so those are made under the lock. The budget and the
-// engine do call back at once, so they are never called under it.
+// batcher do call back at once, so they are never called under it.
 #pragma once
 
 #include <grpcpp/generic/callback_generic_service.h>

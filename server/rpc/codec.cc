@@ -13,8 +13,8 @@
 #include <zlib.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "narrowcast/wire/byte_count.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/engine/byte_count.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::server {
 namespace {
@@ -98,7 +98,7 @@ absl::Status Inflate(grpc::ByteBuffer& buffer, int64_t max_bytes) {
     outcome = inflate(&stream, Z_NO_FLUSH);
     if (std::cmp_greater(stream.total_out, max_bytes)) return TooLarge(max_bytes);
     const bool whole = outcome == Z_STREAM_END && stream.total_in == buffer.Length();
-    if (outcome != Z_OK && !whole) return wire::Invalid("the compressed message is damaged");
+    if (outcome != Z_OK && !whole) return Invalid("the compressed message is damaged");
   }
   output.back() = grpc::Slice(output.back().begin(), kSliceBytes - stream.avail_out);
   grpc::ByteBuffer(output.data(), output.size()).Swap(&buffer);
@@ -110,12 +110,12 @@ absl::Status Parse(grpc::ByteBuffer& buffer, int64_t max_other_bytes,
   const absl::Cleanup empty = [&] { buffer.Clear(); };
   const MessageType& type = *message.GetDescriptor();
   if (!IsMostlyData(buffer, type, max_other_bytes)) {
-    return wire::Invalid("the ", type.name(), " has over ", max_other_bytes,
-                         " bytes that are not tensor data");
+    return Invalid("the ", type.name(), " has over ", max_other_bytes,
+                   " bytes that are not tensor data");
   }
   grpc::ProtoBufferReader reader(&buffer);
   if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
-  return wire::Invalid("the message is not a valid ", type.name());
+  return Invalid("the message is not a valid ", type.name());
 }
 
 absl::Status ParseSmall(grpc::ByteBuffer& buffer, google::protobuf::Message& message) {

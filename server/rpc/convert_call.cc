@@ -5,14 +5,14 @@
 #include <utility>
 
 #include "narrowcast/kernels/names.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/rpc/exchange.h"
 #include "narrowcast/server/rpc/timeline.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 namespace {
 
-// One being read, one being written, and two with the engine.
+// One being read, one being written, and two with the batcher.
 constexpr size_t kMaxRequestsInFlight = 4;
 
 // Each request takes these steps, of which those in brackets are for a compressed one:
@@ -53,7 +53,7 @@ class ConvertCall final : public Call {
     std::shared_ptr<Exchange> exchange;
     Trace trace;
     bool received = false;
-    std::weak_ptr<Job> job;
+    std::weak_ptr<engine::Job> job;
     std::optional<absl::Status> outcome;
   };
 
@@ -86,7 +86,7 @@ class ConvertCall final : public Call {
     const Options& options = backend_.options;
     request.outcome = absl::ResourceExhaustedError(absl::StrCat(
         "the server is overloaded: --max_inflight_bytes (",
-        wire::FormatByteCount(options.max_inflight_bytes), ") is taken and --max_queued_calls (",
+        FormatByteCount(options.max_inflight_bytes), ") is taken and --max_queued_calls (",
         options.max_queued_calls, ") are waiting; try again later"));
     Flush();
   }
@@ -157,8 +157,8 @@ class ConvertCall final : public Call {
   }
 
   void Submit(const std::shared_ptr<Exchange>& exchange) {
-    absl::StatusOr<std::shared_ptr<Job>> job = exchange->MakeJob(
-        [call = Self<ConvertCall>(), exchange](const absl::StatusOr<JobResult>& result) {
+    absl::StatusOr<std::shared_ptr<engine::Job>> job = exchange->MakeJob(
+        [call = Self<ConvertCall>(), exchange](const absl::StatusOr<engine::JobResult>& result) {
           call->OnConverted(*exchange, result);
         });
     if (!job.ok()) return Settle(*exchange, job.status());
@@ -175,7 +175,7 @@ class ConvertCall final : public Call {
     backend_.slow_work.Submit(*std::move(job));
   }
 
-  void OnConverted(Exchange& exchange, const absl::StatusOr<JobResult>& result) {
+  void OnConverted(Exchange& exchange, const absl::StatusOr<engine::JobResult>& result) {
     const absl::StatusOr<int64_t> bytes =
         result.ok() ? exchange.WriteReply(*result) : result.status();
     // For a small request, this is not worth a lock that all threads share.
@@ -267,8 +267,8 @@ class ConvertCall final : public Call {
       requests.swap(requests_);
     }
     for (const Request& request : requests) {
-      const std::shared_ptr<Job> job = request.outcome ? nullptr : request.job.lock();
-      if (job != nullptr) backend_.engine.Cancel(job, absl::CancelledError());
+      const std::shared_ptr<engine::Job> job = request.outcome ? nullptr : request.job.lock();
+      if (job != nullptr) backend_.batcher.Cancel(job, absl::CancelledError());
     }
   }
 

@@ -4,24 +4,14 @@
 #include <utility>
 
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/wire/status.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/messages.h"
 
 namespace narrowcast::server {
 namespace {
 
-using wire::Invalid;
-
 DataType KnownType(int value) {
   return static_cast<DataType>(v1::DataType_IsValid(value) ? value : 0);
-}
-
-std::string DeviceNames(const Devices& devices, uint64_t mask) {
-  std::string names;
-  for (size_t i = 0; i < devices.size(); ++i) {
-    if ((mask >> i & 1U) == 0) continue;
-    absl::StrAppend(&names, names.empty() ? "" : ",", devices[i]->info().name);
-  }
-  return names;
 }
 
 }  // namespace
@@ -57,25 +47,32 @@ absl::StatusOr<int64_t> Exchange::Accept() {
   if (route_.streamed) {
     v1::ConvertStreamRequest wrapper;
     NARROWCAST_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, wrapper));
-    request_ = std::move(*wrapper.mutable_piece());
+    NARROWCAST_RETURN_IF_ERROR(Read(wrapper.piece()));
   } else {
-    NARROWCAST_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, request_));
+    v1::ConvertRequest message;
+    NARROWCAST_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, message));
+    NARROWCAST_RETURN_IF_ERROR(Read(message));
   }
-  record_.cast = {KnownType(request_.input().dtype()), KnownType(request_.output_dtype())};
-  absl::StatusOr<wire::Conversion> conversion = wire::Describe(request_);
-  if (!conversion.ok()) return conversion.status();
-  conversion_ = *std::move(conversion);
-  record_.elements = conversion_.elements();
-  NARROWCAST_RETURN_IF_ERROR(FindRegions());
-
-  const auto input_bytes = static_cast<int64_t>(request_.input().data().size());
+  const auto input_bytes = static_cast<int64_t>(request_.input.data.size());
   const int64_t scale_bytes = conversion_.returned_scale_bytes();
   NARROWCAST_RETURN_IF_ERROR(CheckSize("input.data has ", input_bytes));
   NARROWCAST_RETURN_IF_ERROR(CheckSize(
       scale_bytes > 0 ? "the output and its scales would have " : "the output would have ",
       InlineOutputBytes() + scale_bytes));
-  needed_bytes_ = message_bytes + InlineOutputBytes() + wire::ScaleStore::PeakBytes(conversion_);
+  needed_bytes_ = message_bytes + InlineOutputBytes() + engine::ScaleStore::PeakBytes(conversion_);
   return needed_bytes_;
+}
+
+absl::Status Exchange::Read(const v1::ConvertRequest& message) {
+  record_.cast = {KnownType(message.input().dtype()), KnownType(message.output_dtype())};
+  absl::StatusOr<engine::Request> request = wire::FromProto(message);
+  if (!request.ok()) return request.status();
+  request_ = *std::move(request);
+  absl::StatusOr<engine::Conversion> conversion = engine::Describe(request_);
+  if (!conversion.ok()) return conversion.status();
+  conversion_ = *std::move(conversion);
+  record_.elements = conversion_.elements();
+  return FindRegions(message);
 }
 
 absl::Status Exchange::CheckSize(std::string_view what, int64_t bytes) const {
@@ -86,7 +83,7 @@ absl::Status Exchange::CheckSize(std::string_view what, int64_t bytes) const {
 }
 
 int64_t Exchange::InlineOutputBytes() const {
-  return request_.has_output_region() ? 0 : conversion_.output_bytes();
+  return output_region_ ? 0 : conversion_.output_bytes();
 }
 
 absl::Status Exchange::Find(const v1::RegionSpan& wanted, std::string_view field, DataType type,
@@ -96,7 +93,7 @@ absl::Status Exchange::Find(const v1::RegionSpan& wanted, std::string_view field
   if (span.region == nullptr) {
     return absl::NotFoundError(absl::StrCat(field, ".handle is unknown, or has been released"));
   }
-  const SharedMemory& memory = span.region->memory();
+  const engine::SharedMemory& memory = span.region->memory();
   const auto size = static_cast<uint64_t>(memory.view().size);
   if (wanted.offset() > size || wanted.length() > size - wanted.offset()) {
     return Invalid(field, " has offset ", wanted.offset(), " and length ", wanted.length(),
@@ -112,13 +109,13 @@ absl::Status Exchange::Find(const v1::RegionSpan& wanted, std::string_view field
   return absl::OkStatus();
 }
 
-absl::Status Exchange::FindRegions() {
-  const v1::RegionSpan& input = request_.input().region();
-  const v1::RegionSpan& output = request_.output_region();
-  if (request_.input().has_region()) {
+absl::Status Exchange::FindRegions(const v1::ConvertRequest& message) {
+  const v1::RegionSpan& input = message.input().region();
+  const v1::RegionSpan& output = message.output_region();
+  if (message.input().has_region()) {
     NARROWCAST_RETURN_IF_ERROR(Find(input, "input.region", conversion_.cast().from, input_span_));
   }
-  if (!request_.has_output_region()) return CheckIntact();
+  if (!message.has_output_region()) return CheckIntact();
   NARROWCAST_RETURN_IF_ERROR(Find(output, "output_region", conversion_.cast().to, output_span_));
   const int64_t needed = conversion_.output_bytes();
   if (output_span_.bytes.size() < needed) {
@@ -126,14 +123,16 @@ absl::Status Exchange::FindRegions() {
                    ShapeToString(conversion_.shape), " of ", Name(conversion_.cast().to), " needs ",
                    needed);
   }
-  output_span_.bytes = output_span_.bytes.Part(0, needed);
+  output_span_.bytes = output_span_.bytes.Subrange(0, needed);
+  output_region_ = output;
+  output_region_->set_length(needed);
   if (input_span_.region == output_span_.region &&
       std::max(input.offset(), output.offset()) <
           std::min(input.offset() + input.length(), output.offset() + needed)) {
     return Invalid("output_region overlaps input.region");
   }
-  const Device* const from = input_span_.bytes.home();
-  const Device* const to = output_span_.bytes.home();
+  const engine::Device* const from = input_span_.bytes.home();
+  const engine::Device* const to = output_span_.bytes.home();
   if (from != nullptr && to != nullptr && from != to) {
     return Invalid("input.region is on ", from->info().name, " and output_region on ",
                    to->info().name, ", but they must be on one GPU");
@@ -148,50 +147,38 @@ absl::Status Exchange::CheckIntact() const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<Job>> Exchange::MakeJob(Job::Done done) {
-  NARROWCAST_RETURN_IF_ERROR(scales_.Load(conversion_, wire::ScalingOf(request_)));
-  Task task{.scaled = scales_.scaled(),
-            .input = input_span_.bytes,
-            .output = output_span_.bytes,
-            .scales = scales_.pointers()};
+absl::StatusOr<std::shared_ptr<engine::Job>> Exchange::MakeJob(engine::Job::Done done) {
+  NARROWCAST_RETURN_IF_ERROR(scales_.Load(conversion_, request_.scaling));
+  engine::Task task = scales_.MakeTask(request_, input_span_.bytes, output_span_.bytes);
   if (input_span_.region == nullptr) {
-    task.input = TensorBytes(request_.input().data(), backend_.receive_memory.get());
+    task.input =
+        engine::TensorBytes(std::exchange(request_.input.data, {}), backend_.receive_memory.get());
   }
-  request_.mutable_input()->clear_data();
   if (output_span_.region == nullptr) {
-    output_ = wire::Allocate(conversion_.output_bytes());
+    output_ = engine::Allocate(conversion_.output_bytes());
     task.output = {output_.get(), conversion_.output_bytes()};
   }
-  return std::make_shared<Job>(
-      std::move(task),
-      Job::Options{.report_error = request_.report_error(), .first_index = request_.first_index()},
-      std::move(done));
+  return std::make_shared<engine::Job>(std::move(task), std::move(done));
 }
 
-absl::StatusOr<int64_t> Exchange::WriteReply(const JobResult& result) {
+absl::StatusOr<int64_t> Exchange::WriteReply(const engine::JobResult& result) {
   NARROWCAST_RETURN_IF_ERROR(CheckIntact());
-  v1::ConvertStreamResponse wrapper;
-  v1::ConvertResponse& response = *wrapper.mutable_piece();
-  *response.mutable_output() = MakeTensor(conversion_.cast().to, conversion_.shape,
-                                          wire::ToCord(std::move(output_), InlineOutputBytes()));
-  if (request_.has_output_region()) {
-    v1::RegionSpan& span = *response.mutable_output()->mutable_region();
-    span = request_.output_region();
-    span.set_length(conversion_.output_bytes());
+  engine::Result whole = scales_.TakeResult(request_, conversion_, result.totals,
+                                            NamesOf(backend_.batcher.devices(), result.devices));
+  whole.output = {request_.to, std::move(request_.input.shape),
+                  engine::ToCord(std::move(output_), InlineOutputBytes())};
+  request_ = {};
+  v1::ConvertResponse response = wire::ToProto(whole);
+  if (output_region_) *response.mutable_output()->mutable_region() = *output_region_;
+  if (route_.streamed) {
+    v1::ConvertStreamResponse wrapper;
+    *wrapper.mutable_piece() = std::move(response);
+    NARROWCAST_RETURN_IF_ERROR(Serialize(wrapper, message_));
+  } else {
+    NARROWCAST_RETURN_IF_ERROR(Serialize(response, message_));
   }
-  if (request_.has_quantize()) {
-    *response.mutable_scaling() = scales_.TakeScaling(conversion_, request_.quantize());
-  }
-  if (request_.report_error()) *response.mutable_error() = wire::ToProto(result.error);
-  response.set_overflow_count(result.counts.overflow);
-  response.set_nan_count(result.counts.nan);
-  response.set_device(DeviceNames(backend_.engine.devices(), result.devices));
-  NARROWCAST_RETURN_IF_ERROR(route_.streamed ? Serialize(wrapper, message_)
-                                             : Serialize(response, message_));
-  request_.Clear();
-  scales_ = {};
 
-  record_.counts = result.counts;
+  record_.counts = result.totals.counts;
   record_.queued = result.queued;
   record_.total = absl::Now() - started_;
   return InlineOutputBytes() + conversion_.returned_scale_bytes();

@@ -5,10 +5,12 @@
 #include <grpcpp/support/byte_buffer.h>
 
 #include <memory>
+#include <optional>
 
+#include "narrowcast/engine/scale_store.h"
 #include "narrowcast/server/rpc/backend.h"
 #include "narrowcast/server/rpc/codec.h"
-#include "narrowcast/wire/scale_store.h"
+#include "narrowcast/v1/converter.pb.h"
 
 namespace narrowcast::server {
 
@@ -43,9 +45,9 @@ class Exchange {
   absl::StatusOr<int64_t> Accept();
   int64_t needed_bytes() const { return needed_bytes_; }
   // Once that memory has been granted.
-  absl::StatusOr<std::shared_ptr<Job>> MakeJob(Job::Done done);
+  absl::StatusOr<std::shared_ptr<engine::Job>> MakeJob(engine::Job::Done done);
   // Returns the memory that the reply holds.
-  absl::StatusOr<int64_t> WriteReply(const JobResult& result);
+  absl::StatusOr<int64_t> WriteReply(const engine::JobResult& result);
 
   // For the metrics. It has no code yet.
   const RequestRecord& record() const { return record_; }
@@ -53,12 +55,13 @@ class Exchange {
  private:
   struct Span {
     std::shared_ptr<const Region> region;
-    TensorBytes bytes;
+    engine::TensorBytes bytes;
   };
 
   absl::Status Find(const v1::RegionSpan& wanted, std::string_view field, DataType type,
                     Span& span) const;
-  absl::Status FindRegions();
+  absl::Status Read(const v1::ConvertRequest& message);
+  absl::Status FindRegions(const v1::ConvertRequest& message);
   absl::Status CheckIntact() const;
   absl::Status CheckSize(std::string_view what, int64_t bytes) const;
   int64_t InlineOutputBytes() const;
@@ -71,10 +74,11 @@ class Exchange {
   int64_t received_bytes_ = 0;
   int64_t needed_bytes_ = 0;
   grpc::ByteBuffer message_;
-  v1::ConvertRequest request_;
-  wire::Conversion conversion_;
-  wire::ScaleStore scales_;
-  wire::Buffer output_;
+  engine::Request request_;
+  engine::Conversion conversion_;
+  engine::ScaleStore scales_;
+  std::optional<v1::RegionSpan> output_region_;
+  engine::Buffer output_;
   Span input_span_;
   Span output_span_;
 };

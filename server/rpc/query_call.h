@@ -5,9 +5,9 @@
 #include <functional>
 #include <memory>
 
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/rpc/call.h"
 #include "narrowcast/server/rpc/codec.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 

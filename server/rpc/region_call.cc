@@ -3,21 +3,21 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/rpc/codec.h"
 #include "narrowcast/server/rpc/exchange.h"
-#include "narrowcast/wire/status.h"
 
 namespace narrowcast::server {
 namespace {
 
 absl::StatusOr<std::shared_ptr<const Region>> Share(Backend& backend,
                                                     const v1::ShareRegionRequest& request) {
-  const Devices& devices = backend.engine.devices();
+  const engine::Devices& devices = backend.batcher.devices();
   if (request.has_file_name())
     return backend.regions.ShareFile(request.file_name(), *devices.front());
-  if (!request.has_cuda()) return wire::Invalid("file_name and cuda are both missing; give one");
+  if (!request.has_cuda()) return Invalid("file_name and cuda are both missing; give one");
   const std::string& uuid = request.cuda().device_uuid();
-  for (const std::unique_ptr<Device>& device : devices) {
+  for (const std::unique_ptr<engine::Device>& device : devices) {
     if (uuid.empty() || device->info().uuid != uuid) continue;
     return backend.regions.ShareCuda(request.cuda().ipc_handle(), *device);
   }
@@ -45,7 +45,7 @@ class RegionCall final : public Call {
 
   void OnRequest(bool ok) override {
     if (!ok) return End(absl::OkStatus());
-    if (std::exchange(asked_, true)) return End(wire::Invalid("a call shares only one region"));
+    if (std::exchange(asked_, true)) return End(Invalid("a call shares only one region"));
     v1::ShareRegionRequest request;
     if (const absl::Status status = ParseSmall(message_, request); !status.ok()) return End(status);
     backend_.slow_work.RunElsewhere(
@@ -73,17 +73,23 @@ class RegionCall final : public Call {
     Read(message_, Timing::kUntimed);
   }
 
-  // Once the client has this status, no new call can find the region.
+  // Once the client has this status, no new call can find the region. If it is OK, no work is using
+  // the region either, not even a cancelled call's, so the client may put the memory to other use.
   void Release(const absl::Status& status) {
     std::shared_ptr<const Region> region;
     {
       const absl::MutexLock lock(mutex_);
-      if (std::exchange(released_, true)) return;
+      if (std::exchange(released_, true) && status.ok()) return;
       region.swap(region_);
     }
     if (region != nullptr) backend_.regions.Release(region->handle());
-    region.reset();
-    Call::End(status);
+    if (region == nullptr || !status.ok()) {
+      region.reset();
+      return Call::End(status);
+    }
+    region->AfterLastUse([call = std::weak_ptr(Self<RegionCall>())] {
+      if (const std::shared_ptr<RegionCall> live = call.lock()) live->Call::End(absl::OkStatus());
+    });
   }
 
   grpc::ByteBuffer message_;

@@ -8,7 +8,7 @@
 namespace narrowcast::server {
 
 // One more thread than cores, since pinning a region mostly waits.
-SlowWork::SlowWork(Engine& engine, int cores) : engine_(engine), max_helpers_(cores) {
+SlowWork::SlowWork(engine::Batcher& batcher, int cores) : batcher_(batcher), max_helpers_(cores) {
   while (std::ssize(threads_) <= cores) threads_.emplace_back(&SlowWork::Work, this);
 }
 
@@ -18,8 +18,8 @@ SlowWork::~SlowWork() {
   stopping_ = true;
 }
 
-void SlowWork::Submit(std::shared_ptr<Job> job) {
-  if (!Turn::active()) return engine_.Submit(std::move(job));
+void SlowWork::Submit(std::shared_ptr<engine::Job> job) {
+  if (!Turn::active()) return batcher_.Submit(std::move(job));
   // A turn serves one server: only the program installs the event engine, and it runs just one.
   thread_local Jobs gathered;
   gathered.push_back(std::move(job));
@@ -33,9 +33,9 @@ void SlowWork::Submit(std::shared_ptr<Job> job) {
 
 void SlowWork::Help(Jobs jobs) {
   if (++helpers_ <= max_helpers_) {
-    engine_.SubmitAndHelp(std::move(jobs));
+    batcher_.SubmitAndHelp(std::move(jobs));
   } else {
-    for (std::shared_ptr<Job>& job : jobs) engine_.Submit(std::move(job));
+    for (std::shared_ptr<engine::Job>& job : jobs) batcher_.Submit(std::move(job));
   }
   --helpers_;
 }

@@ -30,7 +30,7 @@ class Timeline {
   // Brings the present stage's time up to now.
   void Update() { Enter(stage_); }
 
-  // The engine alone knows when a request got its lane, so time counts as kQueue until this is
+  // The batcher alone knows when a request got its lane, so time counts as kQueue until this is
   // called, once the request is converted.
   void SplitQueueTime(absl::Duration queued) {
     Update();

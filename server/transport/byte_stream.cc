@@ -12,7 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
-#include "narrowcast/wire/tls_files.h"
+#include "narrowcast/proto/tls_files.h"
 
 namespace narrowcast::server {
 namespace {

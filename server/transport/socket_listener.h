@@ -3,10 +3,10 @@
 
 #include <memory>
 
+#include "narrowcast/proto/tls_files.h"
 #include "narrowcast/server/admission/peers.h"
 #include "narrowcast/server/transport/poller.h"
 #include "narrowcast/server/transport/receive_pool.h"
-#include "narrowcast/wire/tls_files.h"
 
 namespace narrowcast::server {
 

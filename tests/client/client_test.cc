@@ -5,12 +5,12 @@
 #include <filesystem>
 #include <future>
 
+#include "narrowcast/client/cpp/remote_converter.h"
 #include "narrowcast/client/cpp/shared_buffer.h"
 #include "narrowcast/server/server.h"
 #include "narrowcast/tests/support/fake_device.h"
 #include "narrowcast/tests/support/matchers.h"
-#include "narrowcast/tests/support/samples.h"
-#include "narrowcast/tests/support/scaled_samples.h"
+#include "narrowcast/tests/support/requests.h"
 
 namespace narrowcast::test {
 namespace {
@@ -18,58 +18,6 @@ namespace {
 using enum DataType;
 using absl::StatusCode;
 using Reply = absl::StatusOr<v1::ConvertResponse>;
-
-template <typename T>
-absl::Cord CordOf(const std::vector<T>& values) {
-  return absl::Cord(
-      std::string_view(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)));
-}
-
-Bytes BytesOf(const v1::Tensor& tensor) {
-  const std::string text(tensor.data());
-  return {text.begin(), text.end()};
-}
-
-v1::ConvertRequest RequestFor(const oracle::ScaledCase& problem) {
-  const Cast& cast = problem.cast;
-  v1::ConvertRequest request = CastRequest(
-      MakeTensor(cast.from, problem.shape, CordOf(oracle::Pack(cast.from, problem.codes))), cast.to,
-      cast.rounding, cast.overflow);
-  request.set_report_error(IsWideFloat(cast.from));
-  v1::Scaling& scaling =
-      *(IsWideFloat(cast.from) ? request.mutable_quantize() : request.mutable_dequantize());
-  scaling.mutable_block_shape()->Assign(problem.block_shape.begin(), problem.block_shape.end());
-  scaling.set_rule(ToProto(problem.rule));
-  scaling.set_scale_dtype(ToProto(problem.scale_type));
-  const oracle::ScaleValues& given = problem.given;
-  if (problem.rule == ScaleRule::kGiven)
-    *scaling.mutable_scale() = MakeTensor(problem.scale_type, {}, CordOf(given.scale));
-  if (!given.zero_point.empty())
-    *scaling.mutable_zero_point() = MakeTensor(kInt32, {}, CordOf(given.zero_point));
-  if (given.global)
-    *scaling.mutable_global_scale() = MakeTensor(kFloat32, {}, CordOf(std::vector{*given.global}));
-  return request;
-}
-
-oracle::ScaledResult ResultOf(const oracle::ScaledCase& problem,
-                              const v1::ConvertResponse& response) {
-  oracle::ScaledResult result{
-      {BytesOf(response.output()), {response.overflow_count(), response.nan_count()}},
-      problem.given,
-      wire::FromProto(response.error())};
-  if (!response.has_scaling()) return result;
-  const v1::Scaling& scaling = response.scaling();
-  result.scales = {.scale = BytesOf(scaling.scale())};
-  const size_t zero_points =
-      scaling.has_zero_point() ? *ElementCount(scaling.zero_point().shape()) : 0;
-  for (const uint64_t code :
-       oracle::Unpack(problem.cast.to, BytesOf(scaling.zero_point()), zero_points)) {
-    result.scales.zero_point.push_back(static_cast<int32_t>(oracle::Value(problem.cast.to, code)));
-  }
-  if (scaling.has_global_scale())
-    wire::CopyFromCord(scaling.global_scale().data(), &result.scales.global.emplace());
-  return result;
-}
 
 v1::ConvertRequest Ramp(int64_t count, Overflow overflow = Overflow::kDefault) {
   std::vector<int32_t> values(count);
@@ -89,7 +37,7 @@ class ClientTest : public testing::Test {
   std::string StartServer(
       const BatchHook& hook = [](auto /*tasks*/) { return absl::OkStatus(); },
       server::Options options = {.listen = {"127.0.0.1:0"}}) {
-    server::Devices devices;
+    engine::Devices devices;
     devices.push_back(MakeFakeDevice({.name = "fake:" + std::to_string(servers_.size())}, 2, hook));
     servers_.push_back(server::Server::Start(std::move(options), std::move(devices)).value());
     return servers_.back()->addresses().front().second;
@@ -107,12 +55,12 @@ TEST_F(ClientTest, ACutUpTensorGivesWhatTheOracleDoesForTheWhole) {
     for (int64_t seed = piece_bytes; seed < piece_bytes + 150; ++seed) {
       const oracle::ScaledCase problem = RandomScaledCase(seed, 8000);
       const oracle::ScaledResult expected = oracle::ConvertScaled(problem);
-      const Reply reply = client->Convert(RequestFor(problem));
+      const absl::StatusOr<engine::Result> reply =
+          RemoteConverter(*client).Convert(RequestFor(problem));
       ASSERT_THAT(reply, IsOk()) << Describe(problem);
       const oracle::ScaledResult actual = ResultOf(problem, *reply);
       ASSERT_TRUE(SameScaledResult(problem, expected, actual)) << "seed " << seed;
       ASSERT_THAT(actual.error.snr_db(), testing::DoubleNear(expected.error.snr_db(), 1e-6));
-      ASSERT_THAT(reply->output().shape(), testing::ElementsAreArray(problem.shape));
     }
   }
 }
@@ -128,6 +76,7 @@ TEST_F(ClientTest, PackedCastsAreCutBetweenBytes) {
   EXPECT_THAT(client->ConvertInto(request, absl::MakeSpan(output).first(2500)),
               FailsWith(StatusCode::kInvalidArgument, "needs 2501"));
   const v1::ConvertResponse reply = client->ConvertInto(request, absl::MakeSpan(output)).value();
+  EXPECT_THAT(reply.output().shape(), testing::ElementsAre(10'001));
   EXPECT_TRUE(SameResult(cast, codes, oracle::Convert({cast}, codes)[0],
                          {output, {reply.overflow_count(), reply.nan_count()}}));
 }

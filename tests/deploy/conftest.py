@@ -1,7 +1,9 @@
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from tests.deploy.commands import run
 from tests.deploy.helm import template
 
 
@@ -18,8 +20,15 @@ def released_chart(root):
 
 @pytest.fixture(scope="session")
 def render(chart):
-    def run(*options):
+    def lint_and_render(*options):
         subprocess.run(["helm", "lint", "--strict", ".", *options], cwd=chart, check=True)
         return template(chart, *options)
 
-    return run
+    return lint_and_render
+
+
+@pytest.fixture(scope="session")
+def packages(root, build_dir, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    wheel, tarball = run("scripts/package.sh", build_dir, folder, cwd=root).splitlines()
+    return SimpleNamespace(wheel=wheel, tarball=tarball)

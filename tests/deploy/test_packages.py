@@ -2,26 +2,21 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 
+import narrowcast
 from tests.conftest import running
-
-
-def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.strip()
+from tests.deploy.commands import run
 
 
 @pytest.fixture(scope="module")
-def released_server(root, build_dir, tmp_path_factory):
+def released_server(root, packages, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a folder with spaces")
-    with tarfile.open(run("scripts/package.sh", build_dir, folder, cwd=root)) as tarball:
+    with tarfile.open(packages.tarball) as tarball:
         tarball.extractall(folder, filter="data")
     [program] = folder.glob("*/bin/narrowcast-server")
     assert str(root) not in run("ldd", program)
@@ -45,48 +40,56 @@ def test_the_tarball_has_the_licences_of_its_libraries(released_server):
     assert "Apache License" in (licences / "libgrpc/LICENSE").read_text()
 
 
-def test_an_outside_cmake_project_links_both_libraries(root, build_dir, released_server, tmp_path):
-    run("cmake", "--install", build_dir, "--component=development", f"--prefix={tmp_path}/prefix")
-    source = shutil.copytree(root / "tests/deploy/consumer", tmp_path / "source")
-    run(
-        "cmake",
-        "-S",
-        source,
-        "-B",
-        tmp_path / "build",
-        "-GNinja",
-        f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix;{sys.prefix}",
+@pytest.fixture(scope="module")
+def installed(build_dir, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", build_dir, "--component=development", f"--prefix={prefix}")
+    return prefix
+
+
+def build_outside(project, prefix, folder, *options, cmake="cmake"):
+    source = shutil.copytree(project, folder / "source")
+    paths = f"-DCMAKE_PREFIX_PATH={prefix};{sys.prefix}"
+    run(cmake, "-S", source, "-B", folder / "build", "-GNinja", paths, *options)
+    run(cmake, "--build", folder / "build")
+    return folder / "build/consumer"
+
+
+def test_an_outside_cmake_project_links_both_libraries(root, installed, released_server, tmp_path):
+    program = build_outside(root / "tests/deploy/consumer", installed, tmp_path)
+    assert run(program, released_server.address) == "2 127 1 2 127"
+
+
+@pytest.mark.parametrize(
+    ("library", "components", "missing"),
+    [
+        ("cpu", "", "gRPC Protobuf CUDAToolkit"),
+        ("engine", "engine", "gRPC Protobuf"),
+        ("wire", "wire", "CUDAToolkit"),
+    ],
+)
+def test_a_library_needs_only_its_own_dependencies(
+    root, installed, tmp_path, library, components, missing
+):
+    program = build_outside(
+        root / "tests/deploy/layered_consumer",
+        installed,
+        tmp_path,
+        f"-DLIBRARY={library}",
+        f"-DCOMPONENTS={components}",
+        *(f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in missing.split()),
+        # The system's, where there is one, is nearer the oldest release that we support.
+        cmake=shutil.which("cmake", path=os.defpath) or "cmake",
     )
-    run("cmake", "--build", tmp_path / "build")
-    assert run(tmp_path / "build/consumer", released_server.address) == "2 127 1 2 127"
+    assert run(program) == "127"
+    assert ("grpc" in run("ldd", program)) == (library == "wire")
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_the_python_package_installs_with_no_compiler(root, released_server, tmp_path, kind):
-    source = tmp_path / "source"
-    shutil.copytree(root, source, ignore=shutil.ignore_patterns(".git", ".toolchain", "build*"))
-    env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | {
-        "CC": "false",
-        "CXX": "false",
-    }
-    pip = sys.executable, "-m", "pip"
-    if kind == "wheel":
-        run(*pip, "wheel", "--no-deps", f"--wheel-dir={tmp_path}", source, env=env)
-        [wanted] = tmp_path.glob("narrowcast-*-py3-none-any.whl")
-    else:
-        for step in (
-            "init",
-            "add .",
-            "-c user.name=test -c user.email=test@example.com commit -m test",
-        ):
-            run("git", *step.split(), cwd=source)
-        wanted = f"git+file://{source}"
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    python = tmp_path / "venv/bin/python"
-    run(*pip, f"--python={python}", "install", "--no-compile", wanted, env=env)
-    script = "import sys, narrowcast; print(narrowcast.Client(sys.argv[1]).convert([300], 'int8'))"
-    assert run(python, "-c", script, released_server.address, cwd="/", env=env) == "[127]"
-    assert list((tmp_path / "venv").glob("**/narrowcast/py.typed"))
+def test_the_engine_configures_with_neither_grpc_nor_cuda(root, tmp_path):
+    missing = (f"-DCMAKE_DISABLE_FIND_PACKAGE_{n}=ON" for n in ("gRPC", "Protobuf", "CUDAToolkit"))
+    options = "-DNARROWCAST_GRPC=OFF", "-DNARROWCAST_CUDA=OFF", f"-DCMAKE_PREFIX_PATH={sys.prefix}"
+    run("cmake", "-S", root, "-B", tmp_path, "-GNinja", *options, *missing)
+    assert "libnarrowcast_engine.a" in run("ninja", "-C", tmp_path, "-n")
 
 
 def test_configuring_again_changes_no_command_and_so_rebuilds_nothing(root, tmp_path):
@@ -100,8 +103,8 @@ def test_configuring_again_changes_no_command_and_so_rebuilds_nothing(root, tmp_
 
 def test_every_version_is_the_programs(root, cli):
     version = cli("--version").stdout.split()[1].decode()
-    for name in ("pyproject.toml", "kernels/triton/pyproject.toml"):
-        assert f'version = "{version}"' in (root / name).read_text()
+    assert narrowcast.__version__ == version
+    assert f'version = "{version}"' in (root / "kernels/triton/pyproject.toml").read_text()
     assert f"appVersion: {version}" in (root / "deploy/helm/narrowcast/Chart.yaml").read_text()
 
 

@@ -1,7 +1,7 @@
 #include "narrowcast/kernels/block_grid.h"
 
 #include "gmock/gmock.h"
-#include "narrowcast/kernels/block_span.h"
+#include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/tests/support/matchers.h"
 #include "narrowcast/tests/support/scaled_samples.h"
 
@@ -23,7 +23,7 @@ TEST(BlockGridTest, RefusesBadShapes) {
   EXPECT_THAT(MakeBlockGrid(Shape(7, 3), Shape(7, 2)), FailsWith(kInvalid, "more than 6"));
 }
 
-TEST(BlockGridTest, SlicesCoverTheTensorAndKeepEachElementInItsBlock) {
+TEST(BlockGridTest, PiecesCoverTheTensorAndKeepEachElementInItsBlock) {
   for (uint64_t seed = 0; seed < 400; ++seed) {
     const oracle::ScaledCase problem = RandomScaledCase(seed, 2000);
     const oracle::BlockMap map = oracle::MapBlocks(problem.shape, problem.block_shape);
@@ -35,16 +35,16 @@ TEST(BlockGridTest, SlicesCoverTheTensorAndKeepEachElementInItsBlock) {
     std::vector<int64_t> block_of;
     int64_t blocks = 0;
     while (std::ssize(block_of) < grid.elements) {
-      const internal::Slice slice = internal::NextSlice(grid, std::ssize(block_of), limit);
-      ASSERT_THAT(slice.grid.elements, testing::AllOf(testing::Gt(0), testing::Le(limit)));
-      internal::ForEachRun(slice.grid, 0, slice.grid.elements,
-                           [&](int64_t, int64_t length, int64_t block) {
-                             block_of.insert(block_of.end(), length, slice.first_block + block);
-                           });
-      blocks += slice.grid.blocks;
+      const internal::Piece piece = internal::NextPiece(grid, std::ssize(block_of), limit);
+      ASSERT_THAT(piece.grid.elements, testing::AllOf(testing::Gt(0), testing::Le(limit)));
+      internal::ForEachBlockRun(
+          piece.grid, 0, piece.grid.elements, [&](int64_t, int64_t length, int64_t block) {
+            block_of.insert(block_of.end(), length, piece.first_block + block);
+          });
+      blocks += piece.grid.blocks;
     }
     EXPECT_TRUE(block_of == map.block_of);
-    if (grid.elements > 0 && internal::SlicesHoldWholeBlocks(grid, limit)) {
+    if (grid.elements > 0 && internal::PiecesHoldWholeBlocks(grid, limit)) {
       EXPECT_EQ(blocks, grid.blocks);
     }
   }

@@ -69,6 +69,8 @@ def test_refusals_name_the_cause():
     output = torch.zeros(4, dtype=torch.int8, device=DEVICE)
     with pytest.raises(TypeError, match=r"input is torch\.float16"):
         float_to_int(x.half(), output, False)
+    with pytest.raises(TypeError, match="rounding_up is 'toward-zero', but must be True or False"):
+        float_to_int(x, output, "toward-zero")
     with pytest.raises(TypeError, match=r"output is torch\.int64"):
         float_to_int(x, output.long(), False)
     with pytest.raises(ValueError, match=r"shape \[4\], but output has \[3\]"):

@@ -1,171 +1,19 @@
 import asyncio
 import gc
+import signal
 import subprocess
 import sys
-import tempfile
+from contextlib import suppress
 
-import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
 import narrowcast
 from bench.processes import free_address, wait_until
-from narrowcast import SCHEMES, AsyncClient, Client, Counts, Packed, pack
-from tests.conftest import running
-
-X = np.arange(-300, 300, dtype=np.float32).reshape(4, 10, 15) * np.float32(0.75)
-
-
-def reference(x):
-    return np.floor(np.asarray(x, np.float64) + 0.5).clip(-128, 127).astype(np.int8)
-
-
-@pytest.fixture(scope="module")
-def region_server(build_dir):
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        flags = f"--listen=unix:{folder}/socket", f"--region_dir={folder}"
-        with running(build_dir / "bin/narrowcast-server", *flags) as server:
-            yield server
-
-
-@pytest.fixture(scope="module", params=["whole", "in pieces", "shared memory"])
-def any_client(request, region_server):
-    options = {} if request.param == "whole" else {"piece_bytes": 1024}
-    with Client(
-        region_server.address, shared_memory=request.param == "shared memory", **options
-    ) as client:
-        yield client
-
-
-@pytest.mark.parametrize(
-    "x",
-    [
-        X,
-        np.asfortranarray(X),
-        X.astype(">f4"),
-        X.T[::2, ::-1],
-        np.broadcast_to(X[0], X.shape),
-        X[1, 2, 3],
-        np.array(2.5),
-        X[:, :0],
-        X.tolist(),
-        -7.5,
-    ],
-    ids=[
-        "plain",
-        "fortran",
-        "big-endian",
-        "strided",
-        "broadcast",
-        "scalar",
-        "0-d",
-        "empty",
-        "list",
-        "number",
-    ],
-)
-def test_any_array_gives_the_values_of_its_plain_twin(any_client, x):
-    result = any_client.convert(x, "int8", rounding="half-up")
-    assert isinstance(result, np.ndarray)
-    np.testing.assert_array_equal(result, reference(x), strict=True)
-
-
-@pytest.mark.parametrize("source", [torch.float32, torch.bfloat16, torch.float8_e5m2], ids=str)
-def test_any_torch_tensor_gives_a_torch_tensor(any_client, source):
-    x = torch.from_numpy(X).to(source)
-    for view in (
-        x,
-        x.permute(2, 0, 1)[::2],
-        x[1, 2, 3],
-        x[:0],
-        x[0].expand(3, 10, 15),
-        x.clone().requires_grad_(),
-    ):
-        result = any_client.convert(view, torch.int8, rounding="HALF_UP")
-        assert torch.equal(
-            result, torch.from_numpy(np.asarray(reference(view.detach().double().numpy())))
-        )
-    assert torch.equal(any_client.convert(x, "bfloat16"), x.to(torch.bfloat16))
-
-
-@pytest.mark.parametrize("name", ["int2", "uint4", "float4_e2m1fn", "float6_e3m2fn"])
-def test_types_under_8_bits_are_unpacked_for_numpy_and_packed_for_torch(any_client, name):
-    x = np.arange(1001, dtype=np.float32).reshape(7, 143) % 2
-    unpacked = any_client.convert(x, name)
-    np.testing.assert_array_equal(unpacked, x.astype(getattr(ml_dtypes, name)), strict=True)
-    packed = any_client.convert(torch.from_numpy(x), name)
-    assert isinstance(packed, Packed)
-    assert packed.data.numpy().tobytes() == pack(unpacked).data.tobytes()
-    assert torch.equal(any_client.convert(packed, "float32"), torch.from_numpy(x))
-
-
-def test_packing_puts_the_first_element_in_the_lowest_bits():
-    assert pack(np.array([1, -2, 3], ml_dtypes.int4)).data.tobytes() == b"\xe1\x03"
-    codes = np.uint8([1, 2, 3, 63, 5]).view(ml_dtypes.float6_e2m3fn)
-    assert (
-        int.from_bytes(pack(codes).data.tobytes(), "little")
-        == 1 | 2 << 6 | 3 << 12 | 63 << 18 | 5 << 24
-    )
-
-
-def test_counts_and_the_first_bad_index_are_those_of_the_whole(any_client):
-    x = np.zeros((40, 100), np.float32)
-    x[[11, 25, 39], 7] = 500, np.nan, -500
-    assert any_client.convert(x, "int8", return_counts=True)[1] == Counts(overflow=2, nan=1)
-    with pytest.raises(narrowcast.OutOfRangeError, match="input element 1107 is 500"):
-        any_client.convert(x, "int8", overflow="error")
-
-
-@st.composite
-def quantize_cases(draw):
-    shape = draw(arrays.array_shapes(min_dims=1, max_dims=3, max_side=40))
-    random = np.random.default_rng(draw(st.integers(0, 999)))
-    x = (random.standard_normal(shape) * draw(st.sampled_from([0, 1e-40, 1, 1e30]))).astype(
-        np.float32
-    )
-    for special in draw(st.lists(st.sampled_from([np.nan, np.inf, -np.inf, 0]), max_size=2)):
-        x.flat[random.integers(x.size)] = special
-    options = draw(
-        st.sampled_from([{"scheme": s} for s in SCHEMES] + [{"dtype": "uint4", "rule": "minmax"}])
-    )
-    block = [draw(st.sampled_from([-1, 1, 2, 7, 32])) for _ in shape]
-    return x.astype(draw(st.sampled_from([np.float32, ml_dtypes.bfloat16]))), {
-        **options,
-        "block_shape": block,
-    }
-
-
-def parts(q):
-    return [
-        None if a is None else (a.shape, a.tobytes())
-        for a in (q.values, q.scale, q.zero_point, q.global_scale)
-    ]
-
-
-@settings(max_examples=60)
-@given(quantize_cases())
-def test_cutting_never_changes_a_result(client, any_client, case):
-    x, options = case
-    whole, cut = (c.quantize(x, report_error=True, **options) for c in (client, any_client))
-    assert parts(cut) == parts(whole)
-    assert (cut.counts, cut.error.max_abs_error) == (whole.counts, whole.error.max_abs_error)
-    assert cut.error.snr_db == pytest.approx(whole.error.snr_db)
-    assert any_client.dequantize(cut).tobytes() == client.dequantize(whole).tobytes()
-
-
-@pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.parametrize("shape", [(300,), (130, 140), (3, 2, 150)], ids=str)
-def test_a_scheme_means_the_same_in_both_clients(client, cli, tmp_path, scheme, shape):
-    x = np.random.default_rng(1).standard_normal(shape, np.float32)
-    np.save(tmp_path / "x.npy", x)
-    cli("quantize", "x.npy", "-o", "q.safetensors", "--scheme", scheme, "--device=cpu")
-    cli("dequantize", "q.safetensors", "-o", "back.npy", "--device=cpu")
-    back = client.dequantize(client.quantize(torch.from_numpy(x), scheme))
-    np.testing.assert_array_equal(back.numpy(), np.load(tmp_path / "back.npy"), strict=True)
+from bench.slow_clients import slow_link
+from narrowcast import SCHEMES, AsyncClient, Client
+from tests.python.samples import X, reference
 
 
 def test_no_message_limit_shows(start_server):
@@ -175,36 +23,21 @@ def test_no_message_limit_shows(start_server):
             np.testing.assert_array_equal(client.convert(x, "int64"), x.astype(np.int64))
 
 
-@pytest.mark.parametrize(
-    ("call", "message"),
-    [
-        (lambda c: c.convert(X, "int7"), "dtype 'int7' is unknown; use one of float64"),
-        (lambda c: c.convert(X, None), "is not a data type"),
-        (lambda c: c.convert(X, "int8", rounding="up"), "rounding 'up' is unknown"),
-        (lambda c: c.convert(X.astype(complex), "int8"), "'complex128' is unknown"),
-        (lambda c: c.convert(np.ma.masked_less(X, 0), "int8"), "would lose its mask"),
-        (lambda c: c.convert(X, "float16", overflow="wrap"), "the output is float16"),
-        (lambda c: c.convert(X, "int8", out=np.empty(3, np.int8)), r"int8 of shape \[4, 10, 15\]"),
-        (lambda c: c.convert(X, "float32", out=X), "overlaps"),
-        (lambda c: c.quantize(X), "give a scheme"),
-        (lambda c: c.quantize(X, "int3"), "scheme 'int3' is unknown"),
-        (lambda c: c.quantize(X.astype(float), "int8"), "needs float32, bfloat16 or float16"),
-        (lambda c: c.quantize(X, "int8", block_shape=[2]), "block_shape"),
-        (lambda c: c.quantize(X, "int8-channel", scale=[1, 2]), r"needs \[4, 1, 1\]"),
-        (lambda c: c.quantize(X, "int8", scale=0), "must be positive"),
-    ],
-)
-def test_bad_arguments_raise_value_errors_that_say_why(any_client, call, message):
-    with pytest.raises(ValueError, match=message) as caught:
-        call(any_client)
-    assert caught.value.code == "INVALID_ARGUMENT"
+def test_each_piece_is_converted_once(start_server):
+    server, x = start_server(), np.ones(9_000_000, np.float32)
+    with slow_link(server.address) as proxy, Client(proxy) as client:
+        client.convert(x, "int8")
+    assert server.metric("elements_total") == x.size
 
 
 def test_deadlines_retries_and_a_missing_server(start_server):
     slow = start_server(program="faulty-server")
     with Client(slow.address, timeout=0.05) as client, pytest.raises(TimeoutError):
         client.convert(np.ones(13), "int8")
-    with Client(free_address(), max_attempts=2) as client, pytest.raises(ConnectionError):
+    with (
+        Client(free_address(), max_attempts=2) as client,
+        pytest.raises(ConnectionError, match="Start one with narrowcast-server"),
+    ):
         client.info()
     with Client([free_address(), slow.address], max_attempts=1) as client:
         assert [client.info()["devices"][0]["name"] for _ in range(4)] == ["cuda:0"] * 4
@@ -341,3 +174,25 @@ with client.share(x):
     wait_until(lambda: server.metric("regions") == 0, "its regions are released")
     with Client(server.address, max_attempts=1) as survivor:
         np.testing.assert_array_equal(survivor.convert(X, "int8", rounding="half-up"), reference(X))
+
+
+@pytest.mark.gpu
+def test_an_output_is_not_freed_while_a_server_may_still_write_it(start_server, tmp_path):
+    server = start_server(f"--listen=unix:{tmp_path}/socket", f"--region_dir={tmp_path}")
+    # The output comes from the same allocation as the input, so sharing that shares both.
+    torch.cuda.empty_cache()
+    x = torch.ones(2**16, device="cuda")
+    before = torch.cuda.memory_allocated()
+
+    def held():
+        gc.collect()
+        return torch.cuda.memory_allocated() - before
+
+    with Client(server.address, shared_memory=True) as client, client.share(x):
+        server.child.send_signal(signal.SIGSTOP)
+        with suppress(TimeoutError):
+            client.convert(x, "int8", timeout=0.2)
+        while_frozen = held()
+        server.child.send_signal(signal.SIGCONT)
+    assert while_frozen == x.numel()
+    wait_until(lambda: held() == 0, "it is freed once that is safe", 10)

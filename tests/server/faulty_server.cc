@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "absl/time/clock.h"
-#include "narrowcast/server/devices/cuda_lane.h"
+#include "narrowcast/engine/devices/cuda_lane.h"
 #include "narrowcast/server/run.h"
 #include "narrowcast/tests/support/fake_device.h"
 
@@ -14,7 +14,7 @@ void LaunchFailingKernel();
 
 namespace {
 
-using namespace server;
+using namespace engine;
 
 absl::StatusOr<Devices> OpenFaulty(const DevicePlan& plan) {
   const char* const setting = std::getenv("NARROWCAST_FAULT");

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "narrowcast/server/process_limits.h"
+#include "narrowcast/engine/process_limits.h"
 #include "narrowcast/tests/support/matchers.h"
 
 namespace narrowcast::test {
@@ -12,12 +12,12 @@ using namespace server;
 namespace fs = std::filesystem;
 
 TEST(ByteCountTest, ReadsPlainNumbersAndUnits) {
-  EXPECT_THAT(wire::ParseByteCount("4096"), IsOkAndHolds(4096));
-  EXPECT_THAT(wire::ParseByteCount("64MiB"), IsOkAndHolds(67'108'864));
-  EXPECT_THAT(wire::ParseByteCount("1Gi"), IsOkAndHolds(1'073'741'824));
-  EXPECT_THAT(wire::ParseByteCount(" 2 gb"), IsOkAndHolds(2'000'000'000));
+  EXPECT_THAT(ParseByteCount("4096"), IsOkAndHolds(4096));
+  EXPECT_THAT(ParseByteCount("64MiB"), IsOkAndHolds(67'108'864));
+  EXPECT_THAT(ParseByteCount("1Gi"), IsOkAndHolds(1'073'741'824));
+  EXPECT_THAT(ParseByteCount(" 2 gb"), IsOkAndHolds(2'000'000'000));
   for (const char* text : {"", "MiB", "-1", "1.5GiB", "1e9", "3 apples", "9999999999TiB"}) {
-    EXPECT_THAT(wire::ParseByteCount(text),
+    EXPECT_THAT(ParseByteCount(text),
                 FailsWith(absl::StatusCode::kInvalidArgument, "is not a size"))
         << text;
   }

@@ -1,4 +1,7 @@
-"""A client of the Narrowcast service, for NumPy arrays and torch tensors. See docs/python.md."""
+"""Converts and quantizes tensors exactly: in this process, or through a server.
+
+See docs/python.md.
+"""
 
 from narrowcast._async_client import AsyncClient
 from narrowcast._channels import Tls
@@ -11,9 +14,14 @@ from narrowcast._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from narrowcast._packed import Packed, pack
+from narrowcast._files import load, save
+from narrowcast._in_process import convert, dequantize, quantize
+from narrowcast._operands import pack
+from narrowcast._packed import Packed
 from narrowcast._results import Counts, QuantizationError, Quantized
 from narrowcast._scaling import SCHEMES
+
+__version__ = "0.1.0"
 
 __all__ = [
     "SCHEMES",
@@ -30,5 +38,11 @@ __all__ = [
     "ResourceExhaustedError",
     "Tls",
     "UnavailableError",
+    "__version__",
+    "convert",
+    "dequantize",
+    "load",
     "pack",
+    "quantize",
+    "save",
 ]

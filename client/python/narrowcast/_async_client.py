@@ -2,13 +2,14 @@
 
 import asyncio
 import contextvars
+import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from narrowcast._channels import Call
-from narrowcast._client import Client, started_calls
+from narrowcast._call import Call
+from narrowcast._client import Client, given_call
 from narrowcast._cuda import callers_stream
 
 P = ParamSpec("P")
@@ -22,19 +23,19 @@ def _twin(
 ) -> Callable[Concatenate["AsyncClient", P], Awaitable[T]]:
     @wraps(method)
     async def run(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        calls: list[Call] = []
+        timeout: Any = kwargs.get("timeout")
+        call = Call(self.blocking._timeout if timeout is None else timeout, cancellable=True)
         stream = callers_stream()
 
         def work() -> T:
-            started_calls.set(calls)
+            given_call.set(call)
             with stream:
                 return method(self.blocking, *args, **kwargs)
 
         try:
             return await asyncio.wrap_future(self._threads.submit(contextvars.Context().run, work))
         except asyncio.CancelledError:
-            for call in calls:
-                call.abandoned.set()
+            call.abandon()
             raise
 
     return run
@@ -44,13 +45,23 @@ class AsyncClient:
     """Client's twin: it takes the same arguments, and its calls are awaited.
 
     Copying and packing a tensor would stall the event loop, so each call runs on a thread, up to 64
-    at once. A call that is cancelled sends no more pieces.
+    at once. A call that is cancelled cancels its RPCs.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.blocking = Client(*args, **kwargs)
         """The client underneath, on the same connections. It has `share`."""
-        self._threads = ThreadPoolExecutor(_MOST_CALLS, "narrowcast-async")
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+
+    @property
+    def _threads(self) -> ThreadPoolExecutor:
+        """A forked child has none of its parent's threads."""
+        if os.getpid() not in self._pools:
+            self._pools[os.getpid()] = ThreadPoolExecutor(_MOST_CALLS, "narrowcast-async")
+        return self._pools[os.getpid()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_pools": {}}
 
     async def __aenter__(self) -> "AsyncClient":
         return self

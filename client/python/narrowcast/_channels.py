@@ -2,7 +2,7 @@
 
 import itertools
 import random
-import secrets
+import re
 import ssl
 import threading
 import time
@@ -14,6 +14,7 @@ from typing import Any
 
 import grpc
 
+from narrowcast._call import Call
 from narrowcast._errors import Error, InvalidArgumentError, error_for
 from narrowcast._wire import SERVICE
 
@@ -32,20 +33,6 @@ class Tls:
     key: str | PathLike[str] | None = None
     server_name: str | None = None
     """To expect in the server's certificate, if not the address's."""
-
-
-class Call:
-    """The deadline that a call's pieces and attempts share, and a way to give them all up."""
-
-    def __init__(self, timeout: float | None) -> None:
-        self._deadline = None if timeout is None else time.monotonic() + timeout
-        self.abandoned = threading.Event()
-        # The client chooses it, since a call that runs out of time gets no trailing metadata.
-        self.request_id = secrets.token_hex(7)
-        self.metadata = (("x-request-id", self.request_id),)
-
-    def time_left(self) -> float | None:
-        return None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
 
 
 _OPTIONS = {
@@ -85,7 +72,8 @@ class Channels:
         self._closed = False
         self._pem = self._read_pem()
         self._pem_read_at = time.monotonic()
-        self._channels = self._connect()
+        # Opened by the first call, so that a client that has made none can be forked freely.
+        self._channels: list[Any] = []
 
     def _read_pem(self) -> list[bytes | None]:
         paths = (self._tls.ca, self._tls.key, self._tls.cert) if self._tls else ()
@@ -132,6 +120,11 @@ class Channels:
         hung_up = "last error" in message and ("closed" in message or "reset" in message)
         if hung_up and self._tls is None:
             message += "; if the server uses TLS, so must the client"
+        elif code == "UNAVAILABLE" and re.search("refused|No such file|resolv|timed out", message):
+            message += (
+                f"; no server answers at {', '.join(self.servers)}. Start one with "
+                "narrowcast-server, or convert in this process with narrowcast.convert"
+            )
         return error_for(code, message, call.request_id)
 
     def check_open(self) -> None:
@@ -139,10 +132,26 @@ class Channels:
             raise Error("the client is closed", "FAILED_PRECONDITION")
 
     def pick(self, turn: int | None = None) -> Any:
-        self.check_open()
+        with self._lock:
+            self.check_open()
+            self._channels = self._channels or self._connect()
         if self._tls:
             self._reload_certificates()
         return self._channels[(next(self._turn) if turn is None else turn) % len(self._channels)]
+
+    def _attempt(self, method: str, request: bytes, call: Call, turn: int) -> bytes:
+        try:
+            stub = self.pick(turn).unary_unary(SERVICE + method)
+            options = {"timeout": call.time_left(), "metadata": call.metadata}
+            if not call.cancellable:
+                return bytes(stub(request, **options))
+            with call.waiting_for(rpc := stub.future(request, **options)):
+                return bytes(rpc.result())
+        except (ValueError, grpc.FutureCancelledError):
+            # grpcio's words for a channel that another thread has closed, and a cancelled RPC.
+            self.check_open()
+            call.check_alive()
+            raise
 
     def call(self, method: str, request: bytes, call: Call) -> bytes:
         """The waits double from 20 ms to 1 s, but every replica is tried before each."""
@@ -152,10 +161,9 @@ class Channels:
         failures = 0
         while True:
             try:
-                stub = self.pick(first + failures).unary_unary(SERVICE + method)
-                response: bytes = stub(request, timeout=call.time_left(), metadata=call.metadata)
-                return response
+                return self._attempt(method, request, call, first + failures)
             except grpc.RpcError as failure:
+                self.check_open()
                 error = self.translate(failure, call)
             if error.code == "UNAVAILABLE":
                 self._avoided_until[(first + failures) % count] = time.monotonic() + _AVOID_SECONDS
@@ -163,7 +171,7 @@ class Channels:
             rounds, tried = divmod(failures, count)
             wait = 0 if tried else min(0.01 * 2 ** min(rounds, 10), 1) * RANDOM.uniform(0.8, 1.2)
             left = call.time_left()
-            # The client cancels nothing, so CANCELLED comes from a server that is shutting down.
+            # This CANCELLED is not ours, so it comes from a server that is shutting down.
             if (
                 error.code not in ("UNAVAILABLE", "CANCELLED")
                 or rounds >= self._max_attempts
@@ -173,6 +181,7 @@ class Channels:
                 raise error
 
     def close(self) -> None:
-        self._closed = True
+        with self._lock:
+            self._closed = True
         for channel in self._channels:
             channel.close()

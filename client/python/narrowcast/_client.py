@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -8,21 +9,27 @@ from typing import Any
 import numpy as np
 
 from narrowcast import _cuda
-from narrowcast._channels import Call, Channels, Tls
-from narrowcast._conversion import Conversion, as_tensor, shape_of
+from narrowcast._call import Call
+from narrowcast._channels import Channels, Tls
+from narrowcast._conversion import Conversion
 from narrowcast._dtypes import Array, name_of, numpy_type
 from narrowcast._errors import InvalidArgumentError
-from narrowcast._operands import Kind, is_cuda, storage_of
-from narrowcast._results import Quantized
-from narrowcast._scaling import Scaling, find_scheme, resolve_block, scale_shape
+from narrowcast._kinds import Kind, numpy_or_torch
+from narrowcast._operands import is_cuda, storage_of
+from narrowcast._operations import Operations, Request, Result
 from narrowcast._transport import Transport
 
-# Where the asyncio client collects the calls that it may have to give up.
-started_calls: ContextVar[list[Call] | None] = ContextVar("started_calls", default=None)
+# The asyncio client's call, which it makes beforehand so that it can give it up.
+given_call: ContextVar[Call | None] = ContextVar("given_call", default=None)
+
+# A parent's connections and shared memory, which its forked child must neither use nor close.
+_inherited: list[Transport] = []
 
 
-class Client:
-    """Converts NumPy arrays and torch tensors, and returns the same kind. Thread-safe.
+class Client(Operations):
+    """Has a server convert NumPy arrays and torch tensors, and returns the same kind.
+
+    It is thread-safe. A copy in another process, by pickle or by fork, has connections of its own.
 
     Args:
         server: "host:port" or "unix:PATH", or a list of replicas.
@@ -52,10 +59,30 @@ class Client:
             )
         servers = server.split(",") if isinstance(server, str) else server
         files = Tls() if tls is True else tls or None
+        self._settings = list(servers), files, connections, max_attempts, piece_bytes, shared_memory
+        self._timeout = timeout
+        self._open()
+
+    def _open(self) -> None:
+        servers, files, connections, max_attempts, piece_bytes, shared_memory = self._settings
         channels = Channels(servers, files, connections, max_attempts)
         threads = min(2 * connections * len(servers), 32)
-        self._transport = Transport(channels, threads, piece_bytes, shared_memory)
-        self._timeout = timeout
+        self._opened = os.getpid(), Transport(channels, threads, piece_bytes, shared_memory)
+
+    @property
+    def _transport(self) -> Transport:
+        process, transport = self._opened
+        if process != os.getpid():
+            _inherited.append(transport)
+            self._open()
+        return self._opened[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_opened"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
 
     def __enter__(self) -> "Client":
         return self
@@ -67,114 +94,13 @@ class Client:
         self._transport.close()
 
     def _call(self, timeout: float | None) -> Call:
-        call = Call(self._timeout if timeout is None else timeout)
-        if (calls := started_calls.get()) is not None:
-            calls.append(call)
-        return call
+        return given_call.get() or Call(self._timeout if timeout is None else timeout)
 
-    def convert(
-        self,
-        x: Any,
-        dtype: Any,
-        *,
-        rounding: str | None = None,
-        overflow: str | None = None,
-        out: Any = None,
-        return_counts: bool = False,
-        timeout: float | None = None,
-    ) -> Any:
-        """Casts `x` with one rounding. With `return_counts`, returns (result, Counts)."""
-        conversion = Conversion(
-            self._transport, self._call(timeout), as_tensor(x), name_of(dtype), rounding, overflow
-        )
-        result = conversion.run(out)
-        return (result, conversion.counts()) if return_counts else result
+    def _kind_of(self, x: Any) -> Kind:
+        return numpy_or_torch(x)
 
-    def quantize(
-        self,
-        x: Any,
-        scheme: str | None = None,
-        *,
-        dtype: Any = None,
-        rule: str | None = None,
-        block_shape: Sequence[int] | None = None,
-        scale: Any = None,
-        zero_point: Any = None,
-        global_scale: Any = None,
-        value_range: Sequence[Any] | None = None,
-        scale_dtype: Any = None,
-        rounding: str | None = None,
-        overflow: str | None = None,
-        report_error: bool = False,
-        timeout: float | None = None,
-    ) -> Quantized:
-        """Quantizes by a named scheme, or to `dtype` by a `rule` or with a given `scale`.
-
-        The other arguments override the scheme's. `value_range` is (lowest, highest), as two
-        numbers or with an entry for each block, for the rule to use in place of the input's own.
-        """
-        x = as_tensor(x)
-        shape = shape_of(x)
-        if scheme is not None:
-            named = find_scheme(scheme)
-            dtype, rule = named.dtype if dtype is None else dtype, rule or named.rule
-            block_shape = named.block_shape(len(shape)) if block_shape is None else block_shape
-        if dtype is None:
-            raise InvalidArgumentError("give a scheme, or else a dtype with a rule or a scale")
-        block = resolve_block(shape, () if block_shape is None else block_shape)
-        scaling = Scaling(
-            "quantize", block, rule, None if scale_dtype is None else name_of(scale_dtype)
-        )
-        scaling.give(shape, scale, zero_point, global_scale)
-        if value_range is not None:
-            scaling.give_range(shape, value_range)
-        conversion = Conversion(
-            self._transport,
-            self._call(timeout),
-            x,
-            name_of(dtype),
-            rounding,
-            overflow,
-            scaling,
-            report_error,
-        )
-        values = conversion.run()
-
-        def wrap(array: Array | None) -> Any:
-            return None if array is None else Kind.of(x).wrap(array)
-
-        return Quantized(
-            values=values,
-            scale=wrap(conversion.per_block("scale", scale_shape(shape, block))),
-            block_shape=block,
-            zero_point=wrap(conversion.per_block("zero_point", scale_shape(shape, block))),
-            global_scale=wrap(conversion.global_scale()),
-            source_dtype=name_of(x.dtype),
-            counts=conversion.counts(),
-            error=conversion.error() if report_error else None,
-        )
-
-    def dequantize(
-        self,
-        q: Quantized,
-        dtype: Any = None,
-        *,
-        rounding: str | None = None,
-        overflow: str | None = None,
-        out: Any = None,
-        return_counts: bool = False,
-        timeout: float | None = None,
-    ) -> Any:
-        """(values - zero_point) * scale, in the type that was quantized unless `dtype` is given."""
-        x = as_tensor(q.values)
-        scaling = Scaling("dequantize", resolve_block(shape_of(x), q.block_shape))
-        scaling.give(shape_of(x), q.scale, q.zero_point, q.global_scale)
-        to = name_of(q.source_dtype if dtype is None else dtype)
-        conversion = Conversion(
-            self._transport, self._call(timeout), x, to, rounding, overflow, scaling
-        )
-        result = conversion.run(out)
-        return (result, conversion.counts()) if return_counts else result
+    def _run(self, request: Request, out: Any, timeout: float | None) -> Result:
+        return Conversion(self._transport, self._call(timeout), request).run(out)
 
     def info(self, *, timeout: float | None = None) -> dict[str, Any]:
         """The server's version, devices, limits and formats, as GetServerInfoResponse has them."""
@@ -193,7 +119,9 @@ class Client:
             raise InvalidArgumentError("share takes CUDA tensors; for host memory, use zeros")
         with ExitStack() as stack:
             for tensor in tensors:
-                stack.enter_context(_cuda.shared(self._transport.regions, storage_of(tensor)))
+                stack.enter_context(
+                    _cuda.shared(self._transport.regions, storage_of(tensor), self._call(None))
+                )
             yield
 
 

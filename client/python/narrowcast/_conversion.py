@@ -1,22 +1,23 @@
-"""One conversion: cuts it up, runs the pieces, and joins their results."""
+"""One conversion by a server: cuts it up, sends the pieces, and joins their results."""
 
 import math
 from collections.abc import Callable
-from concurrent.futures import wait
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
 from narrowcast import _cuda
-from narrowcast._channels import Call
+from narrowcast._call import Call
 from narrowcast._dtypes import Array, bits_of, fill_tensor, name_of, numpy_type, read_tensor
-from narrowcast._errors import Error, InvalidArgumentError
-from narrowcast._operands import Kind, as_numpy, is_cuda, is_torch, storage_of
+from narrowcast._errors import InvalidArgumentError
+from narrowcast._kinds import NUMPY
+from narrowcast._operands import Shape, as_numpy, is_cuda, shape_of, storage_of
+from narrowcast._operations import Request, Result
 from narrowcast._packed import Packed
 from narrowcast._pieces import Piece, cut, measure
 from narrowcast._results import Counts, QuantizationError
-from narrowcast._scaling import Scaling, Shape, scale_shape
+from narrowcast._scaling import Scaling, scale_shape
 from narrowcast._transport import Transport
 from narrowcast._wire import DATA_TYPES, OVERFLOWS, ROUNDINGS, SCALE_RULES, ConvertRequest, Message
 
@@ -28,41 +29,34 @@ _BLOCK_BYTES = 16
 _SMALL_BYTES = 64 << 10
 
 
-def as_tensor(x: Any) -> Any:
-    return x if isinstance(x, Packed) or is_torch(x) else as_numpy(x)
-
-
-def shape_of(x: Any) -> Shape:
-    """A scalar travels as one element."""
-    return tuple(x.shape) or (1,)
-
-
-@dataclass
 class Conversion:
-    transport: Transport
-    call: Call
-    x: Any
-    dtype: str
-    rounding: str | None = None
-    overflow: str | None = None
-    scaling: Scaling | None = None
-    report_error: bool = False
-    _replies: list[tuple[Piece, Message]] = field(default_factory=list)
+    def __init__(self, transport: Transport, call: Call, request: Request) -> None:
+        self.transport, self.call, self.request = transport, call, request
+        self.x, self.dtype, self.scaling = request.x, request.dtype, request.scaling
+        self._given = self.scaling.on_host(shape_of(self.x)) if self.scaling else {}
+        self._replies: list[tuple[Piece, Message]] = []
 
-    def run(self, out: Any = None) -> Any:
-        """Returns the output, in the input's kind."""
-        if out is not None and (name_of(out.dtype), tuple(out.shape)) != (
-            self.dtype,
-            tuple(self.x.shape),
-        ):
-            raise InvalidArgumentError(f"out must be {self.dtype} of shape {list(self.x.shape)}")
+    def run(self, out: Any = None) -> Result:
+        result = Result(self._convert(out), self._counts())
+        if self.request.report_error:
+            result.error = self._error()
+        if self.scaling and self.scaling.quantizes:
+            blocks = scale_shape(shape_of(self.x), self.scaling.block)
+            arrays = self._per_block("scale", blocks), self._per_block("zero_point", blocks)
+            result.scale, result.zero_point, result.global_scale = (
+                None if array is None else self.request.kind.wrap(array)
+                for array in (*arrays, self._global_scale())
+            )
+        return result
+
+    def _convert(self, out: Any) -> Any:
         if self.transport.shared and is_cuda(self.x) and math.prod(self.x.shape) > 0:
             return self._run_on_gpu(out)
         x = as_numpy(self.x).reshape(shape_of(self.x))
         if out is None:
             output = np.empty(x.shape, numpy_type(self.dtype))
             self._run_on_host(x, output)
-            return Kind.of(self.x).wrap(output.reshape(tuple(self.x.shape)))
+            return self.request.kind.wrap(output.reshape(tuple(self.x.shape)))
         if isinstance(out, Packed) or is_cuda(out):
             raise InvalidArgumentError("this out needs a CUDA input and shared_memory=True")
         if np.may_share_memory(x, as_numpy(out)):
@@ -71,10 +65,10 @@ class Conversion:
         return out
 
     def _run_on_gpu(self, out: Any) -> Any:
-        out = _cuda.empty_like(self.x, self.dtype) if out is None else out
+        out = self.request.kind.empty(tuple(self.x.shape), self.dtype) if out is None else out
         if not is_cuda(out) or not storage_of(out).is_contiguous():
             raise InvalidArgumentError("out must be a contiguous CUDA tensor")
-        request = self._request(Piece(), shape_of(self.x))
+        request = self._message(Piece(), shape_of(self.x))
         self._replies = [
             (Piece(), _cuda.exchange(self.transport.regions, request, self.x, out, self.call))
         ]
@@ -83,13 +77,13 @@ class Conversion:
     def _run_on_host(self, x: Array, out: Array) -> None:
         block = self.scaling.block if self.scaling else (1,) * x.ndim
         pieces, whole_blocks = cut(x.shape, block, self._piece_limit(x, out))
-        if len(pieces) > 1 and self.scaling and "scale" not in self.scaling.given:
+        if len(pieces) > 1 and self.scaling and "scale" not in self._given:
             self._settle_shared_scales(self.scaling, x, pieces, whole_blocks)
 
         def convert(piece: Piece) -> Message:
-            part = x[piece.elements]
-            request = self._request(piece, part.shape)
-            return self.transport.exchange(request, part, out[piece.elements], self.call)
+            source, target = x[piece.elements], out[piece.elements]
+            request = self._message(piece, source.shape)
+            return self.transport.exchange(request, source, target, self.call, len(pieces) == 1)
 
         self._replies = list(zip(pieces, self._map(convert, pieces), strict=True))
 
@@ -108,19 +102,20 @@ class Conversion:
         """Raises the earliest piece's error, once no thread can touch the tensors any more."""
 
         def unless_abandoned(piece: Piece) -> T:
-            if self.call.abandoned.is_set():
-                raise Error("the call was cancelled", "CANCELLED")
+            self.call.check_alive()
             return work(piece)
 
         if len(pieces) == 1:
-            return [unless_abandoned(pieces[0])]
-        futures = [self.transport.pool.submit(unless_abandoned, piece) for piece in pieces]
-        try:
-            return [future.result() for future in futures]
-        except BaseException:
-            self.call.abandoned.set()
-            wait([future for future in futures if not future.cancel()])
-            raise
+            return [work(pieces[0])]
+        self.call.cancellable = True
+        # The call's own threads, so that it never waits in line behind another call's pieces.
+        with ThreadPoolExecutor(self.transport.threads, "narrowcast") as threads:
+            try:
+                return list(threads.map(unless_abandoned, pieces))
+            except BaseException:
+                self.call.abandon()
+                threads.shutdown(cancel_futures=True)
+                raise
 
     def _settle_shared_scales(
         self, scaling: Scaling, x: Array, pieces: list[Piece], whole_blocks: bool
@@ -139,45 +134,45 @@ class Conversion:
                 np.maximum(high, highest, out=high)
             return np.moveaxis(result, 0, -1)
 
-        if not whole_blocks and "range" not in scaling.given:
-            scaling.given["range"] = ranges(scaling.block, lambda piece: piece.blocks)
-        if rule != "nvfp4" or scaling.global_scale is not None:
+        if not whole_blocks and "range" not in self._given:
+            self._given["range"] = ranges(scaling.block, lambda piece: piece.blocks)
+        if rule != "nvfp4" or "global_scale" in self._given:
             return
-        known = scaling.given.get("range")
+        known = self._given.get("range")
         extremes = ranges((-1,) * x.ndim, lambda _: ()) if known is None else known
         amax = np.abs(extremes).max().reshape(1)
-        probe = Conversion(
-            self.transport, self.call, amax, self.dtype, scaling=Scaling("quantize", (-1,), rule)
+        by_rule = Scaling(True, (-1,), rule, None, None, None, None)
+        probe = Request(NUMPY, amax, self.dtype, None, None, by_rule)
+        self._given["global_scale"] = (
+            Conversion(self.transport, self.call, probe).run().global_scale
         )
-        probe.run()
-        scaling.global_scale = probe.global_scale()
 
-    def _request(self, piece: Piece, shape: Shape) -> Message:
+    def _message(self, piece: Piece, shape: Shape) -> Message:
         request = ConvertRequest(
             input={"dtype": DATA_TYPES.number(name_of(self.x.dtype)), "shape": shape},
             output_dtype=DATA_TYPES.number(self.dtype),
-            rounding=ROUNDINGS.number(self.rounding),
-            overflow=OVERFLOWS.number(self.overflow),
-            report_error=self.report_error,
+            rounding=ROUNDINGS.number(self.request.rounding),
+            overflow=OVERFLOWS.number(self.request.overflow),
+            report_error=self.request.report_error,
             first_index=piece.first_index,
         )
         if self.scaling is None:
             return request
-        message = getattr(request, self.scaling.field_name)
+        message = request.quantize if self.scaling.quantizes else request.dequantize
         message.block_shape[:] = self.scaling.block
         message.rule = SCALE_RULES.number(self.scaling.rule)
         message.scale_dtype = DATA_TYPES.number(self.scaling.scale_dtype)
-        for name, values in self.scaling.given.items():
-            fill_tensor(getattr(message, name), values[piece.blocks])
-        if self.scaling.global_scale is not None:
-            fill_tensor(message.global_scale, self.scaling.global_scale)
+        for name, values in self._given.items():
+            fill_tensor(
+                getattr(message, name), values if name == "global_scale" else values[piece.blocks]
+            )
         return request
 
-    def counts(self) -> Counts:
+    def _counts(self) -> Counts:
         replies = [reply for _, reply in self._replies]
         return Counts(sum(r.overflow_count for r in replies), sum(r.nan_count for r in replies))
 
-    def error(self) -> QuantizationError:
+    def _error(self) -> QuantizationError:
         errors = [reply.error for _, reply in self._replies]
         signal, noise = sum(e.signal_energy for e in errors), sum(e.noise_energy for e in errors)
         snr_db = (
@@ -185,13 +180,13 @@ class Conversion:
         )
         return QuantizationError(max(e.max_abs_error for e in errors), snr_db)
 
-    def global_scale(self) -> Array | None:
+    def _global_scale(self) -> Array | None:
         scaling = self._replies[0][1].scaling
         return (
             read_tensor(scaling.global_scale).copy() if scaling.HasField("global_scale") else None
         )
 
-    def per_block(self, name: str, blocks: Shape) -> Array | None:
+    def _per_block(self, name: str, blocks: Shape) -> Array | None:
         """The scales or zero points of all pieces."""
         first = self._replies[0][1].scaling
         if not first.HasField(name):

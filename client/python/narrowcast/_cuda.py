@@ -1,22 +1,20 @@
 """Converts a CUDA tensor where it lies, through CUDA IPC."""
 
 import ctypes
-import math
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
-from narrowcast._channels import Call
-from narrowcast._dtypes import bits_of, byte_size
+from narrowcast._call import Call
 from narrowcast._errors import Error
-from narrowcast._operands import storage_of, torch_type
-from narrowcast._packed import Packed
+from narrowcast._operands import storage_of
 from narrowcast._regions import Region, Regions
-from narrowcast._wire import Message, ShareRegionRequest, parse_response
+from narrowcast._wire import ConvertResponse, Message, ShareRegionRequest
 
 _IPC_HANDLE_BYTES = 64
+_CLOSING_SECONDS = 10
 
 
 @cache
@@ -24,7 +22,7 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def _export(regions: Regions, tensor: Any) -> Region:
+def _export(regions: Regions, tensor: Any, call: Call) -> Region:
     """Shares the whole allocation that torch cut the tensor from."""
     cuda = sys.modules["torch"].cuda
     base, size = ctypes.c_uint64(), ctypes.c_size_t()
@@ -42,18 +40,18 @@ def _export(regions: Regions, tensor: Any) -> Region:
         )
     uuid = f"GPU-{cuda.get_device_properties(tensor.device).uuid}"
     request = ShareRegionRequest(cuda={"ipc_handle": handle.raw, "device_uuid": uuid})
-    return Region(regions.channels, request, base.value)
+    return Region(regions.channels, request, base.value, call)
 
 
 @contextmanager
-def shared(regions: Regions, tensor: Any) -> Iterator[None]:
-    region = _export(regions, tensor)
+def shared(regions: Regions, tensor: Any, call: Call) -> Iterator[None]:
+    region = _export(regions, tensor, call)
     regions.add(region)
     try:
         yield
     finally:
         regions.remove(region)
-        region.close()
+        region.close(_CLOSING_SECONDS)
 
 
 def callers_stream() -> AbstractContextManager[Any]:
@@ -65,29 +63,29 @@ def callers_stream() -> AbstractContextManager[Any]:
     return stream
 
 
-def empty_like(x: Any, dtype: str) -> Any:
-    new_empty = storage_of(x).new_empty
-    if bits_of(dtype) >= 8:
-        return new_empty(x.shape, dtype=torch_type(dtype))
-    size = byte_size(dtype, math.prod(x.shape))
-    return Packed(new_empty(size, dtype=torch_type("uint8")), dtype, x.shape)
-
-
 def exchange(regions: Regions, request: Message, x: Any, out: Any, call: Call) -> Message:
     """`out` is contiguous. It is written by the time that this returns."""
     source, target = storage_of(x).detach().resolve_neg().contiguous(), storage_of(out)
-    with ExitStack() as stack:
-        # Not added to `regions`, since another thread must not use what ends with this call.
-        own: list[Region] = []
+    # Not added to `regions`, since another thread must not use what ends with this call.
+    own: list[Region] = []
+    lent: list[tuple[Region, Any]] = []
+    try:
         for tensor, field in ((source, request.input.region), (target, request.output_region)):
             place = tensor.data_ptr(), tensor.numel() * tensor.element_size()
-            spans = [regions.span(*place), *(region.span(*place) for region in own)]
-            if (span := next((s for s in spans if s is not None), None)) is None:
-                own.append(_export(regions, tensor))
-                stack.callback(own[-1].close)
-                span = own[-1].span(*place)
-            field.CopyFrom(span)
+            region = regions.find(*place) or next((r for r in own if r.span(*place)), None)
+            if region is None:
+                own.append(region := _export(regions, tensor, call))
+            field.CopyFrom(region.span(*place))
+            lent.append((region, tensor))
         sys.modules["torch"].cuda.current_stream(source.device).synchronize()
-        return parse_response(regions.channels.call("Convert", request.SerializeToString(), call))[
-            0
-        ]
+        reply = regions.channels.call("Convert", request.SerializeToString(), call)
+    except BaseException:
+        # torch must not hand these out again while the server may still read or write them.
+        for region, tensor in lent:
+            region.keep_until_unused(tensor)
+        for region in own:
+            region.release()
+        raise
+    for region in own:
+        region.close(call.time_left())
+    return ConvertResponse.FromString(reply)

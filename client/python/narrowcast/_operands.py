@@ -1,20 +1,30 @@
-"""Takes any kind of tensor in as NumPy, and gives results back in the same kind."""
+"""Tells the kinds of tensor apart, and takes any of them in as NumPy.
+
+It imports no array library but NumPy: whoever has such a tensor has done so.
+"""
 
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from narrowcast._dtypes import Array, bits_of, name_of, numpy_type
+from narrowcast._dtypes import Array, name_of, numpy_type, to_bytes
 from narrowcast._errors import InvalidArgumentError
-from narrowcast._packed import Packed, pack
+from narrowcast._packed import Packed
+
+Shape = tuple[int, ...]
+
+_DLPACK_CUDA_DEVICES = (2, 13)  # Device memory, and managed memory.
 
 
 def is_torch(x: object) -> bool:
-    """It never imports torch: whoever has a tensor has done so."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(x, torch.Tensor)
+
+
+def is_cupy(x: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(x, cupy.ndarray)
 
 
 def storage_of(x: Any) -> Any:
@@ -22,7 +32,24 @@ def storage_of(x: Any) -> Any:
 
 
 def is_cuda(x: Any) -> bool:
+    """Whether it is a torch tensor on a GPU."""
     return is_torch(storage_of(x)) and storage_of(x).is_cuda
+
+
+def dlpack_gpu(x: Any) -> int | None:
+    """The ordinal of the GPU that a DLPack array lies on."""
+    if not hasattr(x, "__dlpack_device__"):
+        return None
+    try:
+        device, ordinal = x.__dlpack_device__()
+    except Exception as failure:  # Each library has its own, for one that is sharded or traced.
+        raise InvalidArgumentError(f"the array is not on one device: {failure}") from None
+    return int(ordinal) if device in _DLPACK_CUDA_DEVICES else None
+
+
+def shape_of(x: Any) -> Shape:
+    """A scalar counts as one element."""
+    return tuple(x.shape) or (1,)
 
 
 def torch_type(name: str) -> Any:
@@ -32,8 +59,23 @@ def torch_type(name: str) -> Any:
     return dtype
 
 
+def checked_torch(x: Any) -> Any:
+    """The tensor, if its elements lie in memory. One of float4_e2m1fn_x2 becomes a Packed."""
+    torch = sys.modules["torch"]
+    if x.layout is not torch.strided or x.is_nested:
+        raise InvalidArgumentError("a sparse or nested tensor has no dense elements; convert it")
+    if x.is_meta or (x.data_ptr() == 0 and x.numel() > 0):
+        raise InvalidArgumentError(f"this {type(x).__name__} on {x.device} has no data of its own")
+    if x.dtype is not getattr(torch, "float4_e2m1fn_x2", None):
+        return x
+    *outer, pairs = shape_of(x)
+    return Packed(x.view(torch.uint8).reshape(-1), "float4_e2m1fn", (*outer, 2 * pairs))
+
+
 def as_numpy(x: Any) -> Array:
     """A view, in the tensor's own strides and byte order, wherever that is possible."""
+    if is_torch(x):
+        x = checked_torch(x)
     if isinstance(x, Packed):
         return x.unpack()
     if is_torch(x):
@@ -43,26 +85,27 @@ def as_numpy(x: Any) -> Array:
         return viewed
     if isinstance(x, np.ma.MaskedArray):
         raise InvalidArgumentError("a masked array would lose its mask; pass x.filled(value)")
-    array = np.asarray(x)
+    only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
+    try:
+        array: Array = (
+            x.get() if is_cupy(x) else np.from_dlpack(x) if only_dlpack else np.asarray(x)
+        )
+    except (BufferError, RuntimeError, TypeError, ValueError) as failure:
+        raise InvalidArgumentError(f"this {type(x).__name__} is no array: {failure}") from None
+    if array.dtype == object:
+        raise InvalidArgumentError(f"this {type(x).__name__} is no array of numbers")
     name_of(array.dtype)
     return array
 
 
-@dataclass(frozen=True)
-class Kind:
-    """NumPy, or torch on some device."""
-
-    device: Any = None
-
-    @staticmethod
-    def of(x: Any) -> "Kind":
-        return Kind(storage_of(x).device if is_torch(storage_of(x)) else None)
-
-    def wrap(self, array: Array) -> Any:
-        if self.device is None:
-            return array
-        name = array.dtype.name
-        if bits_of(name) < 8:
-            return Packed(self.wrap(pack(array).data), name, array.shape)
-        tensor = sys.modules["torch"].from_numpy(array.view(f"int{8 * array.itemsize}"))
-        return tensor.view(torch_type(name)).to(self.device)
+def pack(array: Any) -> Packed:
+    """The array's elements at their real size. A torch tensor gives torch bytes, on its device."""
+    if is_torch(array):
+        array = checked_torch(array)
+    if isinstance(array, Packed):
+        return array
+    values = as_numpy(array)
+    data: Any = to_bytes(values)
+    if is_torch(array):
+        data = sys.modules["torch"].from_numpy(data).to(array.device)
+    return Packed(data, name_of(values.dtype), values.shape)

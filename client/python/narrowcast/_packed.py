@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from narrowcast._dtypes import Array, byte_size, from_bytes, name_of, to_bytes
+from narrowcast._dtypes import Array, byte_size, from_bytes, name_of
 from narrowcast._errors import InvalidArgumentError
 
 
@@ -26,17 +26,23 @@ class Packed:
         object.__setattr__(self, "dtype", name_of(self.dtype))
         object.__setattr__(self, "shape", tuple(self.shape))
         needed = byte_size(self.dtype, math.prod(self.shape))
+        if not hasattr(self.data, "dtype"):
+            raise InvalidArgumentError(f"data is a {type(self.data).__name__}, not an array")
         if name_of(self.data.dtype) != "uint8" or tuple(self.data.shape) != (needed,):
             raise InvalidArgumentError(
                 f"data is {self.data.dtype} of shape {list(self.data.shape)}, but shape "
                 f"{list(self.shape)} of {self.dtype} needs {needed} uint8 in one dimension"
             )
 
+    def on_host(self) -> "Packed":
+        """The same, with its data in a NumPy array."""
+        data = self.data
+        if hasattr(data, "cpu"):  # torch
+            data = data.cpu().numpy()
+        elif hasattr(data, "get"):  # CuPy
+            data = data.get()
+        return Packed(np.ascontiguousarray(data), self.dtype, self.shape)
+
     def unpack(self) -> Array:
         """A NumPy array of the ml_dtypes type, which has a byte for each element."""
-        data = self.data if isinstance(self.data, np.ndarray) else self.data.cpu().numpy()
-        return from_bytes(np.ascontiguousarray(data), self.dtype, self.shape)
-
-
-def pack(array: Array) -> Packed:
-    return Packed(to_bytes(array), name_of(array.dtype), array.shape)
+        return from_bytes(self.on_host().data, self.dtype, self.shape)

@@ -1,4 +1,7 @@
-"""Cuts a tensor into runs of consecutive elements that are tensors themselves."""
+"""Cuts a tensor into runs of consecutive elements that are tensors themselves.
+
+The pure client has no engine to do this for it.
+"""
 
 import itertools
 import math
@@ -8,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from narrowcast._dtypes import Array
-from narrowcast._scaling import Shape
+from narrowcast._operands import Shape
 
 
 @dataclass(frozen=True)

@@ -14,29 +14,48 @@ from typing import Any
 import grpc
 import numpy as np
 
-from narrowcast._channels import Call, Channels
+from narrowcast._call import Call
+from narrowcast._channels import Channels
 from narrowcast._dtypes import Array
 from narrowcast._errors import Error
 from narrowcast._wire import SERVICE, Message, RegionSpan, ShareRegionRequest, ShareRegionResponse
+
+# Memory that a server was lent and never said that it had finished with.
+_never_freed: list[object] = []
 
 
 class Region:
     """It lasts as long as its ShareRegion call."""
 
-    def __init__(self, channels: Channels, request: Message, address: int) -> None:
+    def __init__(self, channels: Channels, request: Message, address: int, call: Call) -> None:
         if len(channels.servers) > 1:
             raise Error("a region is one server's, but there are several", "FAILED_PRECONDITION")
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._requests.put(request.SerializeToString())
-        share = channels.pick().stream_stream(SERVICE + "ShareRegion")
-        call = Call(None)
-        self._call = share(iter(self._requests.get, None), metadata=call.metadata)
         try:
-            response = ShareRegionResponse.FromString(next(self._call))
-        except grpc.RpcError as failure:
+            response = self._open(channels, call)
+        except BaseException as failure:
             self.release()
-            raise channels.translate(failure, call) from None
+            if isinstance(failure, grpc.RpcError | ValueError):
+                channels.check_open()
+                call.check_alive()
+            if isinstance(failure, grpc.RpcError):
+                raise channels.translate(failure, call) from None
+            raise
         self.address, self.size, self._handle = address, response.size, response.handle
+
+    def _open(self, channels: Channels, call: Call) -> Message:
+        share = channels.pick().stream_stream(SERVICE + "ShareRegion")
+        self._call = share(iter(self._requests.get, None), metadata=call.metadata)
+        # The RPC outlasts the call, so it cannot have the call's deadline.
+        alarm = threading.Timer(call.time_left() or 0, self._call.cancel)
+        if call.time_left() is not None:
+            alarm.start()
+        try:
+            with call.waiting_for(self._call):
+                return ShareRegionResponse.FromString(next(self._call))
+        finally:
+            alarm.cancel()
 
     def span(self, address: int, length: int) -> Message | None:
         """None unless the region holds those bytes."""
@@ -53,10 +72,19 @@ class Region:
         """It does not wait, so a finalizer may call it."""
         self._requests.put(None)
 
-    def close(self) -> None:
+    def close(self, timeout: float | None) -> None:
         self.release()
-        with suppress(grpc.RpcError):
-            next(self._call, None)
+        with suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
+            self._call.exception(timeout)
+
+    def keep_until_unused(self, owner: object) -> None:
+        """For memory that a failed call may still write. The region's OK says that none does."""
+
+        def ended(call: Any) -> None:
+            if call.code() != grpc.StatusCode.OK:
+                _never_freed.append(owner)
+
+        self._call.add_done_callback(ended)
 
 
 class Regions:
@@ -64,25 +92,26 @@ class Regions:
 
     def __init__(self, channels: Channels) -> None:
         self.channels = channels
-        self._lock = threading.RLock()  # A finalizer may run while its own thread holds it.
-        self._regions: list[Region] = []
+        # It takes no lock, which a finalizer or a forked child could find held: each use of it is
+        # one atomic step.
+        self._regions: set[Region] = set()
 
     def add(self, region: Region) -> None:
-        with self._lock:
-            self._regions.append(region)
+        self._regions.add(region)
 
     def remove(self, region: Region) -> None:
-        with self._lock:
-            self._regions.remove(region)
+        self._regions.discard(region)
         region.release()
 
-    def span(self, address: int, length: int) -> Message | None:
-        with self._lock:
-            regions = list(self._regions)
-        spans = (region.span(address, length) for region in regions if not region.ended)
-        return next((span for span in spans if span is not None), None)
+    def find(self, address: int, length: int) -> Region | None:
+        live = (region for region in self._regions.copy() if not region.ended)
+        return next((r for r in live if r.span(address, length) is not None), None)
 
-    def allocate(self, directory: str, size: int) -> Array:
+    def span(self, address: int, length: int) -> Message | None:
+        region = self.find(address, length)
+        return None if region is None else region.span(address, length)
+
+    def allocate(self, directory: str, size: int, call: Call) -> Array:
         """Bytes of zeros, which stay shared for as long as any view of them lives."""
         if not directory:
             raise Error(
@@ -99,7 +128,7 @@ class Regions:
             os.posix_fallocate(file, 0, size)
             array: Any = np.frombuffer(mmap.mmap(file, size), np.uint8)
             region = Region(
-                self.channels, ShareRegionRequest(file_name=path.name), array.ctypes.data
+                self.channels, ShareRegionRequest(file_name=path.name), array.ctypes.data, call
             )
         finally:
             path.unlink()

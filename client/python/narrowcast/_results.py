@@ -1,10 +1,14 @@
 """What calls return besides tensors."""
 
 import math
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from narrowcast._dtypes import byte_size, name_of
+from narrowcast._operands import checked_torch, is_torch
+from narrowcast._packed import Packed
 
 
 @dataclass(frozen=True)
@@ -12,6 +16,22 @@ class Counts:
     overflow: int = 0
     """Elements that lay outside the target's range once they were rounded."""
     nan: int = 0
+
+
+LazyCounts = Counts | Callable[[], Counts]
+"""Counts that lie on a GPU are fetched only when they are asked for, since that waits for it."""
+
+
+def fetched(counts: LazyCounts) -> Counts:
+    return counts() if callable(counts) else counts
+
+
+class _CountsField:
+    def __get__(self, instance: object, owner: type | None = None) -> Counts:
+        return Counts() if instance is None else fetched(vars(instance)["counts"])
+
+    def __set__(self, instance: object, counts: LazyCounts) -> None:
+        vars(instance)["counts"] = counts
 
 
 @dataclass(frozen=True)
@@ -33,11 +53,25 @@ class Quantized:
     global_scale: Any = None
     source_dtype: str = "float32"
     """What `dequantize` gives unless it is told otherwise."""
-    counts: Counts = Counts()
+    counts: _CountsField = _CountsField()
+    """Counts. After an in-process call on a GPU, reading this waits for that GPU."""
     error: QuantizationError | None = None
 
     @property
     def nbytes(self) -> int:
         """The size of the values and scales once they are packed."""
-        parts = (self.values, self.scale, self.zero_point, self.global_scale)
-        return sum(byte_size(name_of(p.dtype), math.prod(p.shape)) for p in parts if p is not None)
+        given = (self.values, self.scale, self.zero_point, self.global_scale)
+        tensors = (checked_torch(t) if is_torch(t) else t for t in given if t is not None)
+        return sum(byte_size(name_of(t.dtype), math.prod(t.shape)) for t in tensors)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "counts": self.counts}
+
+
+def allow_in_torch_load() -> None:
+    """torch.load refuses a class that it has not been told is harmless."""
+    if serialization := sys.modules.get("torch.serialization"):
+        serialization.add_safe_globals([Counts, Packed, QuantizationError, Quantized])
+
+
+allow_in_torch_load()

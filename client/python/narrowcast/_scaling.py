@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
@@ -11,9 +11,7 @@ import numpy as np
 
 from narrowcast._dtypes import Array
 from narrowcast._errors import InvalidArgumentError
-from narrowcast._operands import as_numpy
-
-Shape = tuple[int, ...]
+from narrowcast._operands import Shape, as_numpy
 
 
 @dataclass(frozen=True)
@@ -54,8 +52,11 @@ def find_scheme(name: str) -> Scheme:
 
 def resolve_block(shape: Shape, block_shape: Sequence[int]) -> Shape:
     """With an entry for each dimension, each -1 or positive."""
-    block = tuple(map(operator.index, block_shape)) or (-1,) * len(shape)
-    if len(block) != len(shape) or any(size < 1 and size != -1 for size in block):
+    try:
+        block = tuple(map(operator.index, block_shape)) or (-1,) * len(shape)
+    except TypeError:
+        raise InvalidArgumentError(f"block_shape {block_shape!r} is no list of integers") from None
+    if len(block) != len(shape) or not all(size == -1 or 0 < size < 2**63 for size in block):
         raise InvalidArgumentError(
             f"block_shape {list(block)} must be empty, or have an entry that is -1 or positive "
             f"for each dimension of shape {list(shape)}"
@@ -68,7 +69,7 @@ def scale_shape(shape: Shape, block: Shape) -> Shape:
 
 
 def per_block(name: str, values: Any, wanted: Shape) -> Array:
-    """Takes the shapes that the service does: `wanted`, flat, or with other dimensions of 1."""
+    """Takes the shapes that the engine does: `wanted`, flat, or with other dimensions of 1."""
     array = as_numpy(values)
     same = [n for n in array.shape if n != 1] == [n for n in wanted if n != 1]
     if array.size != math.prod(wanted) or not (same or array.ndim == 1):
@@ -79,37 +80,41 @@ def per_block(name: str, values: Any, wanted: Shape) -> Array:
 
 
 def as_float32(values: Any) -> Array:
-    with np.errstate(over="ignore"):  # The service refuses the infinity, and names it.
+    with np.errstate(over="ignore"):  # The engine refuses the infinity, and names it.
         return as_numpy(values).astype(np.float32)
 
 
-@dataclass
+@dataclass(slots=True)
 class Scaling:
-    """A request's scaling, with its tensors as arrays that have an entry for each block."""
+    """A request's scaling, with its tensors as the caller gave them."""
 
-    field_name: str
+    quantizes: bool
     block: Shape
-    rule: str | None = None
-    scale_dtype: str | None = None
-    global_scale: Array | None = None
-    given: dict[str, Array] = field(default_factory=dict)
+    rule: str | None
+    scale_dtype: str | None
+    scale: Any
+    zero_point: Any
+    global_scale: Any
+    value_range: Sequence[Any] | None = None
 
-    def give(self, shape: Shape, scale: Any, zero_point: Any, global_scale: Any) -> None:
-        blocks = scale_shape(shape, self.block)
-        if scale is not None:
+    def on_host(self, shape: Shape) -> dict[str, Array]:
+        """The given tensors by field name. All but global_scale have an entry for each block."""
+        blocks, arrays = scale_shape(shape, self.block), {}
+        if self.scale is not None:
             # Python's own numbers are float64 or int64, which no scale is.
-            array = as_numpy(scale)
+            array = as_numpy(self.scale)
             array = as_float32(array) if array.itemsize == 8 else array
-            self.given["scale"] = per_block("scale", array, blocks)
-        if zero_point is not None:
-            self.given["zero_point"] = per_block("zero_point", zero_point, blocks)
-        if global_scale is not None:
-            self.global_scale = as_float32(global_scale)
-
-    def give_range(self, shape: Shape, value_range: Sequence[Any]) -> None:
-        if len(value_range) != 2:
-            raise InvalidArgumentError("value_range must be a pair: (lowest, highest)")
-        blocks = scale_shape(shape, self.block)
-        ends = [as_float32(end) for end in value_range]
-        ends = [per_block("value_range", e, blocks) if e.ndim else np.full(blocks, e) for e in ends]
-        self.given["range"] = np.stack(ends, axis=-1)
+            arrays["scale"] = per_block("scale", array, blocks)
+        if self.zero_point is not None:
+            arrays["zero_point"] = per_block("zero_point", self.zero_point, blocks)
+        if self.global_scale is not None:
+            arrays["global_scale"] = np.atleast_1d(as_float32(self.global_scale))
+        if self.value_range is not None:
+            if not hasattr(self.value_range, "__len__") or len(self.value_range) != 2:
+                raise InvalidArgumentError("value_range must be a pair: (lowest, highest)")
+            ends = [as_float32(end) for end in self.value_range]
+            ends = [
+                per_block("value_range", e, blocks) if e.ndim else np.full(blocks, e) for e in ends
+            ]
+            arrays["range"] = np.stack(ends, axis=-1)
+        return arrays

@@ -1,42 +1,29 @@
 """Gets one piece to the server and its result back: in messages, or in shared memory."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from contextlib import nullcontext
 
-import numpy as np
-
-from narrowcast._channels import Call, Channels
+from narrowcast._call import Call
+from narrowcast._channels import Channels
 from narrowcast._dtypes import Array, bits_of, byte_size, from_bytes, to_bytes
 from narrowcast._errors import Error
 from narrowcast._regions import Regions
-from narrowcast._wire import GetServerInfoResponse, Message, parse_response, serialize_request
+from narrowcast._wire import ConvertResponse, GetServerInfoResponse, Message
 
 _ALIGNMENT = 256
 
 
-def _unpack(reply: bytes | memoryview, out: Array | None) -> Message:
-    response, output = parse_response(reply)
-    if out is not None:
-        out[...] = from_bytes(output, out.dtype.name, out.shape)
-    return response
-
-
 class Transport:
+    """One process's connections and shared memory. Thread-safe."""
+
     def __init__(self, channels: Channels, threads: int, piece_bytes: int, shared: bool) -> None:
         self.channels, self.piece_bytes, self.shared = channels, piece_bytes, shared
+        self.threads = threads
         self.regions = Regions(channels)
-        self._threads = threads
         self._info: Message = None
         self._spare_buffers: list[Array] = []
-        self._buffer_limit = threading.Semaphore(threads)
-
-    @cached_property
-    def pool(self) -> ThreadPoolExecutor:
-        # glibc keeps freed blocks only up to the largest that it has seen freed. Without this,
-        # each piece would fault its pages in anew, under the GIL, at half the speed.
-        np.empty(30 << 20, np.uint8)
-        return ThreadPoolExecutor(self._threads, "narrowcast")
+        # Bounds the memory of all calls' pieces and buffers together.
+        self._slots = threading.Semaphore(threads)
 
     def info(self, call: Call, fresh: bool = False) -> Message:
         if self._info is None or fresh:
@@ -51,12 +38,13 @@ class Transport:
             return None
         return self.regions.span(array.ctypes.data, array.nbytes)
 
-    def exchange(self, request: Message, x: Array, out: Array, call: Call) -> Message:
+    def exchange(self, request: Message, x: Array, out: Array, call: Call, whole: bool) -> Message:
         spans = self.span_of(x), self.span_of(out)
-        if not self.shared or None not in spans:
+        buffered = self.shared and None in spans
+        with call.holding(self._slots) if buffered or not whole else nullcontext():
+            if buffered:
+                return self._send_through_buffer(request, to_bytes(x), out, call)
             return self._send(request, x, out, spans, call)
-        with self._buffer_limit:
-            return self._send_through_buffer(request, to_bytes(x), out, call)
 
     def _send(
         self, request: Message, x: Array, out: Array, spans: tuple[Message, Message], call: Call
@@ -65,12 +53,15 @@ class Transport:
             request.output_region.CopyFrom(spans[1])
         if spans[0] is not None:
             request.input.region.CopyFrom(spans[0])
-            message = request.SerializeToString()
         else:
-            message = serialize_request(request, to_bytes(x))
-        return _unpack(
-            self.channels.call("Convert", message, call), out if spans[1] is None else None
-        )
+            request.input.data = to_bytes(x).tobytes()
+        reply = self.channels.call("Convert", request.SerializeToString(), call)
+        response = ConvertResponse.FromString(reply)
+        if spans[1] is None:
+            out[...] = from_bytes(response.output.data, out.dtype.name, out.shape)
+        # A message keeps its memory until it is freed, so the rest is moved to a new one.
+        response.ClearField("output")
+        return ConvertResponse.FromString(response.SerializeToString())
 
     def _send_through_buffer(
         self, request: Message, data: Array, out: Array, call: Call
@@ -106,9 +97,10 @@ class Transport:
         return self.allocate(self.piece_bytes + 2 * _ALIGNMENT, call)
 
     def allocate(self, size: int, call: Call) -> Array:
-        return self.regions.allocate(self.info(call, fresh=True).region_dir, max(size, 1))[:size]
+        return self.regions.allocate(self.info(call, fresh=True).region_dir, max(size, 1), call)[
+            :size
+        ]
 
     def close(self) -> None:
         self._spare_buffers.clear()
         self.channels.close()
-        self.pool.shutdown(wait=False, cancel_futures=True)

@@ -50,6 +50,9 @@ def float_to_int(input: torch.Tensor, output: torch.Tensor, rounding_up: bool) -
     Values out of range saturate, and NaN gives 0. `output` is int8, uint8, int16 or int32. Both
     tensors may have any strides.
     """
+    # Any mode's name would count as true, and so silently round up.
+    if rounding_up not in (True, False):
+        raise TypeError(f"rounding_up is {rounding_up!r}, but must be True or False")
     _check(input, output)
     count = input.numel()
     if count == 0:

@@ -1,0 +1,85 @@
+#include "narrowcast/client/cpp/piece_messages.h"
+
+#include <utility>
+#include <vector>
+
+#include "narrowcast/engine/buffer.h"
+#include "narrowcast/kernels/cpu/convert.h"
+#include "narrowcast/kernels/resolve_scaled.h"
+#include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/messages.h"
+
+namespace narrowcast::internal {
+namespace {
+
+engine::Tensor FlatTensor(DataType type, const void* data, int64_t count) {
+  return {type, {count}, engine::CopyToCord(data, ByteSize(type, count))};
+}
+
+engine::Tensor RangeTensor(const Range* ranges, int64_t blocks) {
+  std::vector<Range> pairs(ranges, ranges + blocks);
+  for (Range& pair : pairs) pair.below |= ~kMagnitudeBits;  // Now its lowest value.
+  return FlatTensor(DataType::kFloat32, pairs.data(), 2 * blocks);
+}
+
+void GiveScales(const engine::Task& task, engine::Scaling& scaling) {
+  const Scales& scales = task.scales;
+  const int64_t blocks = task.scaled.grid.blocks;
+  if (scales.global_scale != nullptr && !ComputesGlobalScale(task.scaled)) {
+    scaling.global_scale = FlatTensor(DataType::kFloat32, scales.global_scale, 1);
+  }
+  if (task.origin.ranges != nullptr) {
+    scaling.range = RangeTensor(task.origin.ranges, blocks);
+  } else if (task.scaled.rule == ScaleRule::kGiven) {
+    scaling.scale = FlatTensor(task.scaled.scale_type, scales.scale, blocks);
+    if (scales.zero_point == nullptr) return;
+    scaling.zero_point = FlatTensor(DataType::kInt32, scales.zero_point, blocks);
+  }
+}
+
+absl::Status TakeScales(const v1::Scaling& scaling, const engine::Task& task) {
+  const ScaledCast& scaled = task.scaled;
+  const int64_t blocks = scaled.grid.blocks;
+  NARROWCAST_RETURN_IF_ERROR(
+      CopyReplyData(scaling.scale(), task.scales.scale, ByteSize(scaled.scale_type, blocks)));
+  if (ComputesGlobalScale(scaled)) {
+    NARROWCAST_RETURN_IF_ERROR(
+        CopyReplyData(scaling.global_scale(), task.scales.global_scale, sizeof(float)));
+  }
+  if (task.scales.zero_point == nullptr) return absl::OkStatus();
+  std::vector<uint8_t> packed(ByteSize(scaled.cast.to, blocks));
+  NARROWCAST_RETURN_IF_ERROR(
+      CopyReplyData(scaling.zero_point(), packed.data(), std::ssize(packed)));
+  return cpu::Convert({scaled.cast.to, DataType::kInt32}, packed.data(), task.scales.zero_point,
+                      blocks)
+      .status();
+}
+
+}  // namespace
+
+v1::ConvertRequest MessageForPiece(const engine::Request& whole,
+                                   const engine::PieceTask& prepared) {
+  const engine::Task& task = prepared.task;
+  engine::Request request = engine::RequestForPiece(whole, prepared.piece, task.input.chunks());
+  if (task.has_scales()) GiveScales(task, request.scaling);
+  return wire::ToProto(request);
+}
+
+absl::Status TakeReply(const v1::ConvertResponse& reply, engine::Task& task) {
+  task.counts = {reply.overflow_count(), reply.nan_count()};
+  if (task.report_error) task.error = wire::FromProto(reply.error());
+  NARROWCAST_RETURN_IF_ERROR(CopyReplyData(reply.output(), task.output.host(), task.output.size()));
+  if (task.scaled.rule == ScaleRule::kGiven) return absl::OkStatus();
+  return TakeScales(reply.scaling(), task);
+}
+
+absl::Status CopyReplyData(const v1::Tensor& tensor, void* to, int64_t bytes) {
+  if (std::cmp_not_equal(tensor.data().size(), bytes)) {
+    return absl::InternalError(
+        absl::StrCat("the server sent ", tensor.data().size(), " bytes in place of ", bytes));
+  }
+  engine::CopyFromCord(tensor.data(), to);
+  return absl::OkStatus();
+}
+
+}  // namespace narrowcast::internal

@@ -1,0 +1,43 @@
+"""The engine. Types, modes and rules go by their numbers in the proto, and 0 is the default."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+# A type, a shape, and the address of the packed elements.
+Operand: TypeAlias = tuple[int, Shape, int] | None
+# Whether to quantize, the block shape, the rule, the scale's type, and then the given scale, zero
+# point, global scale and range.
+Scaling: TypeAlias = tuple[bool, Shape, int, int, Operand, Operand, Operand, Operand]
+# The input, the output, the rounding and the overflow rule.
+Request: TypeAlias = tuple[Operand, Operand, int, int, Scaling | None]
+# Takes an engine::Purpose, a type and a shape, and returns the address of such a tensor.
+Allocator: TypeAlias = Callable[[int, int, Shape], int]
+Stored: TypeAlias = tuple[int, Shape, bytearray] | None
+
+def convert_on_cpu(
+    request: Request, allocate: Allocator, report_error: bool, threads: int, /
+) -> tuple[int, int, float, float]:
+    """Returns the overflow count, the NaN count, the largest error and the SNR."""
+
+def convert_on_gpu(
+    request: Request,
+    allocate: Allocator,
+    ordinal: int,
+    stream: int,
+    scaling_on_gpu: bool,
+    counts: bool,
+    /,
+) -> None: ...
+def await_stream(ordinal: int, stream: int, /) -> None: ...
+def address_of(contiguous_array: Any, /) -> int: ...
+def read_dlpack(capsule: object, /) -> tuple[int, Shape]:
+    """Returns the address and the strides, which are empty if the tensor does not state them."""
+
+def write_file(
+    path: bytes, entries: list[tuple[str, Operand, int, Shape, Operand, Operand, Operand]], /
+) -> None:
+    """An entry is a name, the values, the type that they were quantized from or 0, the block
+    shape, the scale, the zero point and the global scale."""
+
+def read_file(path: bytes, /) -> list[tuple[str, Stored, int, Shape, Stored, Stored, Stored]]: ...

@@ -1,0 +1,202 @@
+"""convert, quantize and dequantize: their arguments and results, in this process or by a server."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from narrowcast._dtypes import is_paired, name_of
+from narrowcast._errors import InvalidArgumentError
+from narrowcast._kinds import Kind
+from narrowcast._operands import as_numpy, checked_torch, is_torch, shape_of, storage_of
+from narrowcast._packed import Packed
+from narrowcast._results import LazyCounts, QuantizationError, Quantized, fetched
+from narrowcast._scaling import Scaling, find_scheme, resolve_block
+
+
+@dataclass(slots=True)
+class Request:
+    kind: Kind
+    x: Any
+    """Adopted by `kind`."""
+    dtype: str
+    rounding: str | None
+    overflow: str | None
+    scaling: Scaling | None = None
+    wants_counts: bool = True
+    report_error: bool = False
+
+
+@dataclass(slots=True)
+class Result:
+    """Its tensors are of the request's kind."""
+
+    values: Any
+    counts: LazyCounts
+    scale: Any = None
+    zero_point: Any = None
+    global_scale: Any = None
+    error: QuantizationError | None = None
+
+
+class Operations(ABC):
+    @abstractmethod
+    def _kind_of(self, x: Any) -> Kind: ...
+
+    @abstractmethod
+    def _run(self, request: Request, out: Any, timeout: float | None) -> Result:
+        """`out` is None, or has the result's type and shape and can be written."""
+
+    def convert(
+        self,
+        x: Any,
+        dtype: Any,
+        *,
+        rounding: str | None = None,
+        overflow: str | None = None,
+        out: Any = None,
+        return_counts: bool = False,
+        timeout: float | None = None,
+    ) -> Any:
+        """Casts `x` with one rounding. With `return_counts`, returns (result, Counts)."""
+        kind = self._kind_of(x)
+        request = Request(
+            kind, kind.adopt(x), name_of(dtype), rounding, overflow, None, return_counts
+        )
+        result = self._deliver(request, is_paired(dtype), out, timeout)
+        return (result.values, fetched(result.counts)) if return_counts else result.values
+
+    def quantize(
+        self,
+        x: Any,
+        scheme: str | None = None,
+        *,
+        dtype: Any = None,
+        rule: str | None = None,
+        block_shape: Sequence[int] | None = None,
+        scale: Any = None,
+        zero_point: Any = None,
+        global_scale: Any = None,
+        value_range: Sequence[Any] | None = None,
+        scale_dtype: Any = None,
+        rounding: str | None = None,
+        overflow: str | None = None,
+        report_error: bool = False,
+        timeout: float | None = None,
+    ) -> Quantized:
+        """Quantizes by a named scheme, or to `dtype` by a `rule` or with a given `scale`.
+
+        The other arguments override the scheme's. `value_range` is (lowest, highest), as two
+        numbers or with an entry for each block, for the rule to use in place of the input's own.
+        float64 and Python's own numbers are first rounded to float32, half to even.
+        """
+        kind = self._kind_of(x)
+        x = _as_wide_float(kind.adopt(x), typed=hasattr(x, "dtype"))
+        shape = shape_of(x)
+        if scheme is not None:
+            named = find_scheme(scheme)
+            dtype, rule = named.dtype if dtype is None else dtype, rule or named.rule
+            block_shape = named.block_shape(len(shape)) if block_shape is None else block_shape
+        if dtype is None:
+            raise InvalidArgumentError("give a scheme, or else a dtype with a rule or a scale")
+        block = resolve_block(shape, () if block_shape is None else block_shape)
+        scale_type = None if scale_dtype is None else name_of(scale_dtype)
+        scaling = Scaling(
+            True, block, rule, scale_type, scale, zero_point, global_scale, value_range
+        )
+        request = Request(kind, x, name_of(dtype), rounding, overflow, scaling, True, report_error)
+        result = self._deliver(request, is_paired(dtype), None, timeout)
+        return Quantized(
+            result.values,
+            result.scale,
+            block,
+            result.zero_point,
+            result.global_scale,
+            name_of(x.dtype),
+            result.counts,
+            result.error,
+        )
+
+    def dequantize(
+        self,
+        q: Quantized,
+        dtype: Any = None,
+        *,
+        rounding: str | None = None,
+        overflow: str | None = None,
+        out: Any = None,
+        return_counts: bool = False,
+        timeout: float | None = None,
+    ) -> Any:
+        """(values - zero_point) * scale, in the type that was quantized unless `dtype` is given."""
+        if not hasattr(q, "block_shape"):
+            raise InvalidArgumentError(
+                f"dequantize takes a Quantized, not a {type(q).__name__}; build one with "
+                "narrowcast.Quantized(values, scale)"
+            )
+        kind = self._kind_of(q.values)
+        x = kind.adopt(q.values)
+        block = resolve_block(shape_of(x), q.block_shape)
+        scaling = Scaling(False, block, None, None, q.scale, q.zero_point, q.global_scale)
+        to = name_of(q.source_dtype if dtype is None else dtype)
+        request = Request(kind, x, to, rounding, overflow, scaling, return_counts)
+        result = self._deliver(request, False, out, timeout)
+        return (result.values, fetched(result.counts)) if return_counts else result.values
+
+    def _deliver(self, request: Request, paired: bool, out: Any, timeout: float | None) -> Result:
+        """`paired` asks for torch's float4_e2m1fn_x2."""
+        if out is None and not paired:
+            return self._run(request, None, timeout)
+        if out is not None:
+            _check_out(request, out)
+            paired = is_paired(out.dtype)
+        if paired and not (is_torch(storage_of(request.x)) and shape_of(request.x)[-1] % 2 == 0):
+            raise InvalidArgumentError(
+                "float4_e2m1fn_x2 needs a torch tensor whose last dimension is even; ask for "
+                "float4_e2m1fn"
+            )
+        # The memory of these does not hold their elements one for one, so torch fills them.
+        through_torch = paired or (is_torch(out) and out.is_neg())
+        result = self._run(request, None if through_torch else out, timeout)
+        if paired:
+            *outer, last = request.x.shape
+            pairs = result.values.data.view(*outer, last // 2)
+            result.values = pairs.view(sys.modules["torch"].float4_e2m1fn_x2)
+            if out is not None:
+                out.view(pairs.dtype).copy_(pairs)
+        elif through_torch:
+            out.copy_(sys.modules["torch"].as_tensor(result.values))
+        if out is not None:
+            result.values = out
+        return result
+
+
+def _as_wide_float(x: Any, typed: bool) -> Any:
+    """`typed` is false for Python's own numbers, whose type is only NumPy's guess."""
+    if typed and name_of(x.dtype) != "float64":
+        return x
+    if is_torch(x):
+        return x.detach().float()
+    with np.errstate(over="ignore"):
+        return (as_numpy(x) if isinstance(x, Packed) else x).astype(np.float32)
+
+
+def _check_out(request: Request, out: Any) -> None:
+    target = checked_torch(out) if is_torch(out) else out
+    shape = tuple(request.x.shape)
+    if not hasattr(target, "dtype") or (name_of(target.dtype), tuple(target.shape)) != (
+        request.dtype,
+        shape,
+    ):
+        raise InvalidArgumentError(f"out must be {request.dtype} of shape {list(shape)}")
+    storage = storage_of(out)
+    if is_torch(storage):
+        repeats = zip(storage.shape, storage.stride(), strict=True)
+        writable = not any(size > 1 and stride == 0 for size, stride in repeats)
+    else:
+        writable = getattr(getattr(storage, "flags", None), "writeable", hasattr(storage, "flags"))
+    if not writable:
+        raise InvalidArgumentError("out is read-only, or its elements share memory")

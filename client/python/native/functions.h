@@ -1,0 +1,18 @@
+// The module's functions. narrowcast/_native.pyi has their arguments and results.
+#pragma once
+
+#include "narrowcast/client/python/native/python_values.h"
+
+namespace narrowcast::python {
+
+PyObject* ConvertOnCpu(PyObject* arguments);
+PyObject* ConvertOnGpu(PyObject* arguments);
+PyObject* AwaitStream(PyObject* arguments);
+
+PyObject* AddressOf(PyObject* arguments);
+PyObject* ReadDlpack(PyObject* arguments);
+
+PyObject* WriteFile(PyObject* arguments);
+PyObject* ReadFile(PyObject* arguments);
+
+}  // namespace narrowcast::python

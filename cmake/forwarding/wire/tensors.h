@@ -1,0 +1,4 @@
+// The header's released path.
+#pragma once
+
+#include "narrowcast/proto/tensors.h"

@@ -1,0 +1,169 @@
+#include "narrowcast/engine/conversion.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "narrowcast/kernels/names.h"
+#include "narrowcast/kernels/resolve.h"
+#include "narrowcast/kernels/resolve_scaled.h"
+
+namespace narrowcast::engine {
+namespace {
+
+Shape WithoutOnes(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+// Accepts `wanted` as it is, flattened, or with dimensions of 1 added or left out.
+absl::Status CheckPerBlock(const Tensor& tensor, std::string_view field, const Shape& wanted) {
+  if (*ElementCount(tensor.shape) == ElementCount(wanted).value_or(-1) &&
+      (tensor.shape.size() == 1 || WithoutOnes(tensor.shape) == WithoutOnes(wanted))) {
+    return absl::OkStatus();
+  }
+  return Invalid(field, " has shape ", ShapeToString(tensor.shape), ", but needs ",
+                 ShapeToString(wanted));
+}
+
+absl::Status CheckFloat32(const Tensor& tensor, std::string_view field, const Shape& wanted) {
+  NARROWCAST_RETURN_IF_ERROR(CheckPerBlock(tensor, field, wanted));
+  if (tensor.type == DataType::kFloat32) return absl::OkStatus();
+  return Invalid(field, " is ", Name(tensor.type), ", but must be float32");
+}
+
+absl::Status ReadGivenScales(const Scaling& scaling, Conversion& conversion) {
+  if (scaling.range) return Invalid("range has no use beside a given scale; give one");
+  NARROWCAST_RETURN_IF_ERROR(CheckPerBlock(*scaling.scale, "scale", conversion.scale_shape));
+  DataType& scale_type = conversion.scaled.scale_type;
+  if (scale_type != DataType{} && scale_type != scaling.scale->type) {
+    return Invalid("scale_dtype is ", Name(scale_type), ", but the given scale is ",
+                   Name(scaling.scale->type));
+  }
+  scale_type = scaling.scale->type;
+  conversion.has_global_scale = scaling.global_scale.has_value();
+  conversion.has_zero_points = scaling.zero_point.has_value();
+  if (!scaling.zero_point) return absl::OkStatus();
+
+  NARROWCAST_RETURN_IF_ERROR(
+      CheckPerBlock(*scaling.zero_point, "zero_point", conversion.scale_shape));
+  const DataType zero_type = scaling.zero_point->type;
+  if (FormatOf(zero_type).is_integer() || zero_type == conversion.narrow_type()) {
+    return absl::OkStatus();
+  }
+  return Invalid("zero_point is ", Name(zero_type), ", but must be an integer");
+}
+
+absl::Status ReadRule(const Scaling& scaling, Conversion& conversion) {
+  if (!conversion.quantizes()) {
+    return Invalid("scale is missing; send the scaling of the quantize's response");
+  }
+  const ScaleRule rule = scaling.rule;
+  if (rule == ScaleRule::kGiven) return Invalid("scale and rule are both missing; give one");
+  if (scaling.zero_point) return Invalid("zero_point needs a given scale beside it");
+  if (scaling.global_scale && rule != ScaleRule::kNvfp4) {
+    return Invalid("global_scale has no use under rule ", Name(rule));
+  }
+  conversion.scaled.rule = rule;
+  conversion.scaled.global_scale_given = scaling.global_scale.has_value();
+  conversion.has_global_scale = rule == ScaleRule::kNvfp4;
+  conversion.has_zero_points = rule == ScaleRule::kMinmax;
+  conversion.has_ranges = scaling.range.has_value();
+  if (!scaling.range) return absl::OkStatus();
+  Shape pairs = conversion.scale_shape;
+  pairs.push_back(2);
+  return CheckFloat32(*scaling.range, "range", pairs);
+}
+
+absl::Status ReadScaling(const Scaling& scaling, Conversion& conversion) {
+  const absl::StatusOr<BlockGrid> grid = MakeBlockGrid(conversion.shape, scaling.block_shape);
+  if (!grid.ok()) return grid.status();
+  conversion.scaled.grid = *grid;
+  conversion.scaled.scale_type = scaling.scale_type;
+  conversion.scale_shape = ScaleShape(conversion.shape, scaling.block_shape);
+  if (scaling.global_scale) {
+    NARROWCAST_RETURN_IF_ERROR(CheckFloat32(*scaling.global_scale, "global_scale", {1}));
+  }
+  return scaling.scale ? ReadGivenScales(scaling, conversion) : ReadRule(scaling, conversion);
+}
+
+absl::Status ReadOperation(const Request& request, Conversion& conversion) {
+  if (request.report_error && !conversion.quantizes()) {
+    return Invalid("report_error is for a quantize only");
+  }
+  if (request.operation == Operation::kCast) {
+    const absl::StatusOr<Cast> cast = Resolve(conversion.cast());
+    if (cast.ok()) conversion.scaled.cast = *cast;
+    return cast.status();
+  }
+  NARROWCAST_RETURN_IF_ERROR(
+      Prefixed(ReadScaling(request.scaling, conversion), ScalingPrefix(request.operation)));
+  const absl::StatusOr<ScaledCast> scaled =
+      (conversion.quantizes() ? ResolveQuantize : ResolveDequantize)(conversion.scaled);
+  if (scaled.ok()) conversion.scaled = *scaled;
+  return scaled.status();
+}
+
+absl::Status CheckOwnData(const Tensor& tensor, std::string_view field) {
+  return CheckTensor(tensor.type, tensor.shape, tensor.data.size(), field).status();
+}
+
+}  // namespace
+
+int64_t Conversion::returned_scale_bytes() const {
+  if (!quantizes()) return 0;
+  return ByteSize(scaled.scale_type, scaled.grid.blocks) +
+         (has_zero_points ? ByteSize(cast().to, scaled.grid.blocks) : 0);
+}
+
+std::string_view ScalingPrefix(Operation operation) {
+  return operation == Operation::kQuantize ? "quantize." : "dequantize.";
+}
+
+absl::StatusOr<int64_t> CheckTensor(DataType type, ShapeView shape, uint64_t bytes,
+                                    std::string_view field, std::string_view holder) {
+  constexpr size_t kMaxRank = 64;
+  if (!IsValid(type)) return Invalid(field, " has no known type");
+  if (shape.size() > kMaxRank) {
+    return Invalid(field, ".shape has ", shape.size(), " dimensions, but the most is ", kMaxRank);
+  }
+  const absl::StatusOr<int64_t> elements = ElementCount(shape);
+  if (!elements.ok()) return Prefixed(elements.status(), field, ".");
+  const int64_t needed = ByteSize(type, *elements);
+  if (std::cmp_equal(needed, bytes)) return elements;
+  return Invalid(field, ".", holder, " has ", bytes, " bytes, but shape ", ShapeToString(shape),
+                 " of ", Name(type), " needs ", needed);
+}
+
+absl::StatusOr<Conversion> Describe(const Request& request) {
+  constexpr int64_t kMaxFirstIndex = int64_t{1} << 62;
+  if (request.first_index < 0 || request.first_index > kMaxFirstIndex) {
+    return Invalid("first_index is ", request.first_index, ", but must be from 0 to 2^62");
+  }
+  const Tensor& input = request.input;
+  const int64_t elements = *ElementCount(input.shape);
+  Conversion conversion{
+      .operation = request.operation,
+      .scaled = {.cast = {input.type, request.to, request.rounding, request.overflow},
+                 .grid = {.extent = {elements}, .elements = elements}},
+      .shape = input.shape.empty() ? Shape{1} : input.shape};
+  NARROWCAST_RETURN_IF_ERROR(ReadOperation(request, conversion));
+  return conversion;
+}
+
+absl::StatusOr<Conversion> CheckAndDescribe(const Request& request) {
+  NARROWCAST_RETURN_IF_ERROR(CheckOwnData(request.input, "input"));
+  for (const auto& [name, member] : kScalingTensors) {
+    const std::optional<Tensor>& tensor = request.scaling.*member;
+    if (!tensor || request.operation == Operation::kCast) continue;
+    NARROWCAST_RETURN_IF_ERROR(
+        Prefixed(CheckOwnData(*tensor, name), ScalingPrefix(request.operation)));
+  }
+  return Describe(request);
+}
+
+absl::Status CheckOutputSize(const Conversion& conversion, int64_t bytes) {
+  if (bytes == conversion.output_bytes()) return absl::OkStatus();
+  return Invalid("output has ", bytes, " bytes, but needs ", conversion.output_bytes());
+}
+
+}  // namespace narrowcast::engine

@@ -1,0 +1,53 @@
+#include "narrowcast/engine/cpu_converter.h"
+
+#include <algorithm>
+#include <array>
+
+#include "narrowcast/engine/byte_count.h"
+#include "narrowcast/engine/cutting/cutter.h"
+#include "narrowcast/engine/devices/cpu_device.h"
+#include "narrowcast/engine/parallel_for.h"
+#include "narrowcast/engine/process_limits.h"
+#include "narrowcast/engine/scale_store.h"
+
+namespace narrowcast::engine {
+namespace {
+
+// Both are weights: bytes moved, or nanoseconds where the kernel is slower than a byte in each.
+// A thread is started only for work that takes several times as long as starting it.
+constexpr int64_t kWeightPerThread = 4 * kMiB;
+constexpr int64_t kPieceWeight = 2 * kMiB;
+
+}  // namespace
+
+absl::StatusOr<Result> CpuConverter::Run(const Request& request, const Conversion& conversion,
+                                         absl::Span<uint8_t> output) {
+  ScaleStore scales;
+  NARROWCAST_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
+  Cutter cutter(scales.MakeTask(request, TensorBytes(request.input.data),
+                                {output.data(), std::ssize(output)}));
+
+  const ScaledCast& scaled = cutter.whole().scaled;
+  const double per_element = std::max(BytesPerElement(scaled.cast), CpuWorkPerElement(scaled));
+  auto threads =
+      static_cast<int>(per_element * static_cast<double>(scaled.grid.elements) / kWeightPerThread);
+  if (threads > 1) threads = std::min(threads, threads_ > 0 ? threads_ : UsableCores());
+  if (threads > 1) {
+    const int64_t limit = internal::PieceLimit(scaled.grid, per_element, 0, kPieceWeight);
+    cutter.Cut(limit, limit);
+  }
+
+  NARROWCAST_RETURN_IF_ERROR(cutter.MeasureAll(threads));
+  const PieceList pieces = cutter.pieces();
+  NARROWCAST_RETURN_IF_ERROR(ParallelFor(pieces.size(), threads, [&](int64_t index) {
+    PieceTask piece{.piece = pieces[index]};
+    NARROWCAST_RETURN_IF_ERROR(cutter.Prepare(piece));
+    NARROWCAST_RETURN_IF_ERROR(MakeCpuLane()->Run(std::array{&piece.task}).status());
+    return cutter.Join(piece);
+  }));
+  const absl::StatusOr<Totals> totals = cutter.Finish();
+  if (!totals.ok()) return totals.status();
+  return scales.TakeResult(request, conversion, *totals, "cpu");
+}
+
+}  // namespace narrowcast::engine

@@ -1,0 +1,179 @@
+#include "narrowcast/engine/cutting/cutter.h"
+
+#include <utility>
+
+#include "narrowcast/engine/buffer.h"
+#include "narrowcast/engine/parallel_for.h"
+#include "narrowcast/kernels/bit_copy.h"
+#include "narrowcast/kernels/cpu/kernels.h"
+#include "narrowcast/kernels/resolve_scaled.h"
+#include "narrowcast/kernels/status.h"
+
+namespace narrowcast::engine {
+namespace {
+
+using internal::ByteWindow;
+
+ByteWindow WindowOf(DataType type, const Piece& piece) {
+  return {FormatOf(type).bits, piece.first_element, piece.grid.elements};
+}
+
+}  // namespace
+
+Cutter::Cutter(Task whole)
+    : whole_(std::move(whole)), convert_limit_(whole_.scaled.grid.elements) {}
+
+void Cutter::Cut(int64_t convert_limit, int64_t measure_limit) {
+  const ScaledCast& scaled = whole_.scaled;
+  convert_limit_ = convert_limit;
+  measure_limit_ = measure_limit;
+  if (scaled.rule == ScaleRule::kGiven || scaled.grid.elements <= convert_limit) return;
+  const bool splits_blocks = !internal::PiecesHoldWholeBlocks(scaled.grid, convert_limit);
+  measuring_ = splits_blocks || internal::ComputesGlobalScale(scaled);
+  if (!measuring_) return;
+  measurement_.emplace(scaled.cast.from, scaled.rule, splits_blocks ? scaled.grid.blocks : 0);
+}
+
+bool Cutter::IsLast(const Piece& piece) const {
+  return piece.first_element + piece.grid.elements == whole_.scaled.grid.elements;
+}
+
+// Packed input that starts inside a byte is copied, so that it starts on one.
+absl::StatusOr<TensorBytes> Cutter::InputOf(const Piece& piece) const {
+  const DataType type = whole_.scaled.cast.from;
+  const ByteWindow window = WindowOf(type, piece);
+  TensorBytes input = whole_.input.Subrange(window.offset, window.size);
+  if (window.lead_bits == 0) return input;
+  std::vector<uint8_t> scratch;
+  const absl::StatusOr<const uint8_t*> bytes = input.Flat(scratch);
+  if (!bytes.ok()) return bytes.status();
+  const int64_t size = ByteSize(type, piece.grid.elements);
+  Buffer shifted = Allocate(size);
+  internal::ExtractBits(window, *bytes, shifted.get());
+  return TensorBytes(ToCord(std::move(shifted), size));
+}
+
+absl::Status Cutter::Measure(const Piece& piece) {
+  const absl::StatusOr<TensorBytes> input = InputOf(piece);
+  std::vector<uint8_t> scratch;
+  const absl::StatusOr<const uint8_t*> bytes = input.ok() ? input->Flat(scratch) : input.status();
+  if (bytes.ok()) measurement_->Add(piece, *bytes);
+  return bytes.status();
+}
+
+void Cutter::FinishMeasuring() {
+  ScaledCast& scaled = whole_.scaled;
+  if (internal::ComputesGlobalScale(scaled)) {
+    *whole_.scales.global_scale = internal::GlobalScaleOf(measurement_->tensor_range());
+    scaled.global_scale_given = true;
+  }
+  if (measurement_->measures_blocks()) {
+    whole_.origin = {scaled.rule, measurement_->block_ranges()};
+    cpu::internal::ComputeScales(scaled, whole_.origin.ranges, whole_.scales);
+    scaled.rule = ScaleRule::kGiven;
+  }
+  measuring_ = false;
+}
+
+absl::Status Cutter::MeasureAll(int threads) {
+  if (!measuring_) return absl::OkStatus();
+  const PieceList list = pieces();
+  NARROWCAST_RETURN_IF_ERROR(
+      ParallelFor(list.size(), threads, [&](int64_t index) { return Measure(list[index]); }));
+  FinishMeasuring();
+  return absl::OkStatus();
+}
+
+absl::Status Cutter::Prepare(PieceTask& prepared) const {
+  const Piece& piece = prepared.piece;
+  Task& task = prepared.task;
+  task.scaled = whole_.scaled;
+  task.scaled.grid = piece.grid;
+  task.report_error = whole_.report_error;
+  task.first_index = whole_.first_index + piece.first_element;
+  if (whole_.has_scales()) {
+    task.scales = cpu::internal::ScalesFrom(whole_.scaled, whole_.scales, piece.first_block);
+  } else {
+    task.scaled.grid.blocks = 0;
+  }
+  if (whole_.origin.ranges != nullptr) {
+    task.origin = {whole_.origin.rule, whole_.origin.ranges + piece.first_block};
+  }
+
+  absl::StatusOr<TensorBytes> input = InputOf(piece);
+  if (!input.ok()) return input.status();
+  task.input = *std::move(input);
+  const DataType to = whole_.scaled.cast.to;
+  const ByteWindow window = WindowOf(to, piece);
+  task.output = whole_.output.Subrange(window.offset, window.size);
+  if (window.lead_bits != 0 || !(window.ends_on_byte() || IsLast(piece))) {
+    prepared.shifted_output.resize(ByteSize(to, piece.grid.elements));
+    task.output = {prepared.shifted_output.data(), std::ssize(prepared.shifted_output)};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Cutter::Join(const PieceTask& done) {
+  const Task& task = done.task;
+  totals_.AddCounts(task.counts);
+  if (BreaksErrorRule(task.scaled.cast, task.counts)) return FindRangeError(task);
+  if (task.error) {
+    totals_.AddError(done.piece.first_element, *task.error);
+  } else if (task.report_error) {
+    NARROWCAST_RETURN_IF_ERROR(MeasureError(task));
+  }
+  return done.shifted_output.empty() ? absl::OkStatus() : DepositShifted(done);
+}
+
+absl::Status Cutter::DepositShifted(const PieceTask& done) {
+  const ByteWindow window = WindowOf(whole_.scaled.cast.to, done.piece);
+  const TensorBytes target = whole_.output.Subrange(window.offset, window.size);
+  std::vector<uint8_t> bytes(window.size);
+  const absl::MutexLock lock(mutex_);  // A neighbour shares the first or the last byte.
+  NARROWCAST_RETURN_IF_ERROR(target.CopyTo(bytes.data()));
+  internal::DepositBits(window, IsLast(done.piece), done.shifted_output.data(), bytes.data());
+  return target.CopyFrom(bytes.data());
+}
+
+absl::Status Cutter::FindRangeError(const Task& task) {
+  std::vector<uint8_t> scratch;
+  const absl::StatusOr<const uint8_t*> input = task.input.Flat(scratch);
+  if (!input.ok()) return input.status();
+  absl::Status error =
+      task.has_scales()
+          ? cpu::internal::FindScaledRangeError(task.scaled, *input, task.scales, task.first_index)
+          : cpu::internal::FindRangeError(task.scaled.cast, *input, task.scaled.grid.elements,
+                                          task.first_index);
+  if (error.ok()) error = absl::OutOfRangeError("an input element overflowed, and then changed");
+  const absl::MutexLock lock(mutex_);
+  if (range_error_.ok() || task.first_index < range_error_piece_) {
+    range_error_ = std::move(error);
+    range_error_piece_ = task.first_index;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Cutter::MeasureError(const Task& task) {
+  std::vector<uint8_t> input_scratch;
+  std::vector<uint8_t> output_scratch;
+  const absl::StatusOr<const uint8_t*> input = task.input.Flat(input_scratch);
+  const absl::StatusOr<const uint8_t*> output =
+      input.ok() ? task.output.Flat(output_scratch) : input;
+  if (!output.ok()) return output.status();
+  cpu::internal::ErrorSums sums;
+  sums.Add(task.scaled, *input, *output, task.scales);
+  totals_.AddError(sums);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Totals> Cutter::Finish() {
+  // A tensor with no elements has no pieces, but its blocks, if it has any, still get scales.
+  if (whole_.scaled.grid.elements == 0 && whole_.scaled.rule != ScaleRule::kGiven) {
+    cpu::internal::ConvertScaled(whole_.scaled, nullptr, nullptr, whole_.scales);
+  }
+  const absl::MutexLock lock(mutex_);
+  if (!range_error_.ok()) return range_error_;
+  return totals_.Take(whole_.report_error);
+}
+
+}  // namespace narrowcast::engine

@@ -1,0 +1,161 @@
+#include "narrowcast/engine/devices/on_stream.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "narrowcast/engine/scale_store.h"
+#include "narrowcast/kernels/cuda/convert.h"
+#include "narrowcast/kernels/cuda/scaled_launch.h"
+#include "narrowcast/kernels/cuda/status.h"
+#include "narrowcast/kernels/cuda/upload.h"
+#include "narrowcast/kernels/resolve_scaled.h"
+
+namespace narrowcast::engine {
+namespace {
+
+using gpu::internal::ToStatus;
+
+// The current device belongs to the thread, and so to the caller's own CUDA code too.
+absl::Status OnDevice(int ordinal, absl::FunctionRef<absl::Status()> work) {
+  int before = 0;
+  NARROWCAST_RETURN_IF_ERROR(ToStatus(cudaGetDevice(&before), "finding the current device"));
+  if (before == ordinal) return work();
+  NARROWCAST_RETURN_IF_ERROR(ToStatus(cudaSetDevice(ordinal), "selecting the device"));
+  const absl::Cleanup restore = [before] { cudaSetDevice(before); };
+  return work();
+}
+
+// The steps of one conversion, in the order of Run.
+class StreamLauncher {
+ public:
+  StreamLauncher(const Request& request, const Conversion& conversion, const StreamWork& work,
+                 GpuAllocator allocate)
+      : request_(request),
+        conversion_(conversion),
+        work_(work),
+        allocate_(allocate),
+        stream_(static_cast<cudaStream_t>(work.stream)),
+        scaled_(conversion.scaled) {}
+
+  absl::Status Run() {
+    if (work_.counts) NARROWCAST_RETURN_IF_ERROR(ZeroCounts());
+    if (conversion_.operation == Operation::kCast) {
+      return gpu::Convert(scaled_.cast, work_.input, work_.output, conversion_.elements(), counts_,
+                          stream_);
+    }
+    NARROWCAST_RETURN_IF_ERROR(PlaceScales());
+    NARROWCAST_RETURN_IF_ERROR(work_.scaling_on_gpu ? CopyGivenScales() : UploadGivenScales());
+    NARROWCAST_RETURN_IF_ERROR(Launch());
+    return conversion_.quantizes() && conversion_.has_zero_points ? PackZeroPoints()
+                                                                  : absl::OkStatus();
+  }
+
+ private:
+  template <typename T>
+  absl::Status Take(Purpose purpose, DataType type, ShapeView shape, T*& place) const {
+    const absl::StatusOr<void*> address = allocate_(purpose, type, shape);
+    if (address.ok()) place = static_cast<T*>(*address);
+    return address.status();
+  }
+
+  int64_t blocks() const { return scaled_.grid.blocks; }
+  int64_t scale_bytes() const { return ByteSize(scaled_.scale_type, blocks()); }
+
+  absl::Status ZeroCounts() {
+    NARROWCAST_RETURN_IF_ERROR(Take(Purpose::kCounts, DataType::kUint8, {sizeof(Counts)}, counts_));
+    return ToStatus(cudaMemsetAsync(counts_, 0, sizeof(Counts), stream_), "zeroing the counts");
+  }
+
+  absl::Status PlaceScales() {
+    if (conversion_.has_zero_points) {
+      NARROWCAST_RETURN_IF_ERROR(
+          Take(Purpose::kScratch, DataType::kInt32, {blocks()}, scales_.zero_point));
+    }
+    // A dequantize only reads the rest, so it can use them where they are.
+    if (work_.scaling_on_gpu && !conversion_.quantizes()) {
+      scales_.scale = const_cast<void*>(work_.scale);
+      scales_.global_scale = static_cast<float*>(const_cast<void*>(work_.global_scale));
+      return absl::OkStatus();
+    }
+    NARROWCAST_RETURN_IF_ERROR(
+        Take(Purpose::kScale, scaled_.scale_type, conversion_.scale_shape, scales_.scale));
+    if (!conversion_.has_global_scale) return absl::OkStatus();
+    return Take(Purpose::kGlobalScale, DataType::kFloat32, {1}, scales_.global_scale);
+  }
+
+  absl::Status CopyGivenScales() const {
+    const auto copy = [this](const void* from, void* to, int64_t size) {
+      if (from == nullptr || from == to) return absl::OkStatus();
+      return ToStatus(cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream_),
+                      "copying scales");
+    };
+    NARROWCAST_RETURN_IF_ERROR(copy(work_.scale, scales_.scale, scale_bytes()));
+    NARROWCAST_RETURN_IF_ERROR(copy(work_.global_scale, scales_.global_scale, sizeof(float)));
+    if (!request_.scaling.zero_point) return absl::OkStatus();
+    return gpu::Convert({request_.scaling.zero_point->type, DataType::kInt32}, work_.zero_point,
+                        scales_.zero_point, blocks(), nullptr, stream_);
+  }
+
+  absl::Status UploadGivenScales() {
+    const Scaling& scaling = request_.scaling;
+    if (!scaling.scale && !scaling.global_scale && !scaling.range) return absl::OkStatus();
+    ScaleStore store;
+    NARROWCAST_RETURN_IF_ERROR(store.Load(conversion_, scaling));
+    const Task task = store.MakeTask(request_, {}, {});
+    scaled_ = task.scaled;
+    const auto upload = [this](const void* from, void* to, int64_t size) {
+      if (from == nullptr) return absl::OkStatus();
+      return ToStatus(gpu::internal::LaunchUpload(from, to, size, stream_), "uploading scales");
+    };
+    NARROWCAST_RETURN_IF_ERROR(
+        upload(task.scales.global_scale, scales_.global_scale, sizeof(float)));
+    if (scaled_.rule != ScaleRule::kGiven) return absl::OkStatus();
+    NARROWCAST_RETURN_IF_ERROR(upload(task.scales.scale, scales_.scale, scale_bytes()));
+    return upload(task.scales.zero_point, scales_.zero_point, ByteSize(DataType::kInt32, blocks()));
+  }
+
+  absl::Status Launch() const {
+    gpu::internal::ScaledPlan plan = gpu::internal::PlanScaled(
+        scaled_, work_.input, work_.output, scales_, gpu::internal::KernelChoice::kFastest);
+    plan.problem.counts = counts_;
+    void* scratch = nullptr;
+    if (plan.scratch_bytes() > 0) {
+      NARROWCAST_RETURN_IF_ERROR(
+          Take(Purpose::kScratch, DataType::kUint8, {plan.scratch_bytes()}, scratch));
+    }
+    return ToStatus(gpu::internal::LaunchPlan(plan, scratch, stream_), "launching a scaled cast");
+  }
+
+  absl::Status PackZeroPoints() const {
+    void* packed = nullptr;
+    NARROWCAST_RETURN_IF_ERROR(
+        Take(Purpose::kZeroPoint, scaled_.cast.to, conversion_.scale_shape, packed));
+    return gpu::Convert({DataType::kInt32, scaled_.cast.to}, scales_.zero_point, packed, blocks(),
+                        nullptr, stream_);
+  }
+
+  const Request& request_;
+  const Conversion& conversion_;
+  const StreamWork& work_;
+  GpuAllocator allocate_;
+  cudaStream_t stream_;
+  ScaledCast scaled_;
+  Scales scales_;
+  Counts* counts_ = nullptr;
+};
+
+}  // namespace
+
+absl::Status ConvertOnStream(const Request& request, const StreamWork& work,
+                             GpuAllocator allocate) {
+  const absl::StatusOr<Conversion> conversion = Describe(request);
+  if (!conversion.ok()) return conversion.status();
+  return OnDevice(work.ordinal,
+                  [&] { return StreamLauncher(request, *conversion, work, allocate).Run(); });
+}
+
+absl::Status AwaitStream(int ordinal, void* stream) {
+  return OnDevice(ordinal, [stream] {
+    return ToStatus(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "a conversion");
+  });
+}
+
+}  // namespace narrowcast::engine

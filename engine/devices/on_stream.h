@@ -1,0 +1,41 @@
+// Converts a tensor that already lies on a GPU, on the caller's own stream and in the caller's own
+// memory. It only queues work, and never waits for any, so a CUDA graph can capture it.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "narrowcast/engine/request.h"
+
+namespace narrowcast::engine {
+
+// What GPU memory is asked for. All but kScratch are results.
+enum class Purpose : uint8_t { kScale, kZeroPoint, kGlobalScale, kCounts, kScratch };
+
+// Returns GPU memory for such a tensor, which must last until the stream has done the work.
+using GpuAllocator = absl::FunctionRef<absl::StatusOr<void*>(Purpose, DataType, ShapeView)>;
+
+struct StreamWork {
+  int ordinal = 0;
+  void* stream = nullptr;  // A cudaStream_t.
+  const void* input = nullptr;
+  void* output = nullptr;
+  // Either all of the scaling's tensors lie on the GPU, at these addresses, and their values are
+  // not checked; or all hold their own data, which is checked and then uploaded.
+  bool scaling_on_gpu = false;
+  const void* scale = nullptr;
+  const void* zero_point = nullptr;
+  const void* global_scale = nullptr;
+  // Asks for a Counts, as bytes. Overflow::kError is the caller's to check, from those.
+  bool counts = false;
+};
+
+// The request's input has no data, and each of its tensors has passed CheckTensor. It reports no
+// error: only the CPU measures that.
+absl::Status ConvertOnStream(const Request& request, const StreamWork& work, GpuAllocator allocate);
+
+// Returns once the stream has done its work.
+absl::Status AwaitStream(int ordinal, void* stream);
+
+}  // namespace narrowcast::engine

@@ -1,0 +1,124 @@
+#include "narrowcast/proto/messages.h"
+
+#include <utility>
+
+#include "narrowcast/engine/conversion.h"
+
+namespace narrowcast::wire {
+namespace {
+
+using engine::Operation;
+
+absl::Status Unknown(std::string_view field, int value) {
+  return Invalid(field, " is ", value, ", which is unknown");
+}
+
+absl::StatusOr<engine::Tensor> ReadTensor(const v1::Tensor& message, std::string_view field) {
+  absl::StatusOr<TensorLayout> layout = ReadLayout(message, field);
+  if (!layout.ok()) return layout.status();
+  return engine::Tensor{layout->type, std::move(layout->shape), message.data()};
+}
+
+v1::Tensor WriteTensor(const engine::Tensor& tensor) {
+  // In a message, an empty shape is not a scalar's but stands for the length of the data.
+  if (tensor.shape.empty()) return MakeTensor(tensor.type, {1}, tensor.data);
+  return MakeTensor(tensor.type, tensor.shape, tensor.data);
+}
+
+absl::Status ReadScaling(const v1::Scaling& message, engine::Scaling& scaling) {
+  if (!v1::ScaleRule_IsValid(message.rule())) return Unknown("rule", message.rule());
+  if (!v1::DataType_IsValid(message.scale_dtype())) {
+    return Unknown("scale_dtype", message.scale_dtype());
+  }
+  scaling.block_shape.assign(message.block_shape().begin(), message.block_shape().end());
+  scaling.rule = static_cast<ScaleRule>(message.rule());
+  scaling.scale_type = static_cast<DataType>(message.scale_dtype());
+  absl::Status status;
+  const auto read = [&](bool present, const v1::Tensor& from, std::string_view field,
+                        std::optional<engine::Tensor>& to) {
+    if (!present) return;
+    absl::StatusOr<engine::Tensor> tensor =
+        from.has_region() ? Invalid(field, " must be given as data, not in a region")
+                          : ReadTensor(from, field);
+    status.Update(tensor.status());
+    if (tensor.ok()) to = *std::move(tensor);
+  };
+  read(message.has_scale(), message.scale(), "scale", scaling.scale);
+  read(message.has_zero_point(), message.zero_point(), "zero_point", scaling.zero_point);
+  read(message.has_global_scale(), message.global_scale(), "global_scale", scaling.global_scale);
+  read(message.has_range(), message.range(), "range", scaling.range);
+  return status;
+}
+
+void WriteScaling(const engine::Scaling& scaling, v1::Scaling& message) {
+  message.mutable_block_shape()->Assign(scaling.block_shape.begin(), scaling.block_shape.end());
+  message.set_rule(ToProto(scaling.rule));
+  message.set_scale_dtype(ToProto(scaling.scale_type));
+  if (scaling.scale) *message.mutable_scale() = WriteTensor(*scaling.scale);
+  if (scaling.zero_point) *message.mutable_zero_point() = WriteTensor(*scaling.zero_point);
+  if (scaling.global_scale) *message.mutable_global_scale() = WriteTensor(*scaling.global_scale);
+  if (scaling.range) *message.mutable_range() = WriteTensor(*scaling.range);
+}
+
+}  // namespace
+
+absl::StatusOr<engine::Request> FromProto(const v1::ConvertRequest& message) {
+  if (!message.has_input()) return Invalid("input is missing");
+  absl::StatusOr<engine::Tensor> input = ReadTensor(message.input(), "input");
+  if (!input.ok()) return input.status();
+  const absl::StatusOr<DataType> to = ReadDataType(message.output_dtype(), "output_dtype");
+  if (!to.ok()) return to.status();
+  if (!v1::Rounding_IsValid(message.rounding())) return Unknown("rounding", message.rounding());
+  if (!v1::Overflow_IsValid(message.overflow())) return Unknown("overflow", message.overflow());
+  engine::Request request{.input = *std::move(input),
+                          .to = *to,
+                          .rounding = static_cast<Rounding>(message.rounding()),
+                          .overflow = static_cast<Overflow>(message.overflow()),
+                          .report_error = message.report_error(),
+                          .first_index = message.first_index()};
+  if (message.scaling_case() == v1::ConvertRequest::SCALING_NOT_SET) return request;
+  request.operation = message.has_quantize() ? Operation::kQuantize : Operation::kDequantize;
+  const v1::Scaling& scaling = message.has_quantize() ? message.quantize() : message.dequantize();
+  NARROWCAST_RETURN_IF_ERROR(
+      Prefixed(ReadScaling(scaling, request.scaling), engine::ScalingPrefix(request.operation)));
+  return request;
+}
+
+v1::ConvertRequest ToProto(const engine::Request& request) {
+  v1::ConvertRequest message;
+  *message.mutable_input() = WriteTensor(request.input);
+  message.set_output_dtype(ToProto(request.to));
+  message.set_rounding(ToProto(request.rounding));
+  message.set_overflow(ToProto(request.overflow));
+  message.set_report_error(request.report_error);
+  message.set_first_index(request.first_index);
+  if (request.operation == Operation::kQuantize) {
+    WriteScaling(request.scaling, *message.mutable_quantize());
+  } else if (request.operation == Operation::kDequantize) {
+    WriteScaling(request.scaling, *message.mutable_dequantize());
+  }
+  return message;
+}
+
+absl::StatusOr<engine::Result> FromProto(const v1::ConvertResponse& message) {
+  engine::Result result{.counts = {message.overflow_count(), message.nan_count()},
+                        .device = message.device()};
+  if (message.has_error()) result.error = FromProto(message.error());
+  if (!message.has_scaling()) return result;
+  const absl::Status status = ReadScaling(message.scaling(), result.scaling.emplace());
+  if (status.ok()) return result;
+  return absl::InternalError(absl::StrCat("in the server's reply, scaling.", status.message()));
+}
+
+v1::ConvertResponse ToProto(const engine::Result& result) {
+  v1::ConvertResponse message;
+  *message.mutable_output() = WriteTensor(result.output);
+  if (result.scaling) WriteScaling(*result.scaling, *message.mutable_scaling());
+  if (result.error) *message.mutable_error() = ToProto(*result.error);
+  message.set_overflow_count(result.counts.overflow);
+  message.set_nan_count(result.counts.nan);
+  message.set_device(result.device);
+  return message;
+}
+
+}  // namespace narrowcast::wire
