@@ -72,6 +72,19 @@ print("parent", wrong + wrong_results(4))
     assert output_of(child) == ["child 0", "parent 0"]
 
 
+def test_a_child_that_was_forked_beside_an_open_rpc_is_told_why_it_cannot_call(root, region_server):
+    script = f"""{FORKING}
+held = client.zeros(10, "int8")
+if os.fork() == 0:
+    in_child()
+os.wait()
+print("parent", wrong_results(1))
+"""
+    child, parent = output_of(start_script(root, script, region_server.address, True))
+    assert child.startswith("child this process was forked while its parent had a call in flight")
+    assert parent == "parent 0"
+
+
 def test_a_data_loaders_workers_can_use_a_client_that_has_been_used(root, server):
     script = """
 import sys, numpy as np, torch, narrowcast

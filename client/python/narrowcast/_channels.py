@@ -6,6 +6,7 @@ import re
 import ssl
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -14,6 +15,7 @@ from typing import Any
 
 import grpc
 
+from narrowcast import _forks
 from narrowcast._call import Call
 from narrowcast._errors import Error, InvalidArgumentError, error_for
 from narrowcast._wire import SERVICE
@@ -54,6 +56,7 @@ _OPTIONS = {
 }
 # A server that has failed is passed over for long enough that reconnecting has failed too.
 _AVOID_SECONDS = 6
+_SURELY_WRITTEN_BYTES = 32 << 10
 
 
 class Channels:
@@ -70,6 +73,7 @@ class Channels:
         self._turn = itertools.count()
         self._lock = threading.Lock()
         self._closed = False
+        self._calls: weakref.WeakSet[Call] = weakref.WeakSet()
         self._pem = self._read_pem()
         self._pem_read_at = time.monotonic()
         # Opened by the first call, so that a client that has made none can be forked freely.
@@ -131,9 +135,11 @@ class Channels:
         if self._closed:
             raise Error("the client is closed", "FAILED_PRECONDITION")
 
-    def pick(self, turn: int | None = None) -> Any:
+    def pick(self, call: Call, turn: int | None = None) -> Any:
+        _forks.check_usable()
         with self._lock:
             self.check_open()
+            self._calls.add(call)
             self._channels = self._channels or self._connect()
         if self._tls:
             self._reload_certificates()
@@ -141,14 +147,17 @@ class Channels:
 
     def _attempt(self, method: str, request: bytes, call: Call, turn: int) -> bytes:
         try:
-            stub = self.pick(turn).unary_unary(SERVICE + method)
+            stub = self.pick(call, turn).unary_unary(SERVICE + method)
             options = {"timeout": call.time_left(), "metadata": call.metadata}
-            if not call.cancellable:
-                return bytes(stub(request, **options))
-            with call.waiting_for(rpc := stub.future(request, **options)):
-                return bytes(rpc.result())
-        except (ValueError, grpc.FutureCancelledError):
-            # grpcio's words for a channel that another thread has closed, and a cancelled RPC.
+            # gRPC ends an RPC only when its write has ended, even past its deadline. A large write
+            # to a frozen server never does, so such an RPC is waited for from outside.
+            if not call.cancellable and len(request) <= _SURELY_WRITTEN_BYTES:
+                with _forks.blocking_rpc():
+                    return bytes(stub(request, **options))
+            with call.waiting_for(rpc := _forks.start_rpc(lambda: stub.future(request, **options))):
+                return bytes(rpc.result(call.time_left()))
+        except (ValueError, grpc.FutureCancelledError, grpc.FutureTimeoutError):
+            # The first is grpcio's word for a channel that another thread has closed.
             self.check_open()
             call.check_alive()
             raise
@@ -176,12 +185,23 @@ class Channels:
                 error.code not in ("UNAVAILABLE", "CANCELLED")
                 or rounds >= self._max_attempts
                 or (left is not None and wait >= left)
-                or call.abandoned.wait(wait)
             ):
                 raise error
+            call.abandoned.wait(wait)
+            self.check_open()
+            call.check_alive()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            calls = list(self._calls)
+        for call in calls:
+            call.abandon()
+        # Closing a channel waits for its writes, which a frozen server never takes.
+        closer = threading.Thread(target=self._close_channels, daemon=True)
+        closer.start()
+        closer.join(1)
+
+    def _close_channels(self) -> None:
         for channel in self._channels:
             channel.close()

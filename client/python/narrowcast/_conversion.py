@@ -115,6 +115,7 @@ class Conversion:
             except BaseException:
                 self.call.abandon()
                 threads.shutdown(cancel_futures=True)
+                self.transport.channels.check_open()
                 raise
 
     def _settle_shared_scales(

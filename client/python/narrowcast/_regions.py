@@ -14,6 +14,7 @@ from typing import Any
 import grpc
 import numpy as np
 
+from narrowcast import _forks
 from narrowcast._call import Call
 from narrowcast._channels import Channels
 from narrowcast._dtypes import Array
@@ -45,8 +46,9 @@ class Region:
         self.address, self.size, self._handle = address, response.size, response.handle
 
     def _open(self, channels: Channels, call: Call) -> Message:
-        share = channels.pick().stream_stream(SERVICE + "ShareRegion")
-        self._call = share(iter(self._requests.get, None), metadata=call.metadata)
+        share = channels.pick(call).stream_stream(SERVICE + "ShareRegion")
+        requests = iter(self._requests.get, None)
+        self._call = _forks.start_rpc(lambda: share(requests, metadata=call.metadata))
         # The RPC outlasts the call, so it cannot have the call's deadline.
         alarm = threading.Timer(call.time_left() or 0, self._call.cancel)
         if call.time_left() is not None:

@@ -3,6 +3,7 @@
 import threading
 from contextlib import nullcontext
 
+from narrowcast import _forks
 from narrowcast._call import Call
 from narrowcast._channels import Channels
 from narrowcast._dtypes import Array, bits_of, byte_size, from_bytes, to_bytes
@@ -24,6 +25,7 @@ class Transport:
         self._spare_buffers: list[Array] = []
         # Bounds the memory of all calls' pieces and buffers together.
         self._slots = threading.Semaphore(threads)
+        _forks.holders.add(self)
 
     def info(self, call: Call, fresh: bool = False) -> Message:
         if self._info is None or fresh:
@@ -101,6 +103,9 @@ class Transport:
             :size
         ]
 
-    def close(self) -> None:
+    def release_idle(self) -> None:
         self._spare_buffers.clear()
+
+    def close(self) -> None:
+        self.release_idle()
         self.channels.close()
