@@ -56,7 +56,7 @@ def run_on_cpu(build_dir: Path) -> None:
     print_table(
         "float32 to float8_e4m3fn from NumPy: times as fast as ml_dtypes' astype",
         ["elements", "astype, us", "one thread", f"{len(os.sched_getaffinity(0))} cores"],
-        map(cpu_row, (2**8, 2**10, 2**12, 2**14, 2**16, 10**6, 2**24, 2**27)),
+        map(cpu_row, (2**8, 2**10, 2**12, 2**14, 2**16, 10**6, 2**24)),
     )
     print_table(
         "The time for a call on a torch tensor of 16 elements, in us",

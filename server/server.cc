@@ -77,7 +77,7 @@ absl::Status Server::WatchCertificates() {
   absl::StatusOr<std::shared_ptr<wire::TlsFiles>> files = wire::TlsFiles::Watch(
       {.cert = options.tls_cert, .key = options.tls_key, .ca = options.tls_client_ca},
       options.tls_reload_interval, on_reload);
-  if (files.ok()) tls_ = *std::move(files);
+  if (files.ok()) tls_ = *files;
   return files.status();
 }
 

@@ -17,8 +17,9 @@ absl::Status OpenHere(const std::string& device, int cpu_threads, Connection& co
   connection.device = *kind;
   absl::StatusOr<std::unique_ptr<engine::Converter>> converter =
       engine::OpenLocalConverter({.device = *kind, .cpu_threads = cpu_threads});
-  if (converter.ok()) connection.converter = *std::move(converter);
-  return converter.status();
+  if (!converter.ok()) return converter.status();
+  connection.converter = *std::move(converter);
+  return absl::OkStatus();
 }
 
 absl::Status ConnectToServers(const ClientOptions& options, Connection& connection) {

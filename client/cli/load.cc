@@ -106,10 +106,11 @@ LoadReport RunBlockingLoad(const LoadOptions& options, const StartCall& call) {
   };
   std::vector<std::jthread> threads(std::min(options.concurrency, kMostThreads));
   for (std::jthread& thread : threads) thread = std::jthread(work);
-  const LoadReport report = RunLoad(options, [&](int slot, int64_t sequence, Replied replied) {
-    const absl::MutexLock lock(mutex);
-    waiting.emplace_back([=, &call] { call(slot, sequence, replied); });
-  });
+  const LoadReport report =
+      RunLoad(options, [&](int slot, int64_t sequence, const Replied& replied) {
+        const absl::MutexLock lock(mutex);
+        waiting.emplace_back([=, &call] { call(slot, sequence, replied); });
+      });
   const absl::MutexLock lock(mutex);
   waiting.resize(threads.size());
   return report;

@@ -48,7 +48,7 @@ class AsyncCall {
 
   AsyncCall(Channels& channels, Retries retries, v1::ConvertRequest request, Done done)
       : channels_(channels),
-        retries_(retries),
+        retries_(std::move(retries)),
         request_(std::move(request)),
         done_(std::move(done)) {}
 

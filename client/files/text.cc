@@ -4,6 +4,7 @@
 #include <bit>
 #include <span>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "narrowcast/client/files/file.h"
 #include "narrowcast/client/files/text_number.h"

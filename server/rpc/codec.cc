@@ -71,7 +71,7 @@ bool IsCompressed(const grpc::ByteBuffer& buffer) {
   // gRPC asserts that the class is just this pointer, but has no accessor for the flag.
   const grpc_byte_buffer* raw = nullptr;
   static_assert(sizeof(buffer) == sizeof(void*));
-  std::memcpy(static_cast<void*>(&raw), &buffer, sizeof(buffer));
+  std::memcpy(static_cast<void*>(&raw), static_cast<const void*>(&buffer), sizeof(buffer));
   return raw != nullptr && raw->data.raw.compression != GRPC_COMPRESS_NONE;
 }
 

@@ -124,7 +124,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     client.convert(np.ones(50_000_000, np.float32), "int8")
 except KeyboardInterrupt:
-    left = sum("narrowcast" in thread.name for thread in threading.enumerate())
+    ours = [thread for thread in threading.enumerate() if "narrowcast" in thread.name]
+    left = sum(thread.join(5) or thread.is_alive() for thread in ours)
     print("interrupted, with", left, "threads")
 """
     server = start_server(f"--listen=unix:{tmp_path}/socket", f"--region_dir={tmp_path}")

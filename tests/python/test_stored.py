@@ -86,9 +86,10 @@ def test_a_missing_or_damaged_file_is_named(tmp_path):
 def test_pickle_np_savez_and_torch_save_bring_a_quantized_back(tmp_path, scheme):
     q = narrowcast.quantize(torch.from_numpy(X), scheme, report_error=True)
     torch.save(q, tmp_path / "q.pt")
-    np.savez(tmp_path / "q.npz", q=narrowcast.quantize(X, scheme, report_error=True))
+    twin = narrowcast.quantize(X, scheme, report_error=True)
+    np.savez(tmp_path / "q.npz", q=twin)
     for copy in (
-        pickle.loads(pickle.dumps(q)),
+        pickle.loads(pickle.dumps(twin)),
         torch.load(tmp_path / "q.pt"),
         np.load(tmp_path / "q.npz", allow_pickle=True)["q"].item(),
     ):

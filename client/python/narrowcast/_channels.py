@@ -148,6 +148,7 @@ class Channels:
     def _attempt(self, method: str, request: bytes, call: Call, turn: int) -> bytes:
         try:
             stub = self.pick(call, turn).unary_unary(SERVICE + method)
+            call.check_alive()
             options = {"timeout": call.time_left(), "metadata": call.metadata}
             # gRPC ends an RPC only when its write has ended, even past its deadline. A large write
             # to a frozen server never does, so such an RPC is waited for from outside.
@@ -188,8 +189,6 @@ class Channels:
             ):
                 raise error
             call.abandoned.wait(wait)
-            self.check_open()
-            call.check_alive()
 
     def close(self) -> None:
         with self._lock:

@@ -38,7 +38,8 @@ class Client(Operations):
         shared_memory: Moves arrays through shared memory, and CUDA tensors through CUDA IPC.
             The server must be on a Unix socket, and have been started with --region_dir.
         connections: To each server.
-        piece_bytes: A tensor whose input and output together are larger is cut up.
+        piece_bytes: A tensor whose input and output together are larger is cut up. By default it
+            is 4 MiB, or 16 MiB with shared memory.
         max_attempts: While the servers are unavailable. 10 outlast a restart of about 4 s.
     """
 
@@ -50,9 +51,12 @@ class Client(Operations):
         timeout: float | None = None,
         shared_memory: bool = False,
         connections: int = 4,
-        piece_bytes: int = 16 << 20,
+        piece_bytes: int | None = None,
         max_attempts: int = 10,
     ) -> None:
+        if piece_bytes is None:
+            # Each copy of a larger message would have its pages faulted in anew, under the GIL.
+            piece_bytes = (16 if shared_memory else 4) << 20
         if connections < 1 or max_attempts < 1 or piece_bytes < 1024:
             raise InvalidArgumentError(
                 "connections and max_attempts must be 1 or more, and piece_bytes 1024 or more"

@@ -51,10 +51,10 @@ PyObject* Raise(const absl::Status& status) {
   const Owned errors(PyImport_ImportModule("narrowcast._errors"));
   if (errors == nullptr) return nullptr;
   const std::string code = absl::StatusCodeToString(status.code());
-  const Owned error(
-      PyObject_CallMethod(errors.get(), "error_for", "sN", code.c_str(),
-                          PyUnicode_DecodeUTF8(status.message().data(),
-                                               std::ssize(status.message()), "backslashreplace")));
+  const std::string message(status.message());
+  const Owned error(PyObject_CallMethod(
+      errors.get(), "error_for", "sN", code.c_str(),
+      PyUnicode_DecodeUTF8(message.c_str(), std::ssize(message), "backslashreplace")));
   if (error != nullptr) {
     PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error.get());
   }
