@@ -31,6 +31,7 @@ dependencies:
   - indicators=2.3
   - nlohmann_json=3.12
   - dlpack=1.3
+  - xxhash=0.8
   # Tests and linters.
   - gtest=1.17
   - gmock=1.17

@@ -9,12 +9,15 @@ target_link_libraries(narrowcast_files PUBLIC narrowcast_engine_cpu absl::str_fo
                       nlohmann_json::nlohmann_json re2::re2)
 
 add_library(narrowcast_checkpoint STATIC
-  checkpoint/dequantize_plan.cc checkpoint/layout.cc checkpoint/piece_buffers.cc
+  checkpoint/dequantize_plan.cc checkpoint/journal.cc checkpoint/layout.cc checkpoint/piece_buffers.cc
   checkpoint/quantize_plan.cc checkpoint/rewrite.cc checkpoint/source.cc checkpoint/steps.cc
   checkpoint/workspace.cc)
 target_link_libraries(narrowcast_checkpoint PUBLIC narrowcast_files absl::crc32c)
-# None of this is hot, and the optimizer would double the time to compile it.
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+target_include_directories(narrowcast_checkpoint SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+# Only the journal's digest is hot, and the optimizer would double the time to compile the rest.
 target_compile_options(narrowcast_checkpoint PRIVATE -O1)
+set_source_files_properties(checkpoint/journal.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 if(NARROWCAST_PYTHON)
   add_subdirectory(python/native)

@@ -12,6 +12,7 @@ COMPILED_IN = {
     "dlpack",
     "indicators",
     "nlohmann_json",
+    "xxhash",
 }
 
 

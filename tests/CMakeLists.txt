@@ -36,6 +36,9 @@ target_link_libraries(service_test PRIVATE narrowcast_client narrowcast_service 
 add_executable(faulty-server server/faulty_server.cc)
 target_link_libraries(faulty-server PRIVATE narrowcast_program)
 
+add_library(kill_at MODULE cli/kill_at.cc)
+target_link_libraries(kill_at PRIVATE ${CMAKE_DL_LIBS})
+
 add_subdirectory(fuzz)
 
 if(NARROWCAST_CUDA)

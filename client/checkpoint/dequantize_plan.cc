@@ -92,7 +92,8 @@ absl::StatusOr<Step> DequantizeStep(const Source& source, const std::string& mod
 bool IsActivationScale(std::string_view name) {
   return std::ranges::any_of(
       std::initializer_list<std::string_view>{".input_scale", ".input_global_scale",
-                                              ".input_zero_point", ".k_scale", ".v_scale"},
+                                              ".input_zero_point", ".activation_scale", ".q_scale",
+                                              ".k_scale", ".v_scale", ".kv_scale"},
       [&](std::string_view suffix) { return name.ends_with(suffix); });
 }
 
@@ -102,6 +103,7 @@ absl::StatusOr<Plan> PlanDequantize(const Source& source, DataType to) {
   if (!IsWideFloat(to)) return Invalid("--to must be bfloat16, float16 or float32, not ", Name(to));
   const Json& config = At(source.config, kQuantizationConfig);
   const std::string method = files::StringOf(At(config, "quant_method"));
+  if (config.is_null()) NARROWCAST_RETURN_IF_ERROR(RefuseForeignQuantization(source));
   if (config.is_null())
     return absl::FailedPreconditionError(
         "the checkpoint is not quantized: its config has no quantization_config");
@@ -128,7 +130,10 @@ absl::StatusOr<Plan> PlanDequantize(const Source& source, DataType to) {
     if (used.contains(&tensor)) continue;
     if (IsActivationScale(name)) {
       plan.skipped.push_back({name, "dropped: a scale for activations"});
-    } else if (name.ends_with(kPackedWeight) || tensor.dtype.starts_with("F8_")) {
+    } else if (name.ends_with(".bitmask")) {
+      return Unsupported(name, "is stored with a sparsity bitmask");
+    } else if (name.ends_with(kPackedWeight) || tensor.dtype.starts_with("F8_") ||
+               (tensor.type() == DataType::kInt8 && tensor.shape.size() > 1)) {
       return Unsupported(name, "is quantized, but has no scale under a known name");
     } else {
       plan.steps.push_back(CopyStep(tensor));

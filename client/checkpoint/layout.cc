@@ -40,6 +40,25 @@ absl::StatusOr<Scheme> FindCheckpointScheme(std::string_view name) {
   return scheme;
 }
 
+absl::Status RefuseForeignQuantization(const Source& source) {
+  const auto refuse = [](std::string_view how) {
+    return absl::UnimplementedError(
+        absl::StrCat("the checkpoint is quantized ", how, ", which Narrowcast cannot read"));
+  };
+  for (const auto& [key, value] : source.config.items()) {
+    if (files::At(value, kQuantizationConfig).is_null()) continue;
+    return refuse("by a quantization_config under " + files::Quoted(key));
+  }
+  if (files::At(source.config, "quantization").is_object()) return refuse("in MLX's layout");
+  for (const auto& [name, tool] : {std::pair("hf_quant_config.json", "Model Optimizer"),
+                                   {"quantize_config.json", "GPTQ"},
+                                   {"quant_config.json", "AWQ"}}) {
+    if (std::ranges::count(source.other_files, name) == 0) continue;
+    return refuse(absl::StrCat("in ", tool, "'s layout, as ", name, " says"));
+  }
+  return absl::OkStatus();
+}
+
 Json QuantizationConfig(const Scheme& scheme, const std::vector<std::string>& ignored,
                         bool activations) {
   Json group = {{"targets", {"Linear"}}};

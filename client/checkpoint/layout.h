@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "narrowcast/client/checkpoint/source.h"
 #include "narrowcast/client/files/json.h"
 #include "narrowcast/kernels/schemes.h"
 
@@ -21,6 +22,10 @@ inline constexpr std::string_view kQuantizationConfig = "quantization_config";
 
 // A scheme that checkpoints have, with the rule that they use.
 absl::StatusOr<Scheme> FindCheckpointScheme(std::string_view name);
+
+// For a checkpoint whose config has no quantization_config of its own, but that says elsewhere that
+// it is quantized.
+absl::Status RefuseForeignQuantization(const Source& source);
 
 // Two 4-bit values to a uint8.
 inline bool IsPacked(const Scheme& scheme) { return FormatOf(scheme.dtype).bits < 8; }

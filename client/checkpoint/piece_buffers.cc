@@ -19,6 +19,15 @@ void GrowTo(size_t size, std::vector<Byte>& bytes) {
 
 }  // namespace
 
+absl::StatusOr<const files::File*> OpenShard::Get(
+    size_t shard, absl::FunctionRef<absl::StatusOr<files::File>()> open) {
+  if (file_ && shard_ == shard) return &*file_;
+  absl::StatusOr<files::File> file = open();
+  if (!file.ok()) return file.status();
+  shard_ = shard;
+  return &file_.emplace(*std::move(file));
+}
+
 struct PieceBuffers::Memory {
   std::vector<char> bytes;
   absl::Mutex mutex;
@@ -40,8 +49,10 @@ absl::StatusOr<absl::Cord> PieceBuffers::Read(const StoredTensor& tensor, int64_
     const absl::MutexLock lock(memory->mutex);
     memory->free = true;
   });
-  NARROWCAST_RETURN_IF_ERROR(
-      source_.shards[tensor.shard].file.ReadInto(tensor.offset + offset, piece));
+  const absl::StatusOr<const files::File*> file =
+      input_.Get(tensor.shard, [&] { return source_.OpenShard(tensor.shard); });
+  if (!file.ok()) return file.status();
+  NARROWCAST_RETURN_IF_ERROR((*file)->ReadInto(tensor.offset + offset, piece));
   return cord;
 }
 

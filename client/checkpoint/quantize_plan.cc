@@ -121,6 +121,7 @@ absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& o
     return absl::FailedPreconditionError(
         "the checkpoint is already quantized; dequantize it first");
   }
+  NARROWCAST_RETURN_IF_ERROR(RefuseForeignQuantization(source));
   absl::StatusOr<NamePatterns> ignore = NamePatterns::Parse(options.ignore);
   absl::StatusOr<NamePatterns> include = NamePatterns::Parse(options.include);
   if (!ignore.ok() || !include.ok()) return ignore.ok() ? include.status() : ignore.status();

@@ -1,6 +1,5 @@
 #include "narrowcast/client/checkpoint/rewrite.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -50,13 +49,10 @@ std::string Fingerprint(const Source& source, const Plan& plan,
                         const std::vector<std::string>& headers) {
   absl::crc32c_t crc = absl::ComputeCrc32c(absl::StrCat(source.folder.string(), plan.config_text));
   for (size_t i = 0; i < headers.size(); ++i) {
-    struct stat status{};
-    fstat(source.shards[i].file.descriptor(), &status);
-    crc = absl::ExtendCrc32c(crc, absl::StrCat(headers[i], status.st_size, " ",
-                                               status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec));
+    crc = absl::ExtendCrc32c(crc, absl::StrCat(headers[i], source.shards[i].stamp));
   }
   for (const Step& step : plan.steps) crc = absl::ExtendCrc32c(crc, Name(step.rule));
-  return absl::StrCat("narrowcast-journal-1-", crc);
+  return absl::StrCat("narrowcast-journal-2-", crc);
 }
 
 std::string IndexText(const Source& source, const Plan& plan) {
@@ -81,44 +77,64 @@ absl::Status WriteWhole(const Workspace& workspace, const fs::path& name,
   return file->Sync();
 }
 
+// Gives each shard its header and its size, whatever an earlier run has left of it.
+absl::Status PrepareShards(const Source& source, const Plan& plan,
+                           const std::vector<std::string>& headers, const Workspace& workspace) {
+  std::vector<int64_t> data_bytes(headers.size());
+  for (const Step& step : plan.steps) {
+    for (const auto& output : step.outputs) data_bytes[step.input->shard] += output.bytes;
+  }
+  for (size_t i = 0; i < headers.size(); ++i) {
+    const absl::StatusOr<File> file = workspace.OpenFile(source.shards[i].name);
+    if (!file.ok()) return file.status();
+    NARROWCAST_RETURN_IF_ERROR(file->WriteAt(0, absl::Cord(headers[i])));
+    if (ftruncate(file->descriptor(), std::ssize(headers[i]) + data_bytes[i]) != 0) {
+      return file->Error("write");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SyncShard(const Source& source, const Workspace& workspace, size_t shard) {
+  const absl::StatusOr<File> file = workspace.OpenFile(source.shards[shard].name);
+  return file.ok() ? file->Sync() : file.status();
+}
+
 // Runs the steps on several threads, while this one syncs the shards and writes the journal.
 class Progress {
  public:
   Progress(const Source& source, const Plan& plan, const RewriteOptions& options,
-           const Workspace& workspace, const std::vector<File>& shards)
+           const Workspace& workspace)
       : source_(source),
         plan_(plan),
         options_(options),
         workspace_(workspace),
-        shards_(shards),
         runner_(source, plan, *options.converter, [this](int64_t bytes) {
           done_bytes_ += bytes;
           return !failed_;
         }) {}
 
-  absl::StatusOr<StepResults> Run() {
-    StepResults results = workspace_.earlier();
+  absl::StatusOr<Rewritten> Run() {
+    KeepIntactSteps();
+    Rewritten rewritten{.results = kept_, .resumed_steps = std::ssize(kept_)};
     double total_bytes = 1;
-    for (int64_t step = 0; step < std::ssize(plan_.steps); ++step) {
-      total_bytes += static_cast<double>(plan_.steps[step].input->bytes);
-      if (results.contains(step)) done_bytes_ += plan_.steps[step].input->bytes;
-    }
+    for (const Step& step : plan_.steps) total_bytes += static_cast<double>(step.input->bytes);
     std::vector<std::jthread> threads(options_.threads);
     for (std::jthread& thread : threads) thread = std::jthread([this] { Work(); });
     for (bool last = false; !last;) {
       absl::ReleasableMutexLock lock(mutex_);
       last = mutex_.AwaitWithTimeout(absl::Condition(this, &Progress::AllEnded),
                                      absl::Milliseconds(200));
-      StepResults fresh = std::exchange(unrecorded_, {});
+      const JournalEntries fresh = std::exchange(unrecorded_, {});
       lock.Release();
       Note(Record(fresh));
-      results.merge(fresh);
+      for (const auto& [index, entry] : fresh) rewritten.results[index] = entry.error;
       if (options_.on_progress)
         options_.on_progress(static_cast<double>(done_bytes_) / total_bytes);
     }
     const absl::MutexLock lock(mutex_);
     if (!status_.ok()) return status_;
-    return results;
+    return rewritten;
   }
 
  private:
@@ -130,27 +146,60 @@ class Progress {
     failed_ = !status_.ok();
   }
 
+  absl::StatusOr<const File*> OutputOf(const Step& step, OpenShard& open) const {
+    const size_t shard = step.input->shard;
+    return open.Get(shard, [&] { return workspace_.OpenFile(source_.shards[shard].name); });
+  }
+
+  // A step whose bytes cannot be read back, or are not what was written, is done again.
+  void KeepIntactSteps() {
+    PieceBuffers buffers(source_);
+    OpenShard open;
+    for (const auto& [index, entry] : workspace_.earlier()) {
+      if (index < 0 || index >= std::ssize(plan_.steps)) continue;
+      const Step& step = plan_.steps[index];
+      const absl::StatusOr<const File*> shard = OutputOf(step, open);
+      const absl::StatusOr<uint64_t> digest =
+          shard.ok() ? DigestOf(step, entry.error, **shard, buffers) : shard.status();
+      if (!digest.ok() || *digest != entry.digest) continue;
+      kept_[index] = entry.error;
+      done_bytes_ += step.input->bytes;
+    }
+  }
+
+  absl::Status JoinStep(int64_t index, OpenShard& open, PieceBuffers& buffers) {
+    const Step& step = plan_.steps[index];
+    const absl::StatusOr<const File*> shard = OutputOf(step, open);
+    if (!shard.ok()) return shard.status();
+    const absl::StatusOr<std::optional<QuantizationError>> error =
+        runner_.Join(step, **shard, buffers);
+    if (!error.ok() || !error->has_value()) return error.status();
+    const absl::StatusOr<uint64_t> digest = DigestOf(step, **error, **shard, buffers);
+    const absl::MutexLock lock(mutex_);
+    if (digest.ok()) unrecorded_[index] = {**error, *digest};
+    return digest.status();
+  }
+
   void Work() {
     PieceBuffers buffers(source_);
+    OpenShard open;
     for (int64_t index = 0; index < std::ssize(plan_.steps) && !failed_; ++index) {
-      if (workspace_.earlier().contains(index)) continue;
-      const Step& step = plan_.steps[index];
-      const auto error = runner_.Join(step, shards_[step.input->shard], buffers);
-      if (!error.ok()) {
-        Note(Prefixed(error.status(), "tensor ", files::Quoted(step.input->name), ": "));
-      } else if (const std::optional<QuantizationError>& result = *error) {
-        const absl::MutexLock lock(mutex_);
-        unrecorded_[index] = *result;
-      }
+      if (kept_.contains(index)) continue;
+      const absl::Status status = JoinStep(index, open, buffers);
+      if (status.ok()) continue;
+      Note(Prefixed(status, "tensor ", files::Quoted(plan_.steps[index].input->name), ": "));
     }
     const absl::MutexLock lock(mutex_);
     ++ended_;
   }
 
-  absl::Status Record(const StepResults& fresh) const {
+  // Syncing as it goes keeps the disk busy, and makes the entries worth having after a power cut.
+  absl::Status Record(const JournalEntries& fresh) const {
     std::set<size_t> touched;
-    for (const auto& [index, error] : fresh) touched.insert(plan_.steps[index].input->shard);
-    for (const size_t shard : touched) NARROWCAST_RETURN_IF_ERROR(shards_[shard].Sync());
+    for (const auto& [index, entry] : fresh) touched.insert(plan_.steps[index].input->shard);
+    for (const size_t shard : touched) {
+      NARROWCAST_RETURN_IF_ERROR(SyncShard(source_, workspace_, shard));
+    }
     return workspace_.Record(fresh);
   }
 
@@ -158,38 +207,39 @@ class Progress {
   const Plan& plan_;
   const RewriteOptions& options_;
   const Workspace& workspace_;
-  const std::vector<File>& shards_;
   StepRunner runner_;
+  std::map<int64_t, QuantizationError> kept_;  // It does not change once the threads have started.
   std::atomic<int64_t> done_bytes_ = 0;
   std::atomic<bool> failed_ = false;
 
   absl::Mutex mutex_;
-  StepResults unrecorded_ ABSL_GUARDED_BY(mutex_);
+  JournalEntries unrecorded_ ABSL_GUARDED_BY(mutex_);
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   int ended_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-absl::StatusOr<StepResults> WriteFiles(const Source& source, const Plan& plan,
-                                       const std::vector<std::string>& headers,
-                                       const RewriteOptions& options, const Workspace& workspace) {
-  std::vector<File> shards;
-  for (const Shard& shard : source.shards) {
-    absl::StatusOr<File> file = workspace.OpenFile(shard.name);
-    if (!file.ok()) return file.status();
-    NARROWCAST_RETURN_IF_ERROR(file->WriteAt(0, absl::Cord(headers[shards.size()])));
-    shards.push_back(*std::move(file));
+std::set<fs::path> OutputNames(const Source& source) {
+  std::set<fs::path> names(source.other_files.begin(), source.other_files.end());
+  for (const Shard& shard : source.shards) names.insert(shard.name);
+  if (source.indexed) names.insert(kIndexName);
+  names.insert(kConfigName);
+  return names;
+}
+
+absl::Status FinishFiles(const Source& source, const Plan& plan, const Workspace& workspace) {
+  for (size_t shard = 0; shard < source.shards.size(); ++shard) {
+    // An input that was written in mid-run may have given a mixture of old and new weights.
+    NARROWCAST_RETURN_IF_ERROR(source.OpenShard(shard).status());
+    NARROWCAST_RETURN_IF_ERROR(SyncShard(source, workspace, shard));
   }
-  absl::StatusOr<StepResults> results = Progress(source, plan, options, workspace, shards).Run();
-  if (!results.ok()) return results;
-  for (const File& shard : shards) NARROWCAST_RETURN_IF_ERROR(shard.Sync());
   for (const fs::path& name : source.other_files) {
     NARROWCAST_RETURN_IF_ERROR(WriteWhole(workspace, name, files::ReadWhole(source.folder / name)));
   }
-  if (source.indexed)
+  if (source.indexed) {
     NARROWCAST_RETURN_IF_ERROR(
         WriteWhole(workspace, kIndexName, absl::Cord(IndexText(source, plan))));
-  NARROWCAST_RETURN_IF_ERROR(WriteWhole(workspace, kConfigName, absl::Cord(plan.config_text)));
-  return results;
+  }
+  return WriteWhole(workspace, kConfigName, absl::Cord(plan.config_text));
 }
 
 }  // namespace
@@ -198,15 +248,14 @@ absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan plan, const Rewrite
   const absl::StatusOr<std::vector<std::string>> headers = LayOut(source, plan);
   if (!headers.ok()) return headers.status();
   const absl::StatusOr<Workspace> workspace =
-      Workspace::Open(options.output, Fingerprint(source, plan, *headers));
+      Workspace::Open(options.output, Fingerprint(source, plan, *headers), OutputNames(source));
   if (!workspace.ok()) return workspace.status();
-  absl::StatusOr<StepResults> results =
-      workspace->complete() ? workspace->earlier()
-                            : WriteFiles(source, plan, *headers, options, *workspace);
-  if (!results.ok()) return results.status();
+  NARROWCAST_RETURN_IF_ERROR(PrepareShards(source, plan, *headers, *workspace));
+  absl::StatusOr<Rewritten> rewritten = Progress(source, plan, options, *workspace).Run();
+  if (!rewritten.ok()) return rewritten;
+  NARROWCAST_RETURN_IF_ERROR(FinishFiles(source, plan, *workspace));
   NARROWCAST_RETURN_IF_ERROR(workspace->Publish());
-  return Rewritten{.results = *std::move(results),
-                   .resumed_steps = std::ssize(workspace->earlier())};
+  return rewritten;
 }
 
 }  // namespace narrowcast::checkpoint

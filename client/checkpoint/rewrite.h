@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "narrowcast/client/checkpoint/plan.h"
 #include "narrowcast/client/checkpoint/steps.h"
@@ -18,7 +19,7 @@ struct RewriteOptions {
 };
 
 struct Rewritten {
-  StepResults results;
+  std::map<int64_t, QuantizationError> results;  // By the step's place in its plan.
   int64_t resumed_steps = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "narrowcast/client/checkpoint/source.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <set>
@@ -61,9 +62,18 @@ absl::StatusOr<files::SafetensorsHeader> ReadHeader(const File& file) {
   return files::ParseSafetensorsHeader(start->Flatten(), file_size);
 }
 
+// A program can set a file's time of modification, but not its time of change.
+std::string StampOf(const File& file) {
+  struct stat status{};
+  fstat(file.descriptor(), &status);
+  return absl::StrCat(status.st_size, " ", status.st_mtim.tv_sec, ".", status.st_mtim.tv_nsec, " ",
+                      status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
+}
+
 absl::Status AddShard(Source& source, const std::string& name) {
   absl::StatusOr<File> file = OpenInside(source.folder, name);
   if (!file.ok()) return file.status();
+  std::string stamp = StampOf(*file);
   absl::StatusOr<files::SafetensorsHeader> header = ReadHeader(*file);
   if (!header.ok()) return Prefixed(header.status(), Quoted(name), ": ");
   for (const files::SafetensorsEntry& entry : header->entries) {
@@ -71,7 +81,7 @@ absl::Status AddShard(Source& source, const std::string& name) {
       return Invalid("tensor ", Quoted(entry.name), " is in two shards");
     }
   }
-  source.shards.push_back({name, *std::move(file), *std::move(header)});
+  source.shards.push_back({name, std::move(stamp), *std::move(header)});
   return absl::OkStatus();
 }
 
@@ -171,9 +181,17 @@ const StoredTensor* Source::Find(const std::string& name) const {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
+absl::StatusOr<File> Source::OpenShard(size_t shard) const {
+  absl::StatusOr<File> file = OpenInside(folder, shards[shard].name);
+  if (!file.ok() || StampOf(*file) == shards[shard].stamp) return file;
+  return absl::AbortedError(Quoted(shards[shard].name) +
+                            " has changed during the run; run the command again");
+}
+
 absl::StatusOr<absl::Cord> Source::Read(const StoredTensor& tensor, int64_t offset,
                                         int64_t size) const {
-  return shards[tensor.shard].file.ReadAt(tensor.offset + offset, size);
+  const absl::StatusOr<File> file = OpenShard(tensor.shard);
+  return file.ok() ? file->ReadAt(tensor.offset + offset, size) : file.status();
 }
 
 }  // namespace narrowcast::checkpoint

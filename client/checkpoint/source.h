@@ -15,9 +15,10 @@ namespace narrowcast::checkpoint {
 inline constexpr std::string_view kConfigName = "config.json";
 inline constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
+// It is opened only while it is read, since there may be more shards than a process may have files.
 struct Shard {
   std::string name;
-  files::File file;
+  std::string stamp;  // Changes if the file is written or replaced, even if its time is put back.
   files::SafetensorsHeader header;
 };
 
@@ -32,6 +33,8 @@ struct Source {
 
   // Null if there is none.
   const StoredTensor* Find(const std::string& name) const;
+  // Thread-safe. It fails if the file has changed since its header was read.
+  absl::StatusOr<files::File> OpenShard(size_t shard) const;
   // Thread-safe. `offset` is within the tensor.
   absl::StatusOr<absl::Cord> Read(const StoredTensor& tensor, int64_t offset, int64_t size) const;
 

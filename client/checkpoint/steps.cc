@@ -9,6 +9,7 @@
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/cpu/convert.h"
+#include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
@@ -40,6 +41,17 @@ absl::StatusOr<absl::Cord> ReadPiece(const StoredTensor& tensor, DataType type, 
                                      PieceBuffers& buffers) {
   return buffers.Read(tensor, ByteSize(type, piece.first_element),
                       ByteSize(type, piece.grid.elements));
+}
+
+// Converting would turn these into ordinary numbers, and hide that the model is broken.
+absl::Status CheckFinite(DataType type, const void* data, int64_t count, std::string_view advice) {
+  // Only the MX rules see infinities and NaN.
+  const internal::Range range = cpu::internal::MeasureTensor(
+      {.cast = {.from = type}, .grid = {.elements = count}, .rule = ScaleRule::kMxFloor},
+      static_cast<const uint8_t*>(data));
+  if (range.largest() < internal::kInfinityBits) return absl::OkStatus();
+  return Invalid("it holds ", range.largest() == internal::kInfinityBits ? "an infinity" : "NaN",
+                 advice);
 }
 
 }  // namespace
@@ -118,6 +130,11 @@ absl::Status StepRunner::Convert(const Step& step, const engine::Request& whole,
                                  const File& shard, PieceBuffers& buffers) {
   absl::StatusOr<absl::Cord> data = ReadPiece(*step.input, whole.input.type, piece, buffers);
   if (!data.ok()) return data.status();
+  if (step.kind == Step::Kind::kQuantize) {
+    NARROWCAST_RETURN_IF_ERROR(CheckFinite(whole.input.type, data->Flatten().data(),
+                                           piece.grid.elements,
+                                           "; give --ignore to leave it as it is"));
+  }
   engine::Request request = engine::RequestForPiece(whole, piece, *std::move(data));
   if (step.kind == Step::Kind::kDequantize) {
     absl::StatusOr<engine::Tensor> scales = ReadScales(step, piece);
@@ -128,9 +145,11 @@ absl::Status StepRunner::Convert(const Step& step, const engine::Request& whole,
   const absl::StatusOr<engine::Result> result = converter_.ConvertInto(request, output);
   if (!result.ok()) return result.status();
 
-  if (step.kind == Step::Kind::kQuantize) {
-    // Most targets would turn it into a zero, and hide that the model is broken.
-    if (result->counts.nan > 0) return Invalid("it holds NaN; give --ignore to leave it as it is");
+  if (step.kind == Step::Kind::kDequantize) {
+    NARROWCAST_RETURN_IF_ERROR(
+        CheckFinite(whole.to, output.data(), piece.grid.elements,
+                    absl::StrCat(" once it is dequantized to ", Name(whole.to))));
+  } else {
     converting_.at(step.input).totals.AddError(piece.first_element, *result->error);
     NARROWCAST_RETURN_IF_ERROR(
         shard.WriteAt(step.outputs[1].offset + ByteSize(step.scale_type, piece.first_block),

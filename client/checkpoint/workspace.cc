@@ -6,9 +6,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/match.h"
 #include "narrowcast/client/checkpoint/source.h"
 #include "narrowcast/kernels/status.h"
 
@@ -20,7 +18,7 @@ using files::File;
 using files::Quoted;
 
 constexpr std::string_view kPartial = ".narrowcast-partial";
-constexpr std::string_view kComplete = "complete";
+constexpr std::string_view kPublishing = "publishing\n";
 
 absl::Status StatusOf(const std::error_code& error, std::string_view action, const fs::path& path) {
   if (!error) return absl::OkStatus();
@@ -36,6 +34,13 @@ std::vector<fs::path> NamesIn(const fs::path& folder) {
     names.push_back(entry->path().filename());
   }
   return names;
+}
+
+absl::Status Move(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::create_directories(to.parent_path(), error);
+  if (!error) fs::rename(from, to, error);
+  return StatusOf(error, "move", from);
 }
 
 absl::Status Occupied(const fs::path& output) {
@@ -55,7 +60,8 @@ absl::Status Workspace::CheckUsable(const fs::path& output) {
                                                                   : Occupied(output);
 }
 
-absl::StatusOr<Workspace> Workspace::Open(const fs::path& output, const std::string& fingerprint) {
+absl::StatusOr<Workspace> Workspace::Open(const fs::path& output, const std::string& fingerprint,
+                                          std::set<fs::path> names) {
   NARROWCAST_RETURN_IF_ERROR(CheckUsable(output));
   std::error_code error;
   fs::create_directories(output / kPartial, error);
@@ -66,7 +72,7 @@ absl::StatusOr<Workspace> Workspace::Open(const fs::path& output, const std::str
   if (flock(journal->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return absl::FailedPreconditionError("another run is writing to " + Quoted(output.string()));
   }
-  Workspace workspace(output, *std::move(journal));
+  Workspace workspace(output, *std::move(journal), std::move(names));
   NARROWCAST_RETURN_IF_ERROR(workspace.Resume(fingerprint));
   return workspace;
 }
@@ -78,28 +84,34 @@ absl::Status Workspace::Resume(const std::string& fingerprint) {
   if (!bytes.ok()) return bytes.status();
   std::string text(*bytes);
   text.resize(text.rfind('\n') + 1);  // The last line may have been cut short.
-  std::error_code error;
-  const bool same = text.starts_with(fingerprint + '\n') && fs::exists(staging(), error);
+  const bool same = text.starts_with(fingerprint + '\n');
   if (!same) text.clear();
-  for (const std::string_view line : absl::StrSplit(text, '\n')) {
-    const std::vector<std::string_view> fields = absl::StrSplit(line, ' ');
-    int64_t step = 0;
-    QuantizationError result;
-    if (fields.size() == 4 && absl::SimpleAtoi(fields[0], &step) &&
-        absl::SimpleAtod(fields[1], &result.max_abs_error) &&
-        absl::SimpleAtod(fields[2], &result.signal_energy) &&
-        absl::SimpleAtod(fields[3], &result.noise_energy)) {
-      earlier_[step] = result;
-    }
-    complete_ = complete_ || line == kComplete;
-  }
-  if (!complete_ && NamesIn(output_).size() > 1) return Occupied(output_);
+  earlier_ = ParseEntries(text);
+  if (absl::StrContains(text, kPublishing)) NARROWCAST_RETURN_IF_ERROR(TakeBackPublished());
+  if (NamesIn(output_).size() > 1) return Occupied(output_);
   if (ftruncate(journal_.descriptor(), std::ssize(text)) != 0) return journal_.Error("write");
   if (same) return absl::OkStatus();
   NARROWCAST_RETURN_IF_ERROR(journal_.Sync());
+  std::error_code error;
   fs::remove_all(staging(), error);
   NARROWCAST_RETURN_IF_ERROR(StatusOf(error, "clear", staging()));
   return journal_.Write(absl::Cord(fingerprint + '\n'));
+}
+
+// The config goes first, so that what is left is never taken for a model.
+absl::Status Workspace::TakeBackPublished() const {
+  std::vector<fs::path> names(names_.begin(), names_.end());
+  std::ranges::partition(names, [](const fs::path& name) { return name == kConfigName; });
+  for (const fs::path& name : names) {
+    std::error_code ignored;
+    if (fs::exists(output_ / name, ignored)) {
+      NARROWCAST_RETURN_IF_ERROR(Move(output_ / name, staging() / name));
+    }
+    // Only a folder that is now empty goes.
+    fs::path folder = name.parent_path();
+    while (!folder.empty() && rmdir((output_ / folder).c_str()) == 0) folder = folder.parent_path();
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<File> Workspace::OpenFile(const fs::path& name) const {
@@ -107,28 +119,22 @@ absl::StatusOr<File> Workspace::OpenFile(const fs::path& name) const {
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
   NARROWCAST_RETURN_IF_ERROR(StatusOf(error, "create", path));
-  return File::Open(path, O_WRONLY | O_CREAT);
+  return File::Open(path, O_RDWR | O_CREAT);
 }
 
-absl::Status Workspace::Record(const StepResults& results) const {
-  std::string lines;
-  for (const auto& [step, error] : results) {
-    absl::StrAppendFormat(&lines, "%d %.17g %.17g %.17g\n", step, error.max_abs_error,
-                          error.signal_energy, error.noise_energy);
-  }
-  return journal_.Write(absl::Cord(lines));
+absl::Status Workspace::Record(const JournalEntries& entries) const {
+  return journal_.Write(absl::Cord(FormatEntries(entries)));
 }
 
 absl::Status Workspace::Publish() const {
-  NARROWCAST_RETURN_IF_ERROR(journal_.Write(absl::Cord(absl::StrCat(kComplete, "\n"))));
+  NARROWCAST_RETURN_IF_ERROR(journal_.Write(absl::Cord(kPublishing)));
   NARROWCAST_RETURN_IF_ERROR(journal_.Sync());
-  std::vector<fs::path> names = NamesIn(staging());
+  std::vector<fs::path> names(names_.begin(), names_.end());
   std::ranges::partition(names, [](const fs::path& name) { return name != kConfigName; });
-  std::error_code error;
   for (const fs::path& name : names) {
-    fs::rename(staging() / name, output_ / name, error);
-    NARROWCAST_RETURN_IF_ERROR(StatusOf(error, "move", staging() / name));
+    NARROWCAST_RETURN_IF_ERROR(Move(staging() / name, output_ / name));
   }
+  std::error_code error;
   fs::remove_all(output_ / kPartial, error);  // On NFS the open journal may keep it, harmlessly.
   return absl::OkStatus();
 }

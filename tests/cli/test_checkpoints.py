@@ -1,18 +1,14 @@
 import json
 import os
-import pty
 import shutil
-import subprocess
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from bench.checkpoints import SCHEMES, small_model
-from bench.processes import wait_until
-
-INDEX = "model.safetensors.index.json"
+from tests.cli.checkpoints import INDEX, files_in, tensors_in, write_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -34,20 +30,6 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def model(tiny, tmp_path):
     return shutil.copytree(tiny, tmp_path / "model")
-
-
-def tensors_in(folder):
-    return {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
-
-
-def files_in(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-
-
-def write_checkpoint(folder, tensors, **config):
-    folder.mkdir()
-    save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config))
 
 
 def snr_db(original, copy):
@@ -118,12 +100,12 @@ def test_fused_layers_share_a_global_scale_across_shards(cli, model, tmp_path):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_tensors_of_many_bands_come_out_alike_here_and_through_a_server(
+def test_tensors_of_many_pieces_come_out_alike_here_and_through_a_server(
     cli, server, tmp_path, scheme
 ):
     torch.manual_seed(2)
     shapes = {"mlp.gate_proj": (2100, 1024), "mlp.up_proj": (300, 8192), "mlp.down_proj": (1, 128)}
-    # Each row has a size of its own, so that a band with another's scales is far off.
+    # Each row has a size of its own, so that a piece with another's scales is far off.
     weights = {
         f"{name}.weight": (torch.randn(shape) * torch.linspace(1, 4, shape[0])[:, None]).bfloat16()
         for name, shape in shapes.items()
@@ -270,11 +252,6 @@ def test_mistakes_are_refused(cli, model, tmp_path):
     assert "is not quantized" in refusal("dequantize", model, "-o", "q")
     cli("quantize", model, "-o", "q", "--scheme=mxfp4")
     assert "already quantized" in refusal("quantize", "q", "-o", "again", "--scheme=mxfp4")
-    write_checkpoint(tmp_path / "nan", {"a.weight": torch.full((2, 2), torch.nan)})
-    assert "tensor 'a.weight': it holds NaN" in refusal(
-        "quantize", "nan", "-o", "out", "--scheme=int8-channel"
-    )
-    assert not (tmp_path / "out/config.json").exists()
     shard = next(model.glob("model-00002*"))
     os.truncate(shard, shard.stat().st_size - 1)
     assert f"'{shard.name}': it is truncated" in refusal(
@@ -282,39 +259,61 @@ def test_mistakes_are_refused(cli, model, tmp_path):
     )
 
 
-@pytest.mark.parametrize("change", [None, "weights"])
-def test_a_killed_run_resumes_unless_its_input_has_changed(
-    cli, start_server, build_dir, tmp_path, change
-):
-    # The faulty server never answers for the one tensor of 13 elements.
-    shapes = {"a": (300, 300), "b": (1, 13), "c": (200, 500)}
-    write_checkpoint(
-        tmp_path / "m", {f"{name}.weight": torch.randn(s) for name, s in shapes.items()}
-    )
-    server = start_server("--streams=4", program="faulty-server", env={"NARROWCAST_FAULT": "hang"})
-    command = [build_dir / "bin/narrowcast", "quantize", "m", "-o", "q", "--scheme=fp8-block"]
-    journal = tmp_path / "q/.narrowcast-partial/journal"
-    terminal, its_end = pty.openpty()
-    with subprocess.Popen(
-        [*command, f"--server={server.address}"], cwd=tmp_path, stderr=its_end
-    ) as run:
-        wait_until(
-            lambda: journal.exists() and journal.read_text().count("\n") > 1, "a tensor is done"
-        )
-        wait_until(lambda: b"%" in os.read(terminal, 1000), "the bar shows")
-        assert "another run" in cli(*command[1:], status=1).stderr
-        run.kill()
-    server.child.kill()
-    server.child.wait()
-    assert [path.name for path in (tmp_path / "q").iterdir()] == [".narrowcast-partial"]
-    if change:
-        save_file(
-            {name: -tensor for name, tensor in load_file(tmp_path / "m/model.safetensors").items()},
-            tmp_path / "m/model.safetensors",
-        )
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize(("value", "word"), [(-torch.inf, "an infinity"), (torch.nan, "NaN")])
+def test_a_weight_that_is_not_finite_is_refused(cli, tmp_path, scheme, value, word):
+    weight = torch.ones(4, 128, dtype=torch.bfloat16)
+    weight[3, 77] = value
+    write_checkpoint(tmp_path / "m", {"a.weight": weight})
+    refusal = cli("quantize", "m", "-o", "q", f"--scheme={scheme}", status=1).stderr
+    assert f"tensor 'a.weight': it holds {word}" in refusal
+    assert not (tmp_path / "q/config.json").exists()
 
-    resumed = json.loads(cli(*command[1:], "--json").stdout)
-    fresh = json.loads(cli("quantize", "m", "-o", "fresh", "--scheme=fp8-block", "--json").stdout)
-    assert (resumed["resumed_tensors"] > 0) == (change is None)
-    assert resumed["layers"] == fresh["layers"]
-    assert files_in(tmp_path / "q") == files_in(tmp_path / "fresh")
+
+def test_dequantize_refuses_a_type_that_is_too_narrow_for_the_weights(cli, tmp_path):
+    write_checkpoint(tmp_path / "m", {"a.weight": torch.full((4, 32), 1e6)})
+    cli("quantize", "m", "-o", "q", "--scheme=int8-channel")
+    refusal = cli("dequantize", "q", "-o", "back", "--to=float16", status=1).stderr
+    assert "it holds an infinity once it is dequantized to float16" in refusal
+
+
+@pytest.mark.parametrize(
+    ("config", "file", "cause"),
+    [
+        (
+            {"text_config": {"quantization_config": {"quant_method": "fp8"}}},
+            None,
+            "under 'text_config'",
+        ),
+        ({"quantization": {"bits": 4}}, None, "MLX"),
+        ({}, "hf_quant_config.json", "Model Optimizer"),
+        ({}, "quantize_config.json", "GPTQ"),
+    ],
+)
+def test_quantization_that_is_stated_elsewhere_is_refused_by_name(
+    cli, tmp_path, config, file, cause
+):
+    write_checkpoint(tmp_path / "m", {"a.weight": torch.ones(4, 32)}, **config)
+    if file:
+        (tmp_path / "m" / file).write_text("{}")
+    for command in (["quantize", "--scheme=mxfp4"], ["dequantize"]):
+        assert cause in cli(*command, "m", "-o", "out", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "refusal"),
+    [
+        ("a.activation_scale", torch.ones(1), None),
+        ("attn.kv_scale", torch.ones(1), None),
+        ("b.bitmask", torch.ones(2, 2, dtype=torch.uint8), "a sparsity bitmask"),
+        ("experts.w", torch.ones(2, 2, 2, dtype=torch.int8), "has no scale under a known name"),
+    ],
+)
+def test_dequantize_leaves_nothing_quantized_behind(cli, tmp_path, name, tensor, refusal):
+    layer = {"a.weight": torch.ones(2, 2, dtype=torch.int8), "a.weight_scale": torch.ones(2, 1)}
+    config = {"quant_method": "compressed-tensors"}
+    write_checkpoint(tmp_path / "m", {**layer, name: tensor}, quantization_config=config)
+    done = cli("dequantize", "m", "-o", "back", status=1 if refusal else 0)
+    assert (
+        refusal in done.stderr if refusal else list(tensors_in(tmp_path / "back")) == ["a.weight"]
+    )
