@@ -13,7 +13,7 @@ Report = dict[str, Any]
 
 SIZES = {"1KiB": 2**10, "16KiB": 2**14, "128KiB": 2**17, "1MiB": 2**20, "16MiB": 2**24}
 # The flags of the no-work server, on gRPC's sockets and on ours.
-CEILINGS = {"no work, stock": [], "no work, native": ["--native"]}
+CEILINGS = {"no-op, stock": [], "no-op, native": ["--native"]}
 
 
 def concurrency_for(size: str) -> int:

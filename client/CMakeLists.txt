@@ -15,8 +15,8 @@ add_library(narrowcast_checkpoint STATIC
 target_link_libraries(narrowcast_checkpoint PUBLIC narrowcast_files absl::crc32c)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(narrowcast_checkpoint SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-# Only the journal's digest is hot, and the optimizer would double the time to compile the rest.
-target_compile_options(narrowcast_checkpoint PRIVATE -O1)
+narrowcast_optimize_lightly(narrowcast_checkpoint)
+# Its digest is hot.
 set_source_files_properties(checkpoint/journal.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 if(NARROWCAST_PYTHON)
@@ -42,4 +42,4 @@ add_executable(narrowcast
   cli/report.cc cli/tensor_command.cc cli/tensor_io.cc cli/tensor_requests.cc)
 target_link_libraries(narrowcast PRIVATE narrowcast_checkpoint narrowcast_load narrowcast_engine
                       narrowcast_allocator absl::log_initialize CLI11::CLI11 indicators::indicators)
-target_compile_options(narrowcast PRIVATE -O1)
+narrowcast_optimize_lightly(narrowcast)

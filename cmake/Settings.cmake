@@ -42,13 +42,20 @@ endif()
 
 if(NARROWCAST_SANITIZE)
   # Abseil and protobuf change their layouts when they see a sanitizer, and the prebuilt libraries
-  # saw none.
+  # saw none. Optimizing instrumented code is slow, so only the kernels ask for it.
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${NARROWCAST_SANITIZE};-fno-sanitize-recover=all;-O1;-g1>"
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${NARROWCAST_SANITIZE};-fno-sanitize-recover=all;-O0;-g1>"
     "$<$<COMPILE_LANGUAGE:CXX>:-U__SANITIZE_ADDRESS__;-U__SANITIZE_THREAD__;-DNDEBUG_SANITIZER>"
     "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fclang-abi-compat=17>")
   add_link_options(-fsanitize=${NARROWCAST_SANITIZE})
 endif()
+
+# For code that is not hot, where the optimizer would double the time to compile it.
+function(narrowcast_optimize_lightly target)
+  if(NOT NARROWCAST_SANITIZE)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  endif()
+endfunction()
 
 # Headers are included as "narrowcast/kernels/...", in the tree as when installed.
 set(NARROWCAST_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)

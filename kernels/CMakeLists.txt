@@ -14,6 +14,9 @@ target_compile_definitions(narrowcast_cpu PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
 # Highway has each of these include itself.
 set_source_files_properties(cpu/float_ops.cc cpu/tuned_casts.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(NARROWCAST_SANITIZE)
+  target_compile_options(narrowcast_cpu PRIVATE -O1)
+endif()
 # Instrumenting every instruction set for a fuzzer takes many minutes, and they share one source.
 if(NARROWCAST_SANITIZE MATCHES fuzzer)
   target_compile_definitions(narrowcast_cpu PRIVATE HWY_COMPILE_ONLY_STATIC)

@@ -3,8 +3,8 @@
 #include <grpc/grpc.h>
 
 #include <algorithm>
+#include <set>
 
-#include "absl/container/flat_hash_set.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/server/listeners.h"
 #include "narrowcast/server/rpc/backend.h"
@@ -147,7 +147,7 @@ void Server::Sweep() {
 
 // It first ends just the old transfers, since a proxy's connection has other clients' calls too.
 void Server::EvictSlowConnections() {
-  absl::flat_hash_set<uint64_t> slow;
+  std::set<uint64_t> slow;
   for (const Budget::Eviction& eviction : backend_->budget->Review()) {
     slow.insert(eviction.account);
     if (!eviction.overdue) continue;

@@ -9,11 +9,13 @@ add_library(test_support STATIC support/oracle.cc support/samples.cc support/sca
             support/scaled_samples.cc)
 target_link_libraries(test_support PUBLIC narrowcast_kernels GTest::gmock test_main
                       absl::check ${MPFR_LIBRARY} ${GMP_LIBRARY})
+if(NARROWCAST_SANITIZE)  # The oracle takes most of the tests' time, and is not what they check.
+  target_compile_options(test_support PRIVATE -fno-sanitize=all -O2)
+endif()
 
-# Test bodies gain nothing from the optimizer, and gMock is slow to put through it.
 function(narrowcast_test name)
   add_executable(${name} ${ARGN})
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  narrowcast_optimize_lightly(${name})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)

@@ -65,6 +65,15 @@ void Mutex::Dtor() {}
   return result;
 }
 
+[[gnu::noinline]] bool Mutex::AwaitCommon(const Condition& cond, KernelTimeout t) {
+  static auto* const original = Original<bool(Mutex*, const Condition&, KernelTimeout)>();
+  Question question{this, &cond};
+  __tsan_release(this);
+  const bool result = original(this, Condition(Ask, static_cast<void*>(&question)), t);
+  __tsan_acquire(this);
+  return result;
+}
+
 [[gnu::noinline]] bool CondVar::WaitCommon(Mutex* mutex, KernelTimeout t) {
   static auto* const original = Original<bool(CondVar*, Mutex*, KernelTimeout)>();
   __tsan_release(mutex);
