@@ -23,7 +23,7 @@ def bound_rows(build_dir: Path, delay: float) -> Iterator[list[str]]:
         budgets = ("256MiB", "1GiB", "16GiB")
         servers = {b: enter(our_server(build_dir, f"--max_inflight_bytes={b}")) for b in budgets}
         idle = {budget: server.memory() for budget, server in servers.items()}
-        addresses = {"no work, no bound": enter(NoWorkServer(build_dir)).address}
+        addresses = {"no-op, no bound": enter(NoWorkServer(build_dir)).address}
         addresses |= {budget: server.address for budget, server in servers.items()}
         if delay:
             addresses = {name: enter(relay(address, delay)) for name, address in addresses.items()}

@@ -55,7 +55,7 @@ def run_pieces(build_dir: Path) -> None:
 
     print_table(
         f"One call of the C++ client; the no-work server's best is {ceiling / 1e9:.2f} GB/s",
-        ["tensor", "GB/s", "of no work", "server's peak MiB"],
+        ["tensor", "GB/s", "of no-op", "server's peak MiB"],
         map(row, [8 * GIB // 10 // 1024 * 1024, 8 * GIB]),
     )
 

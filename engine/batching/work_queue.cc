@@ -24,12 +24,15 @@ void WorkQueue::Push(std::shared_ptr<Job> job) {
   (job->large() ? large_ : small_).push_back(std::move(job));
 }
 
+// Until it is found, the job must not be read: another thread may still be planning it.
 void WorkQueue::Remove(const Job& job) {
-  Line& line = job.large() ? large_ : small_;
-  const auto place = std::ranges::find(line, &job, &std::shared_ptr<Job>::get);
-  if (place == line.end()) return;
-  Count(job, -1);
-  line.erase(place);
+  for (Line* line : {&small_, &large_}) {
+    const auto place = std::ranges::find(*line, &job, &std::shared_ptr<Job>::get);
+    if (place == line->end()) continue;
+    Count(job, -1);
+    line->erase(place);
+    return;
+  }
 }
 
 std::list<std::shared_ptr<Job>> WorkQueue::TakeAll() {

@@ -23,6 +23,17 @@ def test_no_message_limit_shows(start_server):
             np.testing.assert_array_equal(client.convert(x, "int64"), x.astype(np.int64))
 
 
+def test_an_out_that_the_reply_could_not_be_written_to_is_refused(client):
+    class Elsewhere:
+        dtype, shape, flags = X.dtype, X.shape, X.flags
+
+        def __array__(self, **options):
+            return X.copy()
+
+    with pytest.raises(ValueError, match="out must be a NumPy array or a torch tensor"):
+        client.convert(X, "float32", out=Elsewhere())
+
+
 def test_each_piece_is_converted_once(start_server):
     server, x = start_server(), np.ones(9_000_000, np.float32)
     with slow_link(server.address) as proxy, Client(proxy) as client:

@@ -12,9 +12,8 @@ from narrowcast._call import Call
 from narrowcast._dtypes import Array, bits_of, fill_tensor, name_of, numpy_type, read_tensor
 from narrowcast._errors import InvalidArgumentError
 from narrowcast._kinds import NUMPY
-from narrowcast._operands import Shape, as_numpy, is_cuda, shape_of, storage_of
+from narrowcast._operands import Shape, as_numpy, is_cuda, is_torch, shape_of, storage_of
 from narrowcast._operations import Request, Result
-from narrowcast._packed import Packed
 from narrowcast._pieces import Piece, cut, measure
 from narrowcast._results import Counts, QuantizationError
 from narrowcast._scaling import Scaling, scale_shape
@@ -57,8 +56,12 @@ class Conversion:
             output = np.empty(x.shape, numpy_type(self.dtype))
             self._run_on_host(x, output)
             return self.request.kind.wrap(output.reshape(tuple(self.x.shape)))
-        if isinstance(out, Packed) or is_cuda(out):
-            raise InvalidArgumentError("this out needs a CUDA input and shared_memory=True")
+        # NumPy would view a copy of any other, which would leave it unwritten.
+        if not (isinstance(out, np.ndarray) or (is_torch(out) and out.is_cpu)):
+            raise InvalidArgumentError(
+                "out must be a NumPy array or a torch tensor on the CPU, unless the input is a "
+                "CUDA tensor and the client has shared_memory=True"
+            )
         if np.may_share_memory(x, as_numpy(out)):
             raise InvalidArgumentError("out overlaps the input")
         self._run_on_host(x, as_numpy(out).reshape(x.shape))

@@ -35,7 +35,9 @@ class Kind:
 
     def adopt(self, x: Any) -> Any:
         """What a caller passed, as something with a `shape` and a `dtype`."""
-        return x if type(x) is np.ndarray or isinstance(x, Packed) else as_numpy(x)
+        if type(x) is np.ndarray:
+            return x
+        return x.on_host() if isinstance(x, Packed) else as_numpy(x)
 
     def wrap(self, array: Array) -> Any:
         """A result that was made as NumPy, in this kind."""
