@@ -115,11 +115,16 @@ def test_a_pickled_client_keeps_its_settings(server):
 def test_ctrl_c_ends_a_large_call_to_a_frozen_server(root, start_server, tmp_path, shared):
     """A call that waited for the server would outlast the test, since its retries take minutes."""
     script = """
-import os, signal, sys, threading, numpy as np, narrowcast
+import os, signal, sys, threading, time, numpy as np, narrowcast
 client = narrowcast.Client(sys.argv[1], shared_memory=sys.argv[2] == "True", max_attempts=1000)
 client.info()
 os.kill(int(sys.argv[3]), signal.SIGSTOP)
-threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+def interrupt():
+    while client._transport._slots._value > 0:  # Until every thread has a piece.
+        time.sleep(0.01)
+    time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=interrupt).start()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     client.convert(np.ones(50_000_000, np.float32), "int8")
