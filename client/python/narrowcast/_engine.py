@@ -1,13 +1,11 @@
 """Loads the native module when it is first needed. The pure client has none."""
 
 import importlib
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from narrowcast._errors import Error
 
 
-@cache
 def _load() -> Any:
     try:
         return importlib.import_module("narrowcast._native")

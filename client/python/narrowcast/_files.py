@@ -9,9 +9,9 @@ from narrowcast._engine import engine
 from narrowcast._errors import InvalidArgumentError
 from narrowcast._in_process import Memory
 from narrowcast._kinds import NUMPY, torch_kind
-from narrowcast._operands import Shape, as_numpy, pack, shape_of
+from narrowcast._operands import as_numpy, pack, shape_of
 from narrowcast._results import Quantized
-from narrowcast._scaling import Scaling, resolve_block
+from narrowcast._scaling import Scaling
 from narrowcast._wire import DATA_TYPES
 
 if TYPE_CHECKING:
@@ -33,22 +33,11 @@ def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
         if not isinstance(tensor, Quantized):
             return name, memory.operand(as_numpy(tensor), NUMPY), 0, (), None, None, None
         values = pack(tensor.values).on_host()
-        shape: Shape = shape_of(values)
-        block = resolve_block(shape, tensor.block_shape)
-        scaling = Scaling(
-            False, block, None, None, tensor.scale, tensor.zero_point, tensor.global_scale
-        )
-        arrays = scaling.on_host(shape)
-        return (
-            name,
-            memory.operand(values, NUMPY),
-            DATA_TYPES.number(name_of(tensor.source_dtype)),
-            block,
-            *(
-                memory.optional(arrays.get(n), NUMPY)
-                for n in ("scale", "zero_point", "global_scale")
-            ),
-        )
+        scaling = Scaling.of_quantized(tensor, shape_of(values))
+        scale, zero_point, global_scale, _ = memory.host_scaling(scaling, shape_of(values))
+        source = DATA_TYPES.number(name_of(tensor.source_dtype))
+        operand = memory.operand(values, NUMPY)
+        return name, operand, source, scaling.block, scale, zero_point, global_scale
 
     engine.write_file(_path(path), [entry(name, tensor) for name, tensor in tensors.items()])
 

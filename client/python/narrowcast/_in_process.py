@@ -47,8 +47,10 @@ class Memory:
             raise InvalidArgumentError(f"the tensor's address is not aligned for {dtype}")
         return DATA_TYPES.number(dtype), tuple(x.shape), address
 
-    def optional(self, x: Any, kind: Kind) -> "_native.Operand":
-        return None if x is None else self.operand(x, kind)
+    def host_scaling(self, scaling: Scaling, shape: Shape) -> "list[_native.Operand]":
+        """The given scale, zero point, global scale and range, in host memory."""
+        arrays = map(scaling.on_host(shape).get, ("scale", "zero_point", "global_scale", "range"))
+        return [None if array is None else self.operand(array, NUMPY) for array in arrays]
 
     def allocate(self, purpose: int, dtype: int, shape: Shape) -> int:
         tensor = self.allocated[purpose] = self._kind.empty(shape, DATA_TYPES.names[dtype])
@@ -168,9 +170,7 @@ def _describe(
             None if t is None else memory.operand(kind_of(t).adopt(t), kind_of(t)) for t in given
         ]
     else:
-        arrays = scaling.on_host(shape_of(request.x))
-        names = "scale", "zero_point", "global_scale", "range"
-        operands = [memory.optional(arrays.get(name), NUMPY) for name in names]
+        operands = memory.host_scaling(scaling, shape_of(request.x))
     scale, zero_point, global_scale, ranges = operands
     return (
         scaling.quantizes,

@@ -97,6 +97,12 @@ class Scaling:
     global_scale: Any
     value_range: Sequence[Any] | None = None
 
+    @staticmethod
+    def of_quantized(q: Any, shape: Shape) -> "Scaling":
+        """What dequantizes a Quantized whose values have this shape."""
+        block = resolve_block(shape, q.block_shape)
+        return Scaling(False, block, None, None, q.scale, q.zero_point, q.global_scale)
+
     def on_host(self, shape: Shape) -> dict[str, Array]:
         """The given tensors by field name. All but global_scale have an entry for each block."""
         blocks, arrays = scale_shape(shape, self.block), {}
