@@ -35,6 +35,9 @@ BENCHMARKS = {
     "crowd": Benchmark("overload.run_crowd", by_default=False),
     "soak": Benchmark("overload.run_soak", by_default=False),
     "checkpoint": Benchmark("checkpoints.run_speed", by_default=False),
+    "experts": Benchmark("checkpoints.run_experts", by_default=False),
+    "transformers": Benchmark("loaders.run_transformers", by_default=False),
+    "vllm": Benchmark("loaders.run_vllm", needs_gpu=True, by_default=False),
     "perplexity": Benchmark("checkpoints.run_perplexity", by_default=False),
 }
 
@@ -52,4 +55,5 @@ def main() -> None:
         run(Path(os.getenv("NARROWCAST_BUILD_DIR", "build")).resolve())
 
 
-main()
+if __name__ == "__main__":  # Worker processes import this too.
+    main()

@@ -16,7 +16,7 @@ import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 
-from bench.report import print_table
+from bench.report import chosen, print_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # llm-compressor's names for the same weights.
@@ -26,20 +26,23 @@ SCHEMES = {
     "int8-channel": "W8A8",
     "mxfp4": "MXFP4A16",
     "nvfp4": "NVFP4A16",
+    "mxfp8": "MXFP8",
+    "int4-group64": "W4A16",
+    "int4-group64-asym": "W4A16_ASYM",
 }
 
 # It reports its own time, which leaves out the seconds that it takes to import.
 PEER = """
 import sys, time
+from compressed_tensors.quantization import preset_name_to_scheme
 from llmcompressor import model_free_ptq
+scheme = preset_name_to_scheme(sys.argv[3], ["Linear"])
+if scheme.weights.type == "int" and scheme.weights.num_bits == 4:
+    scheme.weights.group_size = 64
 start = time.perf_counter()
-model_free_ptq(*sys.argv[1:3], scheme=sys.argv[3], ignore=["lm_head", "model.embed_tokens"])
+model_free_ptq(*sys.argv[1:3], scheme=scheme, ignore=["lm_head", "model.embed_tokens"])
 print(time.perf_counter() - start)
 """
-
-
-def chosen_schemes() -> list[str]:
-    return os.getenv("NARROWCAST_SCHEMES", ",".join(SCHEMES)).split(",")
 
 
 def small_model() -> Path:
@@ -71,31 +74,45 @@ def timed(command: Sequence[object]) -> tuple[float, int]:
     return time.perf_counter() - start, peak
 
 
-def generate(folder: Path, layers: int) -> float:
-    """The layers of an 8B Llama, one to a shard. Returns the size in GB."""
-    shapes = {
-        f"self_attn.{x}_proj": (n, 4096)
-        for x, n in zip("qkvo", (4096, 1024, 1024, 4096), strict=True)
-    }
-    shapes |= {
-        "mlp.gate_proj": (14336, 4096),
-        "mlp.up_proj": (14336, 4096),
-        "mlp.down_proj": (4096, 14336),
+# The layers of Llama 3 8B, and the experts of Qwen3.5 35B and of Llama 4 Scout, by model_type.
+LAYERS: dict[str, dict[str, tuple[int, ...]]] = {
+    "llama": {
+        "self_attn.q_proj.weight": (4096, 4096),
+        "self_attn.k_proj.weight": (1024, 4096),
+        "self_attn.v_proj.weight": (1024, 4096),
+        "self_attn.o_proj.weight": (4096, 4096),
+        "mlp.gate_proj.weight": (14336, 4096),
+        "mlp.up_proj.weight": (14336, 4096),
+        "mlp.down_proj.weight": (4096, 14336),
+    },
+    "qwen3_5_moe": {
+        "mlp.experts.gate_up_proj": (256, 1024, 2048),
+        "mlp.experts.down_proj": (256, 2048, 512),
+    },
+    "llama4_text": {
+        "feed_forward.experts.gate_up_proj": (16, 5120, 16384),
+        "feed_forward.experts.down_proj": (16, 8192, 5120),
+    },
+}
+
+
+def generate(folder: Path, layers: int, model_type: str = "llama") -> float:
+    """Random layers, one to a shard. Returns the size in GB."""
+    weights = {
+        name: torch.empty(shape, dtype=torch.bfloat16).normal_(std=0.02)
+        for name, shape in LAYERS[model_type].items()
     }
     folder.mkdir()
     weight_map: dict[str, str] = {}
     for layer in range(layers):
-        tensors = {
-            f"model.layers.{layer}.{name}.weight": (torch.randn(shape) * 0.02).bfloat16()
-            for name, shape in shapes.items()
-        }
+        tensors = {f"model.layers.{layer}.{name}": weight for name, weight in weights.items()}
         shard = f"model-{layer + 1:05}-of-{layers:05}.safetensors"
         save_file(tensors, folder / shard, {"format": "pt"})
         weight_map |= dict.fromkeys(tensors, shard)
     (folder / "model.safetensors.index.json").write_text(
         json.dumps({"metadata": {}, "weight_map": weight_map})
     )
-    (folder / "config.json").write_text(json.dumps({"model_type": "llama", "dtype": "bfloat16"}))
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type, "dtype": "bfloat16"}))
     return sum(file.stat().st_size for file in folder.iterdir()) / 1e9
 
 
@@ -125,8 +142,24 @@ def run_speed(build_dir: Path) -> None:
                 "peak MiB",
                 f"for {sizes[1]:.2f} GB",
             ],
-            map(row, chosen_schemes()),
+            map(row, chosen("NARROWCAST_SCHEMES", SCHEMES)),
         )
+
+
+def run_experts(build_dir: Path) -> None:
+    schemes = chosen("NARROWCAST_SCHEMES", ["fp8-channel", "nvfp4", "int4-group128"])
+    rows, dense = [], dict[str, float]()
+    for model_type, layers in {"llama": 19, "qwen3_5_moe": 5, "llama4_text": 2}.items():
+        with tempfile.TemporaryDirectory() as work:
+            size = generate(Path(work, "model"), layers, model_type)
+            for scheme in schemes:
+                seconds, peak = run_ours(build_dir, Path(work, "model"), Path(work, "out"), scheme)
+                shutil.rmtree(Path(work, "out"))
+                ratio = seconds / size / dense.setdefault(scheme, seconds / size)
+                figures = f"{size:.1f}", f"{seconds:.1f}", f"{ratio:.2f}", f"{peak / 2**20:.0f}"
+                rows.append([model_type, scheme, *figures])
+    header = ["model", "scheme", "GB", "seconds", "time for a byte, over llama's", "peak MiB"]
+    print_table("Stacked experts beside dense layers", header, rows)
 
 
 def perplexity(folder: Path, tokens: torch.Tensor) -> float:
@@ -166,5 +199,6 @@ def run_perplexity(build_dir: Path) -> None:
     print_table(
         f"Perplexity of {MODEL} on {tokens.numel()} tokens; unquantized, {original:.3f}",
         ["scheme", "Narrowcast", "llm-compressor", "difference"],
-        map(row, chosen_schemes()),
+        # The model's widths are not whole blocks of 128.
+        map(row, chosen("NARROWCAST_SCHEMES", (s for s in SCHEMES if s != "fp8-block"))),
     )

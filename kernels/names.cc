@@ -30,7 +30,7 @@ constexpr auto kRoundingNames = std::to_array<std::string_view>(
 constexpr auto kOverflowNames =
     std::to_array<std::string_view>({"saturate", "wrap", "nonfinite", "error"});
 constexpr auto kScaleRuleNames = std::to_array<std::string_view>(
-    {"absmax", "minmax", "mx-floor", "mx-rceil", "mx-even", "nvfp4"});
+    {"absmax", "minmax", "mx-floor", "mx-rceil", "mx-even", "nvfp4", "full-range"});
 
 // Other names that people know them by. "fp8" is not one, since that is a scheme.
 using Aliases = std::span<const std::pair<std::string_view, std::string_view>>;

@@ -28,11 +28,14 @@ std::span<const DataType> ScaleTypesFor(ScaleRule rule) {
 }
 
 absl::Status CheckRuleFits(ScaleRule rule, const Format& to) {
-  if (rule > ScaleRule::kNvfp4) return Invalid("rule ", static_cast<int>(rule), " is unknown");
+  if (rule > ScaleRule::kFullRange) return Invalid("rule ", static_cast<int>(rule), " is unknown");
   const auto needs = [&](std::string_view what) {
     return Invalid("rule ", Name(rule), " needs ", what, " as its output, not ", to.name);
   };
   if (rule == ScaleRule::kMinmax && !to.is_integer()) return needs("an integer");
+  if (rule == ScaleRule::kFullRange && (!to.is_integer() || to.sign_bit == 0)) {
+    return needs("a signed integer");
+  }
   if (IsMx(rule) && to.is_integer()) return needs("a float of 4 to 8 bits");
   if (rule == ScaleRule::kNvfp4 && to.type != kFloat4E2m1fn) return needs("float4_e2m1fn");
   return absl::OkStatus();

@@ -122,6 +122,7 @@ class ScaleRecipe {
     if (rule_ == ScaleRule::kGiven) return;
     const Format& to = FormatOf(scaled.cast.to);
     highest_ = MaxValue(to);
+    if (rule_ == ScaleRule::kFullRange) highest_ += 0.5F;
     lowest_ = -static_cast<float>(to.sign_bit);
     max_exponent_ = to.max_exponent();
     if (rule_ == ScaleRule::kMxEven) carry_ = 1U << (22 - to.mantissa_bits);
@@ -142,7 +143,7 @@ class ScaleRecipe {
     if (IsMx(rule_)) {
       code = MxCode(amax);
     } else {
-      const bool unit = amax == 0 && rule_ == ScaleRule::kAbsmax;
+      const bool unit = amax == 0 && rule_ != ScaleRule::kNvfp4;
       code = codec_.Encode(unit ? 1 : BitCast<float>(amax) / (highest_ * global));
     }
     return {.code = code, .block = {.scale = codec_.Decode(code) * global}};

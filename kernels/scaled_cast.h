@@ -18,6 +18,7 @@ enum class ScaleRule : uint8_t {
   kMxRceil,
   kMxEven,
   kNvfp4,
+  kFullRange,
 };
 
 constexpr bool IsMx(ScaleRule rule) {

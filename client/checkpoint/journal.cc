@@ -23,15 +23,14 @@ std::string FormatError(const QuantizationError& error) {
 }  // namespace
 
 absl::StatusOr<uint64_t> DigestOf(const Step& step, const QuantizationError& error,
-                                  const files::File& shard, PieceBuffers& buffers) {
+                                  const files::File& shard, PieceBuffer& buffer) {
   constexpr int64_t kReadBytes = 256 * kKiB;
-  const std::string claim = absl::StrCat(step.input->name, " ", FormatError(error));
+  const std::string claim = absl::StrCat(step.input.name, " ", FormatError(error));
   uint64_t digest = XXH3_64bits(claim.data(), claim.size());
-  for (const files::SafetensorsEntry& output : step.outputs) {
+  for (const Component& output : step.output.components) {
     for (int64_t done = 0; done < output.bytes; done += kReadBytes) {
-      const absl::Span<uint8_t> bytes = buffers.Output(std::min(kReadBytes, output.bytes - done));
-      NARROWCAST_RETURN_IF_ERROR(shard.ReadInto(
-          output.offset + done, {reinterpret_cast<char*>(bytes.data()), bytes.size()}));
+      const std::span<uint8_t> bytes = buffer.Take(std::min(kReadBytes, output.bytes - done));
+      NARROWCAST_RETURN_IF_ERROR(shard.ReadInto(output.offset + done, AsChars(bytes)));
       digest = XXH3_64bits_withSeed(bytes.data(), bytes.size(), digest);
     }
   }

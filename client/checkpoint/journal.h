@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "narrowcast/client/checkpoint/piece_buffers.h"
+#include "narrowcast/client/checkpoint/buffers.h"
 #include "narrowcast/client/checkpoint/plan.h"
 
 namespace narrowcast::checkpoint {
@@ -22,7 +22,7 @@ using JournalEntries = std::map<int64_t, JournalEntry>;  // By the step's place 
 
 // Reads the step's outputs from `shard`.
 absl::StatusOr<uint64_t> DigestOf(const Step& step, const QuantizationError& error,
-                                  const files::File& shard, PieceBuffers& buffers);
+                                  const files::File& shard, PieceBuffer& buffer);
 
 std::string FormatEntries(const JournalEntries& entries);
 // It passes over any line that is not an entry. A step's last entry counts.

@@ -9,6 +9,7 @@
 
 #include "absl/crc/crc32c.h"
 #include "narrowcast/engine/byte_count.h"
+#include "narrowcast/engine/process_limits.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
@@ -22,7 +23,8 @@ using files::File;
 absl::StatusOr<std::vector<std::string>> LayOut(const Source& source, Plan& plan) {
   std::vector<files::SafetensorsHeader> headers(source.shards.size());
   for (const Step& step : plan.steps) {
-    std::ranges::copy(step.outputs, std::back_inserter(headers[step.input->shard].entries));
+    std::ranges::copy(step.output.components,
+                      std::back_inserter(headers[step.input.shard].entries));
   }
   std::vector<std::string> texts;
   std::map<std::string, int64_t> offsets;
@@ -39,7 +41,7 @@ absl::StatusOr<std::vector<std::string>> LayOut(const Source& source, Plan& plan
     }
   }
   for (Step& step : plan.steps) {
-    for (files::SafetensorsEntry& output : step.outputs) output.offset = offsets[output.name];
+    for (Component& output : step.output.components) output.offset = offsets[output.name];
   }
   return texts;
 }
@@ -51,16 +53,18 @@ std::string Fingerprint(const Source& source, const Plan& plan,
   for (size_t i = 0; i < headers.size(); ++i) {
     crc = absl::ExtendCrc32c(crc, absl::StrCat(headers[i], source.shards[i].stamp));
   }
-  for (const Step& step : plan.steps) crc = absl::ExtendCrc32c(crc, Name(step.rule));
-  return absl::StrCat("narrowcast-journal-2-", crc);
+  for (const Step& step : plan.steps) {
+    if (step.scheme) crc = absl::ExtendCrc32c(crc, Name(step.scheme->rule));
+  }
+  return absl::StrCat("narrowcast-journal-3-", crc);
 }
 
 std::string IndexText(const Source& source, const Plan& plan) {
   files::Json index;
   int64_t total = 0;
   for (const Step& step : plan.steps) {
-    for (const files::SafetensorsEntry& output : step.outputs) {
-      index["weight_map"][output.name] = source.shards[step.input->shard].name;
+    for (const Component& output : step.output.components) {
+      index["weight_map"][output.name] = source.shards[step.input.shard].name;
       total += output.bytes;
     }
   }
@@ -82,7 +86,7 @@ absl::Status PrepareShards(const Source& source, const Plan& plan,
                            const std::vector<std::string>& headers, const Workspace& workspace) {
   std::vector<int64_t> data_bytes(headers.size());
   for (const Step& step : plan.steps) {
-    for (const auto& output : step.outputs) data_bytes[step.input->shard] += output.bytes;
+    for (const auto& output : step.output.components) data_bytes[step.input.shard] += output.bytes;
   }
   for (size_t i = 0; i < headers.size(); ++i) {
     const absl::StatusOr<File> file = workspace.OpenFile(source.shards[i].name);
@@ -109,7 +113,7 @@ class Progress {
         plan_(plan),
         options_(options),
         workspace_(workspace),
-        runner_(source, plan, *options.converter, [this](int64_t bytes) {
+        runner_(plan, *options.converter, [this](int64_t bytes) {
           done_bytes_ += bytes;
           return !failed_;
         }) {}
@@ -118,8 +122,8 @@ class Progress {
     KeepIntactSteps();
     Rewritten rewritten{.results = kept_, .resumed_steps = std::ssize(kept_)};
     double total_bytes = 1;
-    for (const Step& step : plan_.steps) total_bytes += static_cast<double>(step.input->bytes);
-    std::vector<std::jthread> threads(options_.threads);
+    for (const Step& step : plan_.steps) total_bytes += static_cast<double>(step.input.bytes);
+    std::vector<std::jthread> threads(threads_);
     for (std::jthread& thread : threads) thread = std::jthread([this] { Work(); });
     for (bool last = false; !last;) {
       absl::ReleasableMutexLock lock(mutex_);
@@ -129,8 +133,9 @@ class Progress {
       lock.Release();
       Note(Record(fresh));
       for (const auto& [index, entry] : fresh) rewritten.results[index] = entry.error;
-      if (options_.on_progress)
-        options_.on_progress(static_cast<double>(done_bytes_) / total_bytes);
+      if (!options_.on_progress(static_cast<double>(done_bytes_) / total_bytes)) {
+        Note(absl::CancelledError("the run was stopped"));
+      }
     }
     const absl::MutexLock lock(mutex_);
     if (!status_.ok()) return status_;
@@ -138,7 +143,7 @@ class Progress {
   }
 
  private:
-  bool AllEnded() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return ended_ == options_.threads; }
+  bool AllEnded() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return ended_ == threads_; }
 
   void Note(const absl::Status& status) {
     const absl::MutexLock lock(mutex_);
@@ -147,47 +152,46 @@ class Progress {
   }
 
   absl::StatusOr<const File*> OutputOf(const Step& step, OpenShard& open) const {
-    const size_t shard = step.input->shard;
+    const size_t shard = step.input.shard;
     return open.Get(shard, [&] { return workspace_.OpenFile(source_.shards[shard].name); });
   }
 
   // A step whose bytes cannot be read back, or are not what was written, is done again.
   void KeepIntactSteps() {
-    PieceBuffers buffers(source_);
+    PieceBuffer buffer;
     OpenShard open;
     for (const auto& [index, entry] : workspace_.earlier()) {
       if (index < 0 || index >= std::ssize(plan_.steps)) continue;
       const Step& step = plan_.steps[index];
       const absl::StatusOr<const File*> shard = OutputOf(step, open);
       const absl::StatusOr<uint64_t> digest =
-          shard.ok() ? DigestOf(step, entry.error, **shard, buffers) : shard.status();
+          shard.ok() ? DigestOf(step, entry.error, **shard, buffer) : shard.status();
       if (!digest.ok() || *digest != entry.digest) continue;
       kept_[index] = entry.error;
-      done_bytes_ += step.input->bytes;
+      done_bytes_ += step.input.bytes;
     }
   }
 
-  absl::Status JoinStep(int64_t index, OpenShard& open, PieceBuffers& buffers) {
+  absl::Status JoinStep(int64_t index, Worker& worker) {
     const Step& step = plan_.steps[index];
-    const absl::StatusOr<const File*> shard = OutputOf(step, open);
+    const absl::StatusOr<const File*> shard = OutputOf(step, worker.output_shard);
     if (!shard.ok()) return shard.status();
     const absl::StatusOr<std::optional<QuantizationError>> error =
-        runner_.Join(step, **shard, buffers);
+        runner_.Join(index, **shard, worker);
     if (!error.ok() || !error->has_value()) return error.status();
-    const absl::StatusOr<uint64_t> digest = DigestOf(step, **error, **shard, buffers);
+    const absl::StatusOr<uint64_t> digest = DigestOf(step, **error, **shard, worker.output);
     const absl::MutexLock lock(mutex_);
     if (digest.ok()) unrecorded_[index] = {**error, *digest};
     return digest.status();
   }
 
   void Work() {
-    PieceBuffers buffers(source_);
-    OpenShard open;
+    Worker worker{MatrixReader(source_, *options_.converter)};
     for (int64_t index = 0; index < std::ssize(plan_.steps) && !failed_; ++index) {
       if (kept_.contains(index)) continue;
-      const absl::Status status = JoinStep(index, open, buffers);
+      const absl::Status status = JoinStep(index, worker);
       if (status.ok()) continue;
-      Note(Prefixed(status, "tensor ", files::Quoted(plan_.steps[index].input->name), ": "));
+      Note(Prefixed(status, "tensor ", files::Quoted(plan_.steps[index].input.name), ": "));
     }
     const absl::MutexLock lock(mutex_);
     ++ended_;
@@ -196,7 +200,7 @@ class Progress {
   // Syncing as it goes keeps the disk busy, and makes the entries worth having after a power cut.
   absl::Status Record(const JournalEntries& fresh) const {
     std::set<size_t> touched;
-    for (const auto& [index, entry] : fresh) touched.insert(plan_.steps[index].input->shard);
+    for (const auto& [index, entry] : fresh) touched.insert(plan_.steps[index].input.shard);
     for (const size_t shard : touched) {
       NARROWCAST_RETURN_IF_ERROR(SyncShard(source_, workspace_, shard));
     }
@@ -207,6 +211,8 @@ class Progress {
   const Plan& plan_;
   const RewriteOptions& options_;
   const Workspace& workspace_;
+  // More than there are cores, since each waits in turn for the disk and for the converter.
+  const int threads_ = std::min(2 * UsableCores(), 16);
   StepRunner runner_;
   std::map<int64_t, QuantizationError> kept_;  // It does not change once the threads have started.
   std::atomic<int64_t> done_bytes_ = 0;
@@ -244,7 +250,7 @@ absl::Status FinishFiles(const Source& source, const Plan& plan, const Workspace
 
 }  // namespace
 
-absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan plan, const RewriteOptions& options) {
+absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan& plan, const RewriteOptions& options) {
   const absl::StatusOr<std::vector<std::string>> headers = LayOut(source, plan);
   if (!headers.ok()) return headers.status();
   const absl::StatusOr<Workspace> workspace =

@@ -12,10 +12,10 @@ namespace narrowcast::checkpoint {
 
 struct RewriteOptions {
   std::filesystem::path output;
-  int threads = 1;
-  engine::Converter* converter = nullptr;  // All the threads call it.
-  // Called on the calling thread, a few times a second, with the share that is done.
-  std::function<void(double)> on_progress;
+  engine::Converter* converter = nullptr;  // Several threads call it, so it needs none itself.
+  // Called on the calling thread, a few times a second, with the share that is done. It returns
+  // false to stop the run, which can then be resumed.
+  std::function<bool(double)> on_progress;
 };
 
 struct Rewritten {
@@ -23,6 +23,7 @@ struct Rewritten {
   int64_t resumed_steps = 0;
 };
 
-absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan plan, const RewriteOptions& options);
+// It gives the plan's outputs their offsets.
+absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan& plan, const RewriteOptions& options);
 
 }  // namespace narrowcast::checkpoint

@@ -151,12 +151,33 @@ absl::Status ListOtherFiles(Source& source, const fs::path& output) {
   return absl::OkStatus();
 }
 
+absl::Status NoSuchFolder(const fs::path& folder, std::error_code error) {
+  if (error != std::errc::no_such_file_or_directory || !LooksLikeHubName(folder.string())) {
+    return absl::ErrnoToStatus(error.value(), "cannot open " + Quoted(folder.string()));
+  }
+  return absl::NotFoundError(
+      absl::StrCat("there is no folder ", Quoted(folder.string()),
+                   "; if that is a model on Hugging Face's hub, get it with `hf download ",
+                   folder.string(), "`, and give the folder that this prints"));
+}
+
 }  // namespace
+
+bool LooksLikeHubName(std::string_view path) {
+  static const LazyRE2 kHubName{R"(\w[\w-]*/\w[\w.-]*)"};
+  static const LazyRE2 kFileName{R"(.*\.[a-z]+)"};
+  return RE2::FullMatch(path, *kHubName) && !RE2::FullMatch(path, *kFileName);
+}
 
 absl::StatusOr<Source> Source::Open(const fs::path& folder, const fs::path& output) {
   std::error_code error;
   Source source{.folder = fs::canonical(folder, error)};
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot open " + Quoted(folder.string()));
+  if (error) return NoSuchFolder(folder, error);
+  if (fs::exists(source.folder / "adapter_config.json", error) &&
+      !fs::exists(source.folder / kConfigName, error)) {
+    return Invalid(Quoted(folder.string()),
+                   " is a LoRA adapter, not a model; merge it into its base model first");
+  }
   absl::StatusOr<std::string> text = ReadText(source.folder, kConfigName);
   absl::StatusOr<files::Json> config =
       text.ok() ? files::ParseJsonObject(*text, kConfigName) : text.status();
@@ -169,7 +190,8 @@ absl::StatusOr<Source> Source::Open(const fs::path& folder, const fs::path& outp
   source.indexed = !fs::exists(fs::symlink_status(source.folder / single, error));
   if (source.indexed && !fs::exists(fs::symlink_status(source.folder / kIndexName, error))) {
     return absl::NotFoundError(
-        absl::StrCat(Quoted(folder.string()), " has neither ", single, " nor ", kIndexName));
+        absl::StrCat(Quoted(folder.string()), " has neither ", single, " nor ", kIndexName,
+                     "; weights in other formats must be saved as safetensors first"));
   }
   NARROWCAST_RETURN_IF_ERROR(source.indexed ? AddIndexedShards(source) : AddShard(source, single));
   NARROWCAST_RETURN_IF_ERROR(ListOtherFiles(source, output));

@@ -26,6 +26,9 @@ struct StoredTensor : files::SafetensorsEntry {
   size_t shard = 0;
 };
 
+// Such as "org/model". Source::Open then says how to download it.
+bool LooksLikeHubName(std::string_view path);
+
 struct Source {
   // `output` is left out of the other files, in case it lies inside.
   static absl::StatusOr<Source> Open(const std::filesystem::path& folder,

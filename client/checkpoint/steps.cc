@@ -1,221 +1,180 @@
 #include "narrowcast/client/checkpoint/steps.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
-#include <utility>
-#include <vector>
 
+#include "absl/status/status_macros.h"
+#include "narrowcast/client/checkpoint/layouts/codes.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/cpu/convert.h"
-#include "narrowcast/kernels/names.h"
+#include "narrowcast/kernels/cpu/scaled_kernels.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 namespace {
 
-using engine::Piece;
-using engine::PieceList;
 using files::File;
 
-// Small enough to stay in a core's cache from the read to the write.
-constexpr int64_t kPieceElements = int64_t{1} << 19;
 constexpr int64_t kCopyBytes = kMiB;
 
-// Each piece is read and written by itself. So it starts on a byte, and holds whole blocks if their
-// scales are to be computed.
-absl::StatusOr<PieceList> PiecesOf(const Step& step) {
-  const absl::StatusOr<BlockGrid> grid = MakeBlockGrid(step.shape, step.block_shape);
-  if (!grid.ok()) return grid.status();
-  const bool packed = FormatOf(step.narrow_type).bits < 8;
-  int64_t limit = kPieceElements;
-  if (grid->elements > 0 && (packed || step.kind == Step::Kind::kQuantize)) {
-    const int64_t block_row = internal::BlockRows(*grid, 0, 1).grid.elements;
-    limit = std::max(limit, block_row * (packed ? internal::kQuad : 1));
-  }
-  return PieceList(*grid, limit);
+// A piece is written by itself, so it holds whole blocks and whole words of zero points.
+int64_t UnitRows(const Encoding& output) {
+  return output.Find(Role::kZeroPoint) ? ZeroPointsPerWord(output.type) : output.block_rows;
 }
 
-absl::StatusOr<absl::Cord> ReadPiece(const StoredTensor& tensor, DataType type, const Piece& piece,
-                                     PieceBuffers& buffers) {
-  return buffers.Read(tensor, ByteSize(type, piece.first_element),
-                      ByteSize(type, piece.grid.elements));
+absl::Status WriteComponent(const File& shard, const Encoding& output, Role role, int64_t offset,
+                            const auto& values) {
+  const Component* const component = output.Find(role);
+  if (component == nullptr) return absl::OkStatus();
+  const std::span bytes = std::as_bytes(std::span(values));
+  return shard.WriteAt(component->offset + offset, engine::Borrow(bytes.data(), std::ssize(bytes)));
 }
 
-// Converting would turn these into ordinary numbers, and hide that the model is broken.
-absl::Status CheckFinite(DataType type, const void* data, int64_t count, std::string_view advice) {
-  // Only the MX rules see infinities and NaN.
-  const internal::Range range = cpu::internal::MeasureTensor(
-      {.cast = {.from = type}, .grid = {.elements = count}, .rule = ScaleRule::kMxFloor},
-      static_cast<const uint8_t*>(data));
-  if (range.largest() < internal::kInfinityBits) return absl::OkStatus();
-  return Invalid("it holds ", range.largest() == internal::kInfinityBits ? "an infinity" : "NaN",
-                 advice);
+// Writes the rows from `row` on. `elements` may be changed.
+absl::Status WriteRows(const File& shard, const Encoding& output, int64_t row,
+                       std::span<uint8_t> elements, const engine::Scaling& scaling) {
+  if (output.offset_binary) FlipSigns(output.type, elements);
+  NARROWCAST_RETURN_IF_ERROR(
+      WriteComponent(shard, output, Role::kElements, row * output.row_bytes(), elements));
+  const int64_t stride = output.scale_columns();
+  NARROWCAST_RETURN_IF_ERROR(
+      shard.WriteAt(output.Find(Role::kScale)->offset +
+                        ByteSize(output.scale_type, output.ScaleRow(row) * stride),
+                    scaling.scale->data));
+  if (!scaling.zero_point) return absl::OkStatus();
+  std::vector<int32_t> zero_points(*ElementCount(scaling.zero_point->shape));
+  NARROWCAST_RETURN_IF_ERROR(cpu::Convert({scaling.zero_point->type, DataType::kInt32},
+                                          std::string(scaling.zero_point->data).data(),
+                                          zero_points.data(), std::ssize(zero_points))
+                                 .status());
+  return WriteComponent(shard, output, Role::kZeroPoint,
+                        ByteSize(DataType::kInt32, row / ZeroPointsPerWord(output.type) * stride),
+                        PackZeroPoints(output.type, zero_points, stride));
 }
 
 }  // namespace
 
-StepRunner::StepRunner(const Source& source, const Plan& plan, engine::Converter& converter,
-                       std::function<bool(int64_t)> advance)
-    : source_(source), converter_(converter), advance_(std::move(advance)) {
-  for (const Step& step : plan.steps) {
-    converting_.try_emplace(step.input);
-    for (const StoredTensor* tensor : step.fused) measuring_.try_emplace(tensor, tensor->type());
-  }
-}
-
-absl::StatusOr<std::optional<QuantizationError>> StepRunner::Join(const Step& step,
-                                                                  const File& shard,
-                                                                  PieceBuffers& buffers) {
-  Converting& shared = converting_.at(step.input);
+absl::StatusOr<std::optional<QuantizationError>> StepRunner::Join(size_t index, const File& shard,
+                                                                  Worker& worker) {
+  const Step& step = plan_.steps[index];
+  Shared& shared = shared_[index];
+  ABSL_ASSIGN_OR_RETURN(const float global_scale, SharedGlobalScale(step, worker));
   bool last = false;
-  if (step.kind == Step::Kind::kCopy) {
-    last = shared.pieces.Join(internal::DivideUp(step.input->bytes, kCopyBytes),
-                              [&](int64_t index) { return Copy(step, index, shard, buffers); });
+  if (step.IsCopy()) {
+    last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
+                                  [&](int64_t piece) { return Copy(step, piece, shard, worker); });
   } else {
-    const absl::StatusOr<engine::Request> whole = WholeRequest(step, buffers);
-    const absl::StatusOr<PieceList> pieces = whole.ok() ? PiecesOf(step) : whole.status();
-    if (!pieces.ok()) return pieces.status();
-    last = shared.pieces.Join(pieces->size(), [&](int64_t index) {
-      return Convert(step, *whole, (*pieces)[index], shard, buffers);
+    const std::vector<Part> pieces = step.input.Pieces(UnitRows(step.output));
+    last = shared.converting.Join(std::ssize(pieces), [&](int64_t number) -> absl::Status {
+      const Part& piece = pieces[number];
+      NARROWCAST_RETURN_IF_ERROR(step.scheme ? Quantize(index, piece, global_scale, shard, worker)
+                                             : WritePlain(step, piece, shard, worker));
+      return Advance(ByteSize(step.input.type(), piece.matrix.rows() * piece.matrix.columns()));
     });
-    if (last && whole->scaling.global_scale) {
-      float global = 1;
-      engine::CopyFromCord(whole->scaling.global_scale->data, &global);
-      const float stored = 1 / global;
-      NARROWCAST_RETURN_IF_ERROR(
-          shard.WriteAt(step.outputs[2].offset, engine::Borrow(&stored, sizeof(stored))));
-    }
   }
-  NARROWCAST_RETURN_IF_ERROR(shared.pieces.status());
+  NARROWCAST_RETURN_IF_ERROR(shared.converting.status());
   if (!last) return std::nullopt;
-  return shared.totals.Take(true).error;
+  NARROWCAST_RETURN_IF_ERROR(
+      WriteComponent(shard, step.output, Role::kGlobalScale, 0, std::array{1 / global_scale}));
+  NARROWCAST_RETURN_IF_ERROR(WriteComponent(shard, step.output, Role::kShape, 0, step.input.shape));
+  QuantizationError total;
+  const absl::MutexLock lock(shared.mutex);
+  for (const auto& [row, error] : std::exchange(shared.errors, {})) total += error;
+  return total;
 }
 
 absl::Status StepRunner::Advance(int64_t bytes) const {
   return advance_(bytes) ? absl::OkStatus() : absl::CancelledError();
 }
 
-absl::Status StepRunner::Copy(const Step& step, int64_t index, const File& shard,
-                              PieceBuffers& buffers) const {
-  const int64_t offset = index * kCopyBytes;
-  const int64_t size = std::min(kCopyBytes, step.input->bytes - offset);
-  const absl::StatusOr<absl::Cord> data = buffers.Read(*step.input, offset, size);
-  if (!data.ok()) return data.status();
-  NARROWCAST_RETURN_IF_ERROR(shard.WriteAt(step.outputs[0].offset + offset, *data));
+absl::Status StepRunner::Copy(const Step& step, int64_t piece, const File& shard,
+                              Worker& worker) const {
+  const int64_t offset = piece * kCopyBytes;
+  const int64_t size = std::min(kCopyBytes, step.input.bytes - offset);
+  ABSL_ASSIGN_OR_RETURN(
+      const absl::Cord data,
+      worker.reader.ReadBytes(step.input.parts[0].matrix.encoding->elements(), offset, size));
+  NARROWCAST_RETURN_IF_ERROR(shard.WriteAt(step.output.elements().offset + offset, data));
   return Advance(size);
 }
 
-absl::StatusOr<engine::Request> StepRunner::WholeRequest(const Step& step, PieceBuffers& buffers) {
-  if (step.kind == Step::Kind::kDequantize) {
-    return engine::Request{.operation = engine::Operation::kDequantize,
-                           .input = {.type = step.narrow_type},
-                           .to = step.outputs[0].type()};
+absl::Status StepRunner::WritePlain(const Step& step, const Part& piece, const File& shard,
+                                    Worker& worker) const {
+  const Encoding& output = step.output;
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord data, worker.reader.Read(piece.matrix, output.type));
+  const int64_t start = output.elements().offset + piece.row * output.row_bytes() +
+                        ByteSize(output.type, piece.column);
+  const int64_t width = ByteSize(output.type, piece.matrix.columns());
+  if (width == output.row_bytes()) return shard.WriteAt(start, data);
+  for (int64_t row = 0; row < piece.matrix.rows(); ++row) {
+    NARROWCAST_RETURN_IF_ERROR(
+        shard.WriteAt(start + row * output.row_bytes(), data.Subcord(row * width, width)));
   }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::Quantize(size_t index, const Part& piece, float global_scale,
+                                  const File& shard, Worker& worker) {
+  const Step& step = plan_.steps[index];
+  const Encoding& output = step.output;
+  const DataType type = step.input.type();
+  const int64_t count = piece.matrix.rows() * output.columns;
+  ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(piece.matrix, type));
+  NARROWCAST_RETURN_IF_ERROR(
+      CheckFinite(type, data.Flatten().data(), count, "; give --ignore to leave it as it is"));
   engine::Request request{.operation = engine::Operation::kQuantize,
-                          .input = {.type = step.input->type()},
-                          .to = step.narrow_type,
-                          .scaling = {.rule = step.rule, .scale_type = step.scale_type},
+                          .input = {type, {piece.matrix.rows(), output.columns}, std::move(data)},
+                          .to = output.type,
+                          .scaling = {.block_shape = {output.block_rows, output.block_columns},
+                                      .rule = step.scheme->rule,
+                                      .scale_type = output.scale_type},
                           .report_error = true};
-  if (step.fused.empty()) return request;
-  const absl::StatusOr<float> global = SharedGlobalScale(step, buffers);
-  if (!global.ok()) return global.status();
-  request.scaling.global_scale =
-      engine::Tensor{DataType::kFloat32, {1}, engine::CopyToCord(&*global, sizeof(float))};
-  return request;
+  if (!step.fused.empty()) {
+    request.scaling.global_scale =
+        engine::Tensor{DataType::kFloat32, {1}, engine::CopyToCord(&global_scale, sizeof(float))};
+  }
+  const std::span<uint8_t> elements = worker.output.Take(ByteSize(output.type, count));
+  ABSL_ASSIGN_OR_RETURN(const engine::Result result,
+                        converter_.ConvertInto(request, absl::MakeSpan(elements)));
+  NARROWCAST_RETURN_IF_ERROR(WriteRows(shard, output, piece.row, elements, *result.scaling));
+  Shared& shared = shared_[index];
+  const absl::MutexLock lock(shared.mutex);
+  shared.errors[piece.row] = *result.error;
+  return absl::OkStatus();
 }
 
-absl::Status StepRunner::Convert(const Step& step, const engine::Request& whole, const Piece& piece,
-                                 const File& shard, PieceBuffers& buffers) {
-  absl::StatusOr<absl::Cord> data = ReadPiece(*step.input, whole.input.type, piece, buffers);
-  if (!data.ok()) return data.status();
-  if (step.kind == Step::Kind::kQuantize) {
-    NARROWCAST_RETURN_IF_ERROR(CheckFinite(whole.input.type, data->Flatten().data(),
-                                           piece.grid.elements,
-                                           "; give --ignore to leave it as it is"));
-  }
-  engine::Request request = engine::RequestForPiece(whole, piece, *std::move(data));
-  if (step.kind == Step::Kind::kDequantize) {
-    absl::StatusOr<engine::Tensor> scales = ReadScales(step, piece);
-    if (!scales.ok()) return scales.status();
-    request.scaling.scale = *std::move(scales);
-  }
-  const absl::Span<uint8_t> output = buffers.Output(ByteSize(whole.to, piece.grid.elements));
-  const absl::StatusOr<engine::Result> result = converter_.ConvertInto(request, output);
-  if (!result.ok()) return result.status();
-
-  if (step.kind == Step::Kind::kDequantize) {
-    NARROWCAST_RETURN_IF_ERROR(
-        CheckFinite(whole.to, output.data(), piece.grid.elements,
-                    absl::StrCat(" once it is dequantized to ", Name(whole.to))));
-  } else {
-    converting_.at(step.input).totals.AddError(piece.first_element, *result->error);
-    NARROWCAST_RETURN_IF_ERROR(
-        shard.WriteAt(step.outputs[1].offset + ByteSize(step.scale_type, piece.first_block),
-                      result->scaling->scale->data));
-  }
-  NARROWCAST_RETURN_IF_ERROR(
-      shard.WriteAt(step.outputs[0].offset + ByteSize(whole.to, piece.first_element),
-                    engine::Borrow(output.data(), std::ssize(output))));
-  return Advance(ByteSize(whole.input.type, piece.grid.elements));
-}
-
-// As the loaders apply them: each divided by the global scale.
-absl::StatusOr<engine::Tensor> StepRunner::ReadScales(const Step& step, const Piece& piece) const {
-  float global = 1;
-  if (step.global_scale != nullptr) {
-    const absl::StatusOr<absl::Cord> stored = source_.Read(*step.global_scale, 0, sizeof(global));
-    if (!stored.ok()) return stored.status();
-    engine::CopyFromCord(*stored, &global);
-  }
-  const DataType type = step.scale_type;
-  const int64_t count = piece.grid.blocks;
-  absl::StatusOr<absl::Cord> stored =
-      source_.Read(*step.scale, ByteSize(type, piece.first_block), ByteSize(type, count));
-  if (!stored.ok()) return stored.status();
-  if (type == DataType::kFloat8E8m0fnu && global == 1) {
-    return engine::Tensor{type, {count}, *std::move(stored)};
-  }
-  std::vector<float> scales(count);
-  NARROWCAST_RETURN_IF_ERROR(
-      cpu::Convert({type, DataType::kFloat32}, stored->Flatten().data(), scales.data(), count)
-          .status());
-  for (float& scale : scales) {
-    scale /= global;
-    // Other tools write 0 for a block of zeros. The engine refuses that, and this does the same
-    // job.
-    if (scale == 0) scale = std::numeric_limits<float>::denorm_min();
-  }
-  return engine::Tensor{DataType::kFloat32,
-                        {count},
-                        engine::CopyToCord(scales.data(), ByteSize(DataType::kFloat32, count))};
-}
-
-absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, PieceBuffers& buffers) {
-  for (const StoredTensor* tensor : step.fused) {
-    Measuring& shared = measuring_.at(tensor);
-    const absl::StatusOr<BlockGrid> grid = MakeBlockGrid(tensor->shape, {});
-    if (!grid.ok()) return grid.status();
-    const PieceList pieces(*grid, kPieceElements);
-    shared.pieces.Join(pieces.size(), [&](int64_t index) {
-      absl::StatusOr<absl::Cord> data = ReadPiece(*tensor, tensor->type(), pieces[index], buffers);
-      if (!data.ok()) return data.status();
-      shared.measurement.Add(pieces[index],
-                             reinterpret_cast<const uint8_t*>(data->Flatten().data()));
+absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, Worker& worker) {
+  for (const size_t member : step.fused) {
+    Weight weight = plan_.steps[member].input;
+    // The largest magnitude does not depend on the order, so it is read as it is stored.
+    for (Part& part : weight.parts) part.matrix.transposed = false;
+    const std::vector<Part> pieces = weight.Pieces(1);
+    Shared& shared = shared_[member];
+    shared.measuring.Join(std::ssize(pieces), [&](int64_t number) -> absl::Status {
+      const Matrix& matrix = pieces[number].matrix;
+      ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(matrix, weight.type()));
+      const internal::Range range =
+          cpu::internal::MeasureTensor({.cast = {.from = weight.type()},
+                                        .grid = {.elements = matrix.rows() * matrix.columns()},
+                                        .rule = ScaleRule::kNvfp4},
+                                       reinterpret_cast<const uint8_t*>(data.Flatten().data()));
+      const absl::MutexLock lock(shared.mutex);
+      shared.largest = std::max(shared.largest, range.largest());
       return Advance(0);
     });
   }
-  float largest = 0;
-  for (const StoredTensor* tensor : step.fused) {
-    const Measuring& shared = measuring_.at(tensor);
-    NARROWCAST_RETURN_IF_ERROR(shared.pieces.Await());
-    // A tensor of zeros has no say among the others.
-    const internal::Range range = shared.measurement.tensor_range();
-    if (range.largest() != 0) largest = std::max(largest, internal::GlobalScaleOf(range));
+  internal::Range all;
+  for (const size_t member : step.fused) {
+    Shared& shared = shared_[member];
+    NARROWCAST_RETURN_IF_ERROR(shared.measuring.Await());
+    const absl::MutexLock lock(shared.mutex);
+    all.Merge({.above = shared.largest});
   }
   // The checkpoint stores its reciprocal, which must be finite.
-  return largest == 0 ? 1 : std::max(largest, std::numeric_limits<float>::min());
+  return std::max(internal::GlobalScaleOf(all), std::numeric_limits<float>::min());
 }
 
 }  // namespace narrowcast::checkpoint

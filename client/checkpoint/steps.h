@@ -6,57 +6,62 @@
 #pragma once
 
 #include <functional>
-#include <map>
+#include <memory>
 #include <optional>
+#include <vector>
 
-#include "narrowcast/client/checkpoint/piece_buffers.h"
+#include "narrowcast/client/checkpoint/matrix_reader.h"
 #include "narrowcast/client/checkpoint/plan.h"
 #include "narrowcast/client/checkpoint/shared_pieces.h"
-#include "narrowcast/engine/converter.h"
-#include "narrowcast/engine/cutting/measurement.h"
-#include "narrowcast/engine/cutting/totals.h"
 
 namespace narrowcast::checkpoint {
+
+// What one thread keeps from step to step.
+struct Worker {
+  MatrixReader reader;
+  PieceBuffer output;
+  OpenShard output_shard;
+};
 
 // Thread-safe.
 class StepRunner {
  public:
-  // `advance` is told of input bytes as they are done, and returns false to give up.
-  StepRunner(const Source& source, const Plan& plan, engine::Converter& converter,
-             std::function<bool(int64_t)> advance);
+  // `advance` is told of the weights' bytes as they are done, and returns false to give up.
+  StepRunner(const Plan& plan, engine::Converter& converter, std::function<bool(int64_t)> advance)
+      : plan_(plan),
+        converter_(converter),
+        advance_(std::move(advance)),
+        shared_(plan.steps.size()) {}
 
   // Does what is left of a step, whose outputs have their offsets in `shard`. Only the thread that
   // completes it gets its result.
-  absl::StatusOr<std::optional<QuantizationError>> Join(const Step& step, const files::File& shard,
-                                                        PieceBuffers& buffers);
+  absl::StatusOr<std::optional<QuantizationError>> Join(size_t index, const files::File& shard,
+                                                        Worker& worker);
 
  private:
-  struct Converting {
-    SharedPieces pieces;
-    engine::TotalsAdder totals;
-  };
-  struct Measuring {
-    explicit Measuring(DataType type) : measurement(type, ScaleRule::kNvfp4, 0) {}
-    SharedPieces pieces;
-    engine::Measurement measurement;
+  // What the threads share of one step.
+  struct Shared {
+    SharedPieces measuring;
+    SharedPieces converting;
+    absl::Mutex mutex;
+    uint32_t largest ABSL_GUARDED_BY(mutex) = 0;  // As the bits of a float32 magnitude.
+    // By a piece's row, so that they are added in one order.
+    std::map<int64_t, QuantizationError> errors ABSL_GUARDED_BY(mutex);
   };
 
-  absl::Status Copy(const Step& step, int64_t index, const files::File& shard,
-                    PieceBuffers& buffers) const;
-  absl::Status Convert(const Step& step, const engine::Request& whole, const engine::Piece& piece,
-                       const files::File& shard, PieceBuffers& buffers);
-  // The request for the step's whole tensor, with no data.
-  absl::StatusOr<engine::Request> WholeRequest(const Step& step, PieceBuffers& buffers);
-  absl::StatusOr<engine::Tensor> ReadScales(const Step& step, const engine::Piece& piece) const;
-  absl::StatusOr<float> SharedGlobalScale(const Step& step, PieceBuffers& buffers);
+  absl::Status Copy(const Step& step, int64_t piece, const files::File& shard,
+                    Worker& worker) const;
+  absl::Status WritePlain(const Step& step, const Part& piece, const files::File& shard,
+                          Worker& worker) const;
+  absl::Status Quantize(size_t index, const Part& piece, float global_scale,
+                        const files::File& shard, Worker& worker);
+  absl::StatusOr<float> SharedGlobalScale(const Step& step, Worker& worker);
   absl::Status Advance(int64_t bytes) const;
 
-  const Source& source_;
+  const Plan& plan_;
   engine::Converter& converter_;
   std::function<bool(int64_t)> advance_;
-  // By a step's input. Only their values change.
-  std::map<const StoredTensor*, Converting> converting_;
-  std::map<const StoredTensor*, Measuring> measuring_;
+  std::vector<Shared> shared_;
 };
 
 }  // namespace narrowcast::checkpoint

@@ -35,7 +35,7 @@ struct TensorArguments {
   int64_t skip_lines = 0;
   std::vector<std::string> tensors;
 
-  std::string scheme;
+  std::vector<std::string> schemes;
   std::string rule;
   std::string block;
   std::string scale_dtype;
@@ -46,6 +46,7 @@ struct TensorArguments {
 
   std::vector<std::string> ignore;
   std::vector<std::string> include;
+  bool weights_only = false;
   bool dry_run = false;
 };
 
@@ -67,7 +68,11 @@ struct Arguments {
 };
 
 absl::Status RunTensorCommand(const Arguments& arguments);
+// A failure of this one is a mistake in the options.
+absl::Status CheckCheckpointOptions(const TensorArguments& arguments);
 absl::Status RunCheckpointCommand(const Arguments& arguments);
+// Whether the two inputs are the same.
+absl::StatusOr<bool> RunCompareCommand(const Arguments& arguments);
 absl::Status RunInfoCommand(const Arguments& arguments);
 absl::Status RunBenchCommand(const Arguments& arguments);
 

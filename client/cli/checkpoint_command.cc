@@ -1,15 +1,15 @@
-// quantize and dequantize, for a checkpoint folder.
+// convert, quantize and dequantize, for a checkpoint folder.
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "narrowcast/client/checkpoint/layout.h"
-#include "narrowcast/client/checkpoint/rewrite.h"
+#include "narrowcast/client/checkpoint/summary.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
-#include "narrowcast/engine/process_limits.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
@@ -20,68 +20,45 @@ namespace {
 using checkpoint::Plan;
 using checkpoint::Source;
 using checkpoint::Step;
-using files::Json;
-
-struct Summary {
-  const Source& source;
-  const Plan& plan;
-  checkpoint::Rewritten rewritten;
-  std::string where;  // Empty for a dry run.
-  absl::Duration elapsed;
-};
+using checkpoint::Summary;
 
 struct Sizes {
   int64_t tensors = 0;
-  int64_t before = 0;
+  double before = 0;
   int64_t after = 0;
 
-  void Add(const Step& step) {
+  void Add(const checkpoint::StepSize& size) {
     ++tensors;
-    for (const auto* input : {step.input, step.scale, step.global_scale})
-      before += input == nullptr ? 0 : input->bytes;
-    for (const files::SafetensorsEntry& output : step.outputs) after += output.bytes;
+    before += size.before;
+    after += size.after;
   }
   std::vector<std::string> Row(std::string label) const {
-    return {std::move(label), absl::StrCat(tensors), HumanBytes(before), HumanBytes(after)};
+    return {std::move(label), absl::StrCat(tensors), HumanBytes(std::llround(before)),
+            HumanBytes(after)};
   }
 };
 
-absl::Status CheckOptions(const TensorArguments& arguments) {
-  if (arguments.operation == Operation::kCast) {
-    return Invalid(files::Quoted(arguments.inputs[0]),
-                   " is a folder; convert takes a file, and quantize a checkpoint");
-  }
-  const bool quantize = arguments.operation == Operation::kQuantize;
-  const bool for_files =
-      !absl::StrCat(arguments.from, arguments.rounding, arguments.overflow, arguments.shape,
-                    arguments.input_format, arguments.output_format, arguments.block,
-                    arguments.scale_dtype, arguments.scale, arguments.zero_point,
-                    arguments.global_scale, arguments.range, quantize ? arguments.to : "")
-           .empty();
-  if (for_files || !arguments.tensors.empty()) {
-    return Invalid("a checkpoint takes only ",
-                   quantize ? "--scheme, --rule, --ignore, --include" : "--to", " and --dry-run");
-  }
-  if (!arguments.dry_run && WritesToStandardOutput(arguments))
-    return Invalid("give the output folder with -o");
-  return arguments.output.empty() ? absl::OkStatus()
-                                  : checkpoint::Workspace::CheckUsable(arguments.output);
+checkpoint::QuantizeOptions QuantizeOptionsOf(const TensorArguments& arguments) {
+  return {.schemes = arguments.schemes,
+          .rule = arguments.rule,
+          .weights_only = arguments.weights_only,
+          .ignore = arguments.ignore,
+          .include = arguments.include};
+}
+
+absl::StatusOr<DataType> OutputType(const TensorArguments& arguments) {
+  DataType to = DataType::kBfloat16;
+  NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, to));
+  return to;
 }
 
 absl::StatusOr<Plan> MakePlan(const Source& source, const TensorArguments& arguments) {
-  if (arguments.operation == Operation::kDequantize) {
-    DataType to = DataType::kBfloat16;
-    NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, to));
-    return checkpoint::PlanDequantize(source, to);
+  if (arguments.operation == Operation::kQuantize) {
+    return checkpoint::PlanQuantize(source, QuantizeOptionsOf(arguments));
   }
-  absl::StatusOr<Scheme> scheme = checkpoint::FindCheckpointScheme(arguments.scheme);
-  if (!scheme.ok()) return scheme.status();
-  const ScaleRule usual = scheme->rule;
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--rule", arguments.rule, ParseScaleRule, scheme->rule));
-  if (scheme->rule != usual && !(IsMx(usual) && IsMx(scheme->rule))) {
-    return Invalid("--rule ", Name(scheme->rule), " does not fit ", scheme->name);
-  }
-  return checkpoint::PlanQuantize(source, {*scheme, arguments.ignore, arguments.include});
+  ABSL_ASSIGN_OR_RETURN(const DataType to, OutputType(arguments));
+  return arguments.operation == Operation::kCast ? checkpoint::PlanConvert(source, to)
+                                                 : checkpoint::PlanDequantize(source, to);
 }
 
 // Layers that differ only in their numbers share a row.
@@ -108,9 +85,9 @@ void PrintWorstLayers(const Summary& summary) {
   std::multimap<double, std::vector<std::string>> rows;
   for (const auto& [index, error] : summary.rewritten.results) {
     const Step& step = summary.plan.steps[index];
-    if (step.kind != Step::Kind::kQuantize) continue;
+    if (!step.scheme) continue;
     rows.insert({error.snr_db(),
-                 {step.module, absl::StrFormat("%.1f dB", error.snr_db()),
+                 {std::string(LayerName(step)), absl::StrFormat("%.1f dB", error.snr_db()),
                   absl::StrFormat("%.4g", error.max_abs_error)}});
   }
   if (rows.empty()) return;
@@ -127,9 +104,13 @@ void Print(const Summary& summary) {
   Sizes total;
   std::vector<checkpoint::Skipped> planned;
   for (const Step& step : summary.plan.steps) {
-    total.Add(step);
-    (step.kind == Step::Kind::kCopy ? copied : converted).Add(step);
-    if (step.kind != Step::Kind::kCopy) planned.push_back({step.module, ShapeToString(step.shape)});
+    const checkpoint::StepSize size(step);
+    total.Add(size);
+    (step.IsCopy() ? copied : converted).Add(size);
+    if (step.IsCopy()) continue;
+    planned.push_back({std::string(LayerName(step)),
+                       absl::StrCat(step.scheme ? step.scheme->Label() : Name(step.output.type),
+                                    " ", ShapeToString(step.input.shape))});
   }
   if (summary.where.empty()) {
     std::cout << "Dry run: nothing was written.\n";
@@ -159,68 +140,68 @@ void Print(const Summary& summary) {
   for (const std::string& note : summary.plan.notes) std::cout << "note: " << note << '\n';
 }
 
-void PrintAsJson(const Summary& summary) {
-  Json json = {{"dry_run", summary.where.empty()},
-               {"where", summary.where},
-               {"seconds", absl::ToDoubleSeconds(summary.elapsed)},
-               {"resumed_tensors", summary.rewritten.resumed_steps},
-               {"notes", summary.plan.notes},
-               {"copied_files", summary.source.other_files},
-               {"left_out_files", summary.source.other_weights},
-               {"layers", Json::array()},
-               {"skipped", Json::array()}};
-  Sizes total;
-  for (int64_t index = 0; index < std::ssize(summary.plan.steps); ++index) {
-    const Step& step = summary.plan.steps[index];
-    total.Add(step);
-    if (step.kind == Step::Kind::kCopy) continue;
-    Json& layer = json["layers"].emplace_back(Json{{"name", step.module}, {"shape", step.shape}});
-    const auto result = summary.rewritten.results.find(index);
-    if (step.kind != Step::Kind::kQuantize || result == summary.rewritten.results.end()) continue;
-    layer["snr_db"] = result->second.snr_db();
-    layer["max_abs_error"] = result->second.max_abs_error;
-  }
-  for (const auto& [name, reason] : summary.plan.skipped)
-    json["skipped"].push_back({{"name", name}, {"reason", reason}});
-  json["bytes_before"] = total.before;
-  json["bytes_after"] = total.after;
-  std::cout << files::Dump(json, 2) << '\n';
-}
-
-absl::Status Rewrite(const Arguments& arguments, Summary& summary) {
+absl::Status Rewrite(const Arguments& arguments, Plan& plan, Summary& summary) {
   const absl::Time start = absl::Now();
-  // The rewrite's own threads keep the cores busy.
-  const absl::StatusOr<Connection> connection = Connection::Open(arguments.connection, 1);
-  if (!connection.ok()) return connection.status();
-  const absl::StatusOr<std::string> devices = connection->converter->DeviceNames();
-  if (!devices.ok()) return connection->Explain(devices.status());
+  ABSL_ASSIGN_OR_RETURN(const Connection connection, Connection::Open(arguments.connection, 1));
+  const absl::StatusOr<std::string> devices = connection.converter->DeviceNames();
+  if (!devices.ok()) return connection.Explain(devices.status());
   ProgressBar bar;
-  // More than there are cores, since each waits in turn for the disk and for the converter.
   absl::StatusOr<checkpoint::Rewritten> rewritten =
-      checkpoint::Rewrite(summary.source, summary.plan,
+      checkpoint::Rewrite(summary.source, plan,
                           {.output = arguments.tensor.output,
-                           .threads = std::min(2 * UsableCores(), 16),
-                           .converter = connection->converter.get(),
-                           .on_progress = [&](double share) { bar.Show(share); }});
-  if (!rewritten.ok()) return connection->Explain(rewritten.status());
+                           .converter = connection.converter.get(),
+                           .on_progress = [&](double share) {
+                             bar.Show(share);
+                             return true;
+                           }});
+  if (!rewritten.ok()) return connection.Explain(rewritten.status());
   summary.rewritten = *std::move(rewritten);
-  summary.where = connection->Where(*devices);
+  summary.where = connection.Where(*devices);
   summary.elapsed = absl::Now() - start;
   return absl::OkStatus();
 }
 
 }  // namespace
 
+absl::Status CheckCheckpointOptions(const TensorArguments& arguments) {
+  if (arguments.inputs.size() > 1) {
+    return Invalid("give one checkpoint, not both ", files::Quoted(arguments.inputs[0]), " and ",
+                   files::Quoted(arguments.inputs[1]),
+                   "; for several patterns, repeat --ignore or --include before each");
+  }
+  const bool quantize = arguments.operation == Operation::kQuantize;
+  const bool for_files =
+      !absl::StrCat(arguments.from, arguments.rounding, arguments.overflow, arguments.shape,
+                    arguments.input_format, arguments.output_format, arguments.block,
+                    arguments.scale_dtype, arguments.scale, arguments.zero_point,
+                    arguments.global_scale, arguments.range, quantize ? arguments.to : "")
+           .empty();
+  if (for_files || !arguments.tensors.empty()) {
+    return Invalid(
+        "a checkpoint takes only ",
+        quantize ? "--scheme, --rule and the options for checkpoints" : "--to and --dry-run");
+  }
+  if (!arguments.dry_run && WritesToStandardOutput(arguments)) {
+    return Invalid("give the output folder with -o");
+  }
+  return quantize ? ParseSchemes(QuantizeOptionsOf(arguments)).status()
+                  : OutputType(arguments).status();
+}
+
 absl::Status RunCheckpointCommand(const Arguments& arguments) {
-  NARROWCAST_RETURN_IF_ERROR(CheckOptions(arguments.tensor));
-  const absl::StatusOr<Source> source =
-      Source::Open(arguments.tensor.inputs[0], arguments.tensor.output);
-  if (!source.ok()) return source.status();
-  const absl::StatusOr<Plan> plan = MakePlan(*source, arguments.tensor);
-  if (!plan.ok()) return plan.status();
-  Summary summary{*source, *plan};
-  if (!arguments.tensor.dry_run) NARROWCAST_RETURN_IF_ERROR(Rewrite(arguments, summary));
-  (arguments.json ? PrintAsJson : Print)(summary);
+  const TensorArguments& tensor = arguments.tensor;
+  if (!tensor.output.empty())
+    NARROWCAST_RETURN_IF_ERROR(checkpoint::Workspace::CheckUsable(tensor.output));
+  ABSL_ASSIGN_OR_RETURN(const Source source, Source::Open(tensor.inputs[0], tensor.output));
+  ABSL_ASSIGN_OR_RETURN(Plan plan, MakePlan(source, tensor));
+  Summary summary{source, plan};
+  if (!tensor.dry_run) NARROWCAST_RETURN_IF_ERROR(Rewrite(arguments, plan, summary));
+  if (arguments.json) {
+    std::cout << files::Dump(ToJson(summary), 2) << '\n';
+  } else {
+    Print(summary);
+  }
+  for (const std::string& warning : plan.warnings) std::cerr << "warning: " << warning << '\n';
   return absl::OkStatus();
 }
 

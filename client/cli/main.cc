@@ -1,10 +1,12 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 
 #include "absl/log/initialize.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "narrowcast/client/checkpoint/source.h"
 #include "narrowcast/client/cli/arguments.h"
 #include "narrowcast/engine/version.h"
 
@@ -43,12 +45,22 @@ CLI::App* AddCommand(CLI::App& parent, const std::string& name, const std::strin
   return &app;
 }
 
+void AddInputOptions(CLI::App& app, TensorArguments& tensor) {
+  app.option_defaults()->group("Files");
+  app.add_option("--from", tensor.from,
+                 "The type of raw or opaque data, or the type to read text as");
+  app.add_option("--shape", tensor.shape, "The input's shape, such as 4,-1");
+  app.add_option("--input-format", tensor.input_format, "npy, safetensors, raw, text, csv or tsv");
+  app.add_option("--decimal", tensor.decimal, "The decimal mark in text")
+      ->check(CLI::IsMember({"point", "comma"}));
+  app.add_option("--skip-lines", tensor.skip_lines, "Lines of text to pass over")
+      ->check(CLI::NonNegativeNumber);
+}
+
 void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Operation operation) {
   app.parse_complete_callback([&tensor, operation] { tensor.operation = operation; });
   app.add_option("IN", tensor.inputs,
-                 operation == Operation::kCast
-                     ? "A file, - for standard input, or numbers"
-                     : "A checkpoint folder, a file, - for standard input, or numbers")
+                 "A checkpoint folder, a file, - for standard input, or numbers")
       ->required();
   app.add_option("-o,--output", tensor.output, "Standard output if not given");
   app.add_option("--to", tensor.to, "The output's type; `narrowcast info` lists them")
@@ -58,18 +70,13 @@ void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Operation operatio
       "half-even, half-odd, half-away, half-toward-zero, half-up, half-down, toward-zero, "
       "away-from-zero, floor, ceil or add-half-floor");
   app.add_option("--overflow", tensor.overflow, "saturate, wrap, nonfinite or error");
-  app.option_defaults()->group("Files");
-  app.add_option("--from", tensor.from,
-                 "The type of raw or opaque data, or the type to read text as");
-  app.add_option("--shape", tensor.shape, "The input's shape, such as 4,-1");
-  app.add_option("--input-format", tensor.input_format, "npy, safetensors, raw, text, csv or tsv");
-  app.add_option("--output-format", tensor.output_format, "The same; by default from the name");
-  app.add_option("--decimal", tensor.decimal, "The decimal mark in text")
-      ->check(CLI::IsMember({"point", "comma"}));
-  app.add_option("--skip-lines", tensor.skip_lines, "Lines of text to pass over")
-      ->check(CLI::NonNegativeNumber);
+  AddInputOptions(app, tensor);
+  app.add_option("--output-format", tensor.output_format,
+                 "As --input-format; by default from the name");
   AddList(app, "--tensor", tensor.tensors,
           "A pattern for the tensors of a .safetensors file to take");
+  app.add_flag("--dry-run", tensor.dry_run, "Show the plan for a checkpoint, and write nothing")
+      ->group("Checkpoints");
   if (operation == Operation::kCast) return;
 
   app.option_defaults()->group("Scales");
@@ -78,22 +85,26 @@ void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Operation operatio
   app.add_option("--scale", tensor.scale, "Given scales: numbers with commas between, or a file");
   app.add_option("--zero-point", tensor.zero_point, "Given zero points, likewise");
   app.add_option("--global-scale", tensor.global_scale, "A given global scale");
-  app.add_flag("--dry-run", tensor.dry_run, "Show the plan for a checkpoint, and write nothing")
-      ->group("Checkpoints");
 }
 
 void AddQuantizeOptions(CLI::App& app, TensorArguments& tensor) {
   const auto append_name = [](std::string* out, const Scheme& scheme) { out->append(scheme.name); };
-  app.add_option("--scheme", tensor.scheme, absl::StrJoin(Schemes(), ", ", append_name))
+  AddList(app, "--scheme", tensor.schemes,
+          absl::StrJoin(Schemes(), ", ", append_name) +
+              ". For some layers of a checkpoint, PATTERN=NAME")
       ->group("OPTIONS");
-  app.add_option("--rule", tensor.rule, "absmax, minmax, mx-floor, mx-rceil, mx-even or nvfp4");
+  app.add_option("--rule", tensor.rule,
+                 "absmax, full-range, minmax, mx-floor, mx-rceil, mx-even or nvfp4");
   app.add_option("--scale-dtype", tensor.scale_dtype, "The type of the computed scales");
   app.add_option("--range", tensor.range,
                  "LOW,HIGH for each block, in place of measuring; or a file");
   app.option_defaults()->group("Checkpoints");
   AddList(app, "--ignore", tensor.ignore,
           "A pattern for layers to leave alone: a glob, or re:EXPRESSION");
-  AddList(app, "--include", tensor.include, "A pattern for routers or heads to quantize after all");
+  AddList(app, "--include", tensor.include,
+          "A pattern for layers to quantize after all, such as a head or a vision tower");
+  app.add_flag("--weights-only", tensor.weights_only,
+               "Do not ask the loader to quantize activations");
 }
 
 void AddBenchOptions(CLI::App& app, BenchArguments& bench) {
@@ -122,6 +133,21 @@ std::vector<std::string> ShieldNumbers(int argc, char** argv) {
   return reversed;
 }
 
+constexpr int kUsageError = 2;
+
+// Prints the status unless it is OK, and returns the exit status.
+int Finish(const absl::Status& status, int on_failure = EXIT_FAILURE) {
+  if (status.ok()) return EXIT_SUCCESS;
+  std::cerr << "narrowcast: " << status.message() << '\n';
+  return on_failure;
+}
+
+bool NamesCheckpoint(const std::string& input) {
+  std::error_code ignored;
+  return std::filesystem::exists(input, ignored) ? std::filesystem::is_directory(input, ignored)
+                                                 : checkpoint::LooksLikeHubName(input);
+}
+
 int Run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Converts tensors between number formats, exactly.", "narrowcast");
@@ -136,6 +162,12 @@ int Run(int argc, char** argv) {
   AddTensorOptions(*AddCommand(app, "dequantize",
                                "Turn a quantized checkpoint or file back into floats", arguments),
                    arguments.tensor, Operation::kDequantize);
+  CLI::App& compare = *AddCommand(
+      app, "compare", "Compare two checkpoints or two files; exits as cmp does", arguments);
+  compare.add_option("IN", arguments.tensor.inputs, "The reference, and then the other")
+      ->expected(2)
+      ->required();
+  AddInputOptions(compare, arguments.tensor);
   const CLI::App& info =
       *AddCommand(app, "info", "Show the version, devices, limits and formats", arguments);
   CLI::App& bench = *AddCommand(app, "bench", "Send a load, and check every reply", arguments);
@@ -143,22 +175,22 @@ int Run(int argc, char** argv) {
   try {
     app.parse(ShieldNumbers(argc, argv));
   } catch (const CLI::ParseError& error) {
-    constexpr int kUsageError = 2;
     return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageError;
   }
 
   absl::InitializeLog();
-  const std::vector<std::string>& inputs = arguments.tensor.inputs;
-  std::error_code ignored;
-  const bool folder = inputs.size() == 1 && std::filesystem::is_directory(inputs[0], ignored);
-  const auto command = info.parsed()    ? RunInfoCommand
-                       : bench.parsed() ? RunBenchCommand
-                       : folder         ? RunCheckpointCommand
-                                        : RunTensorCommand;
-  const absl::Status status = command(arguments);
-  if (status.ok()) return EXIT_SUCCESS;
-  std::cerr << "narrowcast: " << status.message() << '\n';
-  return EXIT_FAILURE;
+  if (info.parsed()) return Finish(RunInfoCommand(arguments));
+  if (bench.parsed()) return Finish(RunBenchCommand(arguments));
+  if (compare.parsed()) {
+    constexpr int kDifferent = 1;
+    constexpr int kTrouble = 2;
+    const absl::StatusOr<bool> same = RunCompareCommand(arguments);
+    return same.value_or(true) ? Finish(same.status(), kTrouble) : kDifferent;
+  }
+  if (std::ranges::none_of(arguments.tensor.inputs, NamesCheckpoint))
+    return Finish(RunTensorCommand(arguments));
+  const absl::Status options = CheckCheckpointOptions(arguments.tensor);
+  return options.ok() ? Finish(RunCheckpointCommand(arguments)) : Finish(options, kUsageError);
 }
 
 }  // namespace

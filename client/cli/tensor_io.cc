@@ -70,7 +70,7 @@ absl::StatusOr<Shape> ParseShape(std::string_view text) {
   return shape;
 }
 
-absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments) {
+absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments, bool states_own_type) {
   files::ReadOptions options{.text = {.skip_lines = arguments.skip_lines}};
   if (!arguments.decimal.empty())
     options.text.decimal_mark = arguments.decimal == "comma" ? ',' : '.';
@@ -85,7 +85,7 @@ absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments) {
   for (NamedTensor& tensor : file->tensors) {
     if (IsText(file->format)) {
       if (text_type != DataType{}) NARROWCAST_RETURN_IF_ERROR(ReadAs(text_type, tensor));
-    } else if (options.type != DataType{} && options.type != tensor.type) {
+    } else if (!states_own_type && options.type != DataType{} && options.type != tensor.type) {
       return Invalid("--from is ", Name(options.type), ", but the file says that it holds ",
                      Name(tensor.type));
     }

@@ -23,7 +23,9 @@ absl::Status ParseOption(std::string_view option, const std::string& text,
 // "4,-1" or "4x8".
 absl::StatusOr<Shape> ParseShape(std::string_view text);
 
-absl::StatusOr<files::TensorFile> ReadInput(const TensorArguments& arguments);
+// With `states_own_type`, --from does not apply to a file that says what it holds.
+absl::StatusOr<files::TensorFile> ReadInput(const TensorArguments& arguments,
+                                            bool states_own_type = false);
 
 // An option's value: numbers, or a file of them.
 absl::StatusOr<engine::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,

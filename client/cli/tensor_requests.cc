@@ -11,6 +11,9 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
     return Invalid(
         "--dry-run, --ignore and --include are for a checkpoint folder; for a file, use --tensor");
   }
+  if (arguments.weights_only || arguments.schemes.size() > 1) {
+    return Invalid("--weights-only and a second --scheme are for a checkpoint folder");
+  }
   RequestMaker maker;
   maker.operation_ = arguments.operation;
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, maker.cast_.to));
@@ -25,7 +28,9 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
 }
 
 absl::Status RequestMaker::ParseScaling(const TensorArguments& arguments) {
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--scheme", arguments.scheme, FindScheme, scheme_));
+  for (const std::string& name : arguments.schemes) {
+    NARROWCAST_RETURN_IF_ERROR(ParseOption("--scheme", name, FindScheme, scheme_));
+  }
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--block", arguments.block, ParseShape, block_shape_));
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--rule", arguments.rule, ParseScaleRule, scaling_.rule));
   NARROWCAST_RETURN_IF_ERROR(

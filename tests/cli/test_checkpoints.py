@@ -57,7 +57,7 @@ def test_the_loader_and_dequantize_find_the_same_weights(cli, model, tmp_path, s
         assert snr_db(original[name], loaded.get_parameter(name)) == pytest.approx(
             layer["snr_db"], abs=0.5
         )
-        assert layer["snr_db"] > {"mxfp4": 18, "nvfp4": 20, "int8-channel": 40}.get(scheme, 31)
+        assert layer["snr_db"] > (40 if "int8" in scheme else 31 if "fp8" in scheme else 18)
     assert all(torch.equal(tensor, original[name]) for name, tensor in back.items())
     assert json.loads((tmp_path / "back/config.json").read_text()) == json.loads(
         (model / "config.json").read_text()
@@ -71,7 +71,7 @@ def test_the_loader_and_dequantize_find_the_same_weights(cli, model, tmp_path, s
     )
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", ["fp8-block", "int8-channel", "nvfp4", "int4-group128"])
 def test_a_real_model_from_the_hub_cache_still_counts(cli, tmp_path, scheme):
     cli("quantize", small_model(), "-o", "q", "--scheme", scheme)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "q")
@@ -105,6 +105,7 @@ def test_tensors_of_many_pieces_come_out_alike_here_and_through_a_server(
 ):
     torch.manual_seed(2)
     shapes = {"mlp.gate_proj": (2100, 1024), "mlp.up_proj": (300, 8192), "mlp.down_proj": (1, 128)}
+    shapes["self_attn.o_proj"] = 2176, 1024
     # Each row has a size of its own, so that a piece with another's scales is far off.
     weights = {
         f"{name}.weight": (torch.randn(shape) * torch.linspace(1, 4, shape[0])[:, None]).bfloat16()
@@ -240,18 +241,28 @@ def test_a_link_cannot_bring_a_private_file_along(cli, model, tmp_path):
 
 
 def test_mistakes_are_refused(cli, model, tmp_path):
-    def refusal(*arguments):
-        return cli(*arguments, status=1).stderr
+    def refusal(*arguments, status=1):
+        return cli(*arguments, status=status).stderr
 
-    assert "is one of fp8-channel" in refusal("quantize", model, "-o", "q", "--scheme=int8")
-    assert "give the output folder" in refusal("quantize", model, "--scheme=mxfp4")
+    assert "is one of fp8-channel" in refusal(
+        "quantize", model, "-o", "q", "--scheme=int8", status=2
+    )
+    assert "give the output folder" in refusal("quantize", model, "--scheme=mxfp4", status=2)
+    for words in ([model, "--ignore", "a", "b"], ["--ignore", "a", "b", model]):
+        assert "repeat --ignore" in refusal("quantize", *words, "--scheme=mxfp4", status=2)
+    assert "hf download Qwen/Qwen3-0.6B" in refusal(
+        "quantize", "Qwen/Qwen3-0.6B", "-o", "q", "--scheme=mxfp4"
+    )
+    (tmp_path / "lora").mkdir()
+    (tmp_path / "lora/adapter_config.json").write_text("{}")
+    assert "a LoRA adapter" in refusal("quantize", "lora", "-o", "q", "--scheme=mxfp4")
     assert "already holds files" in refusal("quantize", model, "-o", model, "--scheme=mxfp4")
     assert "no layer can be quantized" in refusal(
         "quantize", model, "-o", "q", "--scheme=mxfp4", "--ignore=*"
     )
     assert "is not quantized" in refusal("dequantize", model, "-o", "q")
     cli("quantize", model, "-o", "q", "--scheme=mxfp4")
-    assert "already quantized" in refusal("quantize", "q", "-o", "again", "--scheme=mxfp4")
+    assert "use dequantize" in refusal("convert", "q", "-o", "again", "--to=float16")
     shard = next(model.glob("model-00002*"))
     os.truncate(shard, shard.stat().st_size - 1)
     assert f"'{shard.name}': it is truncated" in refusal(

@@ -137,9 +137,9 @@ def test_an_input_that_changes_during_the_run_is_refused(cli, start_server, buil
 
 
 def test_there_may_be_more_shards_than_open_files(build_dir, tmp_path):
-    write_shards(tmp_path / "m", shards=150, tensors=2, shape=(2, 32))
+    write_shards(tmp_path / "m", shards=600, tensors=84, shape=(2, 32))
     for arguments in ("quantize m -o q --scheme=mxfp4", "dequantize q -o back"):
-        script = f'ulimit -n 100 && exec "$0" {arguments} --device=cpu'
+        script = f'ulimit -n 128 && exec "$0" {arguments} --device=cpu'
         subprocess.run(
             ["bash", "-c", script, build_dir / "bin/narrowcast"], cwd=tmp_path, check=True
         )

@@ -29,6 +29,7 @@ class BlockScaler {
     const float amax = std::max(-low, high);
     const float top = Element(INFINITY);
     if (problem_.rule == kAbsmax) return {Scale(amax == 0 ? 1 : amax / top), 0};
+    if (problem_.rule == kFullRange) return {Scale(amax == 0 ? 1 : amax / (top + 0.5F)), 0};
     if (problem_.rule == kNvfp4) return {Scale(amax / (6 * global)), 0};
     if (problem_.rule != kMinmax) return {MxExponent(amax, top) + 127, 0};
 

@@ -71,6 +71,9 @@ class CaseMaker {
     }
     case_.rule = oracle::IsInteger(narrow_) ? Pick({kAbsmax, kAbsmax, kMinmax})
                                             : Pick({kAbsmax, kMxFloor, kMxRceil, kMxEven});
+    if (oracle::IsInteger(narrow_) && FormatOf(narrow_).sign_bit != 0 && OneIn(4)) {
+      case_.rule = kFullRange;
+    }
     case_.scale_type = IsMx(case_.rule) ? kFloat8E8m0fnu : Pick({kFloat32, kBfloat16, kFloat16});
     if (narrow_ == kFloat4E2m1fn && OneIn(2)) {
       case_.rule = kNvfp4;

@@ -5,6 +5,7 @@ See docs/python.md.
 
 from narrowcast._async_client import AsyncClient
 from narrowcast._channels import Tls
+from narrowcast._checkpoints import LoaderWarning, dequantize_checkpoint, quantize_checkpoint
 from narrowcast._client import Client
 from narrowcast._errors import (
     DeadlineExceededError,
@@ -31,6 +32,7 @@ __all__ = [
     "DeadlineExceededError",
     "Error",
     "InvalidArgumentError",
+    "LoaderWarning",
     "OutOfRangeError",
     "Packed",
     "QuantizationError",
@@ -41,8 +43,10 @@ __all__ = [
     "__version__",
     "convert",
     "dequantize",
+    "dequantize_checkpoint",
     "load",
     "pack",
     "quantize",
+    "quantize_checkpoint",
     "save",
 ]

@@ -41,3 +41,7 @@ def write_file(
     shape, the scale, the zero point and the global scale."""
 
 def read_file(path: bytes, /) -> list[tuple[str, Stored, int, Shape, Stored, Stored, Stored]]: ...
+def rewrite_checkpoint(
+    model: bytes, output: bytes, options: str, on_progress: Callable[[float], object], /
+) -> str:
+    """The options and the summary that it returns are JSON. With the option "to" it dequantizes."""

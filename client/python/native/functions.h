@@ -15,4 +15,6 @@ PyObject* ReadDlpack(PyObject* arguments);
 PyObject* WriteFile(PyObject* arguments);
 PyObject* ReadFile(PyObject* arguments);
 
+PyObject* RewriteCheckpoint(PyObject* arguments);
+
 }  // namespace narrowcast::python

@@ -28,6 +28,7 @@ auto methods = std::to_array<PyMethodDef>({
     {"read_dlpack", Guarded<ReadDlpack>, METH_VARARGS},
     {"write_file", Guarded<WriteFile>, METH_VARARGS},
     {"read_file", Guarded<ReadFile>, METH_VARARGS},
+    {"rewrite_checkpoint", Guarded<RewriteCheckpoint>, METH_VARARGS},
     {},
 });
 

@@ -1,13 +1,13 @@
-// The memory and the input file that one thread uses for piece after piece.
+// The memory and the files that one thread uses for piece after piece.
 #pragma once
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/types/span.h"
-#include "narrowcast/client/checkpoint/source.h"
+#include "narrowcast/client/files/file.h"
 
 namespace narrowcast::checkpoint {
 
@@ -23,22 +23,24 @@ class OpenShard {
   size_t shard_ = 0;
 };
 
-class PieceBuffers {
+// Memory that is filled, and then lent to a converter as a Cord.
+class PieceBuffer {
  public:
-  explicit PieceBuffers(const Source& source);
+  PieceBuffer();
 
-  // First waits until the last piece has been let go, which a server does soon after its reply.
-  absl::StatusOr<absl::Cord> Read(const StoredTensor& tensor, int64_t offset, int64_t size);
-
-  absl::Span<uint8_t> Output(int64_t size);
+  // First waits until the last Cord has been let go, which a server does soon after its reply.
+  std::span<uint8_t> Take(int64_t size);
+  // `bytes` is what Take gave.
+  absl::Cord Lend(std::span<const uint8_t> bytes);
 
  private:
   struct Memory;
 
-  const Source& source_;
   std::shared_ptr<Memory> memory_;  // A failed call may hold it for longer than this lives.
-  std::vector<uint8_t> output_;
-  OpenShard input_;
 };
+
+inline std::span<char> AsChars(std::span<uint8_t> bytes) {
+  return {reinterpret_cast<char*>(bytes.data()), bytes.size()};
+}
 
 }  // namespace narrowcast::checkpoint

@@ -1,0 +1,94 @@
+#include "narrowcast/client/checkpoint/compare.h"
+
+#include <set>
+#include <thread>
+
+#include "absl/status/status_macros.h"
+#include "narrowcast/client/checkpoint/architecture.h"
+#include "narrowcast/client/checkpoint/experts.h"
+#include "narrowcast/client/checkpoint/matrix_reader.h"
+#include "narrowcast/client/checkpoint/shared_pieces.h"
+#include "narrowcast/engine/process_limits.h"
+#include "narrowcast/kernels/status.h"
+
+namespace narrowcast::checkpoint {
+namespace {
+
+absl::StatusOr<Weights> SplitWeights(const Source& source) {
+  ABSL_ASSIGN_OR_RETURN(Model model, ReadModel(source, DataType::kFloat32));
+  if (const StackedExperts* stacked = Architecture(source.config).stacked()) {
+    NARROWCAST_RETURN_IF_ERROR(SplitExperts(*stacked, model.weights).status());
+  }
+  return std::move(model.weights);
+}
+
+DataType TypeToRead(const Weight& weight, const Weight& other) {
+  const bool quantized = weight.parts[0].matrix.encoding->quantized();
+  return quantized && IsWideFloat(other.type()) ? other.type() : weight.type();
+}
+
+absl::Status CompareWeights(const Weight& first, MatrixReader& first_reader, const Weight& second,
+                            MatrixReader& second_reader, files::Difference& difference) {
+  const DataType first_type = TypeToRead(first, second);
+  const DataType second_type = TypeToRead(second, first);
+  for (const DataType type : {first_type, second_type}) {
+    if (!IsValid(type) || FormatOf(type).bits < 8) return Invalid("its type cannot be compared");
+  }
+  // A weight has one part, or else one for each expert. So the finer one's pieces suit both.
+  const Weight& finer = first.parts.size() > second.parts.size() ? first : second;
+  for (const Part& piece : finer.Pieces(1)) {
+    const Window window = piece.place();
+    ABSL_ASSIGN_OR_RETURN(absl::Cord a, first_reader.Read(first.Slice(window), first_type));
+    ABSL_ASSIGN_OR_RETURN(absl::Cord b, second_reader.Read(second.Slice(window), second_type));
+    NARROWCAST_RETURN_IF_ERROR(difference.Add(first_type, a.Flatten().data(), second_type,
+                                              b.Flatten().data(), window.row * window.columns,
+                                              window.rows * window.columns));
+  }
+  return absl::OkStatus();
+}
+
+const Shape* ShapeIn(const Weights& weights, const std::string& name) {
+  const auto found = weights.find(name);
+  return found == weights.end() ? nullptr : &found->second.shape;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<files::TensorComparison>> Compare(
+    const Source& first, const Source& second, engine::Converter& converter,
+    const std::function<void(double)>& on_progress) {
+  ABSL_ASSIGN_OR_RETURN(const Weights a, SplitWeights(first));
+  ABSL_ASSIGN_OR_RETURN(const Weights b, SplitWeights(second));
+  std::set<std::string> names;
+  for (const Weights* weights : {&a, &b}) {
+    for (const auto& [name, weight] : *weights) names.insert(name);
+  }
+  std::vector<files::TensorComparison> tensors;
+  for (const std::string& name : names) {
+    const Shape* const shape = ShapeIn(a, name);
+    tensors.push_back({name, *(shape != nullptr ? shape : ShapeIn(b, name)),
+                       files::ShapeMismatch(shape, ShapeIn(b, name))});
+  }
+
+  SharedPieces shared;
+  const auto work = [&](bool reports) {
+    MatrixReader first_reader(first, converter);
+    MatrixReader second_reader(second, converter);
+    shared.Join(std::ssize(tensors), [&](int64_t index) {
+      if (reports) on_progress(static_cast<double>(index) / static_cast<double>(tensors.size()));
+      auto& [name, shape, mismatch, difference] = tensors[index];
+      if (!mismatch.empty()) return absl::OkStatus();
+      return Prefixed(
+          CompareWeights(a.at(name), first_reader, b.at(name), second_reader, difference),
+          "tensor ", files::Quoted(name), ": ");
+    });
+  };
+  std::vector<std::jthread> helpers(UsableCores() - 1);
+  for (std::jthread& helper : helpers) helper = std::jthread(work, false);
+  work(true);
+  helpers.clear();
+  NARROWCAST_RETURN_IF_ERROR(shared.status());
+  return tensors;
+}
+
+}  // namespace narrowcast::checkpoint

@@ -1,0 +1,44 @@
+// The schemes that a checkpoint's layers can have, and which of them the user has asked for.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "narrowcast/client/checkpoint/layouts/layout.h"
+
+namespace narrowcast::checkpoint {
+
+struct LayerScheme : Scheme {
+  static absl::StatusOr<LayerScheme> Find(std::string_view name, bool weights_only);
+
+  // With " (weights only)" if it would usually have activations.
+  std::string Label() const;
+  // Empty if loaders take a matrix of this shape in it.
+  std::string WhyUnfit(const Shape& shape) const;
+  // For a matrix that does not fit: a scheme as narrow, with blocks of another shape.
+  std::optional<LayerScheme> Fallback() const;
+
+  const Layout* layout = nullptr;
+  bool activations = false;  // The loader is to quantize those too, at run time.
+};
+
+// As the user gives them. A pattern is as in files::NamePatterns.
+struct QuantizeOptions {
+  std::vector<std::string> schemes;  // NAME, or PATTERN=NAME. The last pattern that matches counts.
+  std::string rule;
+  bool weights_only = false;
+  std::vector<std::string> ignore;
+  std::vector<std::string> include;
+};
+
+struct SchemeChoice {
+  std::string pattern;  // Empty for the layers that no pattern matches.
+  LayerScheme scheme;
+};
+
+// In the order in which to try them. It also checks every pattern in the options.
+absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& options);
+
+}  // namespace narrowcast::checkpoint

@@ -1,0 +1,35 @@
+// The model that a checkpoint holds: its weights as plain numbers, whatever their layout.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "narrowcast/client/checkpoint/weight.h"
+
+namespace narrowcast::checkpoint {
+
+using Weights = std::map<std::string, Weight>;
+
+struct Skipped {
+  std::string name;
+  std::string reason;
+};
+
+struct Model {
+  Weights weights;
+  std::string config_text;  // With no quantization_config.
+  std::vector<Skipped> skipped;
+};
+
+bool IsQuantized(const Source& source);
+
+// Quantized weights get the type `to`, and the others keep theirs. It refuses a checkpoint that has
+// anything quantized which no layout reads, since that would stay behind as wrong numbers.
+absl::StatusOr<Model> ReadModel(const Source& source, DataType to);
+
+// Gives the type `to` to the float weights and to the config. The float32 weights of a 16-bit model
+// keep theirs, since they are the ones that need it.
+void Recast(DataType to, Model& model);
+
+}  // namespace narrowcast::checkpoint

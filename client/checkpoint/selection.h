@@ -1,0 +1,33 @@
+// Decides which layers of a model are quantized, and in which scheme.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "narrowcast/client/checkpoint/architecture.h"
+#include "narrowcast/client/checkpoint/layer_scheme.h"
+#include "narrowcast/client/checkpoint/model.h"
+
+namespace narrowcast::checkpoint {
+
+struct Layer {
+  std::string name;  // The weight's, without ".weight".
+  const Weight* weight = nullptr;
+  std::optional<LayerScheme> scheme;
+  std::string reason;  // Why it has no scheme.
+
+  // Whether it could be a Linear layer, going by its shape.
+  bool is_matrix() const { return weight->shape.size() == 2 && name != weight->name; }
+};
+
+struct Selection {
+  std::vector<Layer> layers;  // One for each weight, in their order.
+  std::vector<std::string> notes;
+};
+
+// Layers that a loader joins, and the experts of a layer, all get one scheme or none.
+absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& architecture,
+                                 const files::Json& config, const QuantizeOptions& options);
+
+}  // namespace narrowcast::checkpoint

@@ -1,0 +1,101 @@
+"""Quantizes and dequantizes checkpoint folders in this process, as the CLI does."""
+
+import json
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from narrowcast._dtypes import name_of
+from narrowcast._engine import engine
+from narrowcast._errors import InvalidArgumentError
+from narrowcast._wire import DATA_TYPES
+
+Path = str | os.PathLike[str]
+
+_DEVICES = ("auto", "gpu", "cpu")  # In the order of engine::DeviceKind.
+
+
+class LoaderWarning(UserWarning):
+    """The loader that the message names cannot take the checkpoint that was written."""
+
+
+def _strings(name: str, values: str | Sequence[str]) -> list[str]:
+    listed = [values] if isinstance(values, str) else values
+    if not isinstance(listed, Sequence) or not all(isinstance(value, str) for value in listed):
+        raise InvalidArgumentError(f"{name} must be a string or a list of them, not {values!r}")
+    return list(listed)
+
+
+def _rewrite(
+    model: Path, output: Path, device: str, progress: bool | None, **options: object
+) -> dict[str, Any]:
+    from tqdm.auto import tqdm
+
+    if device not in _DEVICES:
+        raise InvalidArgumentError(f"device is {device!r}, but must be auto, gpu or cpu")
+    with tqdm(
+        total=1.0,
+        disable=None if progress is None else not progress,
+        leave=False,
+        bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}",
+    ) as bar:
+        text = engine.rewrite_checkpoint(
+            os.fsencode(model),
+            os.fsencode(output),
+            json.dumps(options | {"device": _DEVICES.index(device)}),
+            lambda share: bar.update(share - bar.n),
+        )
+    summary: dict[str, Any] = json.loads(text)
+    for warning in summary["warnings"]:
+        warnings.warn(warning, LoaderWarning, stacklevel=3)
+    return summary
+
+
+def quantize_checkpoint(
+    model: Path,
+    output: Path,
+    scheme: str | Sequence[str] | Mapping[str, str],
+    *,
+    ignore: str | Sequence[str] = (),
+    include: str | Sequence[str] = (),
+    weights_only: bool = False,
+    rule: str | None = None,
+    dry_run: bool = False,
+    device: str = "auto",
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Writes a quantized copy of the folder `model`, and returns what `--json` would print.
+
+    `scheme` is a name, or a dict from patterns to names in which the last match counts, or a list
+    of `--scheme`'s values. The progress bar shows on a terminal, unless `progress` says otherwise.
+    After Ctrl-C, the same call goes on where it stopped.
+    """
+    if isinstance(scheme, Mapping):
+        scheme = [f"{pattern}={name}" for pattern, name in scheme.items()]
+    return _rewrite(
+        model,
+        output,
+        device,
+        progress,
+        schemes=_strings("scheme", scheme),
+        ignore=_strings("ignore", ignore),
+        include=_strings("include", include),
+        weights_only=bool(weights_only),
+        rule=str(rule or ""),
+        dry_run=bool(dry_run),
+    )
+
+
+def dequantize_checkpoint(
+    model: Path,
+    output: Path,
+    dtype: Any = "bfloat16",
+    *,
+    dry_run: bool = False,
+    device: str = "auto",
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Writes a copy of the quantized folder `model` in floats. See `quantize_checkpoint`."""
+    to = DATA_TYPES.number(name_of(dtype))
+    return _rewrite(model, output, device, progress, to=to, dry_run=bool(dry_run))

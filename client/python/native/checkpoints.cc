@@ -1,0 +1,78 @@
+// Quantizes and dequantizes checkpoint folders, as the CLI does.
+#include "absl/status/status_macros.h"
+#include "narrowcast/client/checkpoint/summary.h"
+#include "narrowcast/client/python/native/functions.h"
+#include "narrowcast/engine/local_converter.h"
+#include "narrowcast/kernels/status.h"
+
+namespace narrowcast::python {
+namespace {
+
+struct CheckpointCall {
+  std::string input;
+  std::string output;
+  files::Json options;
+  PyObject* on_progress = nullptr;
+};
+
+// False if the callback has raised an exception, or a signal's handler has, as for Ctrl-C. It runs
+// on the thread that let the GIL go.
+bool ReportProgress(PyObject* callback, double share) {
+  const PyGILState_STATE state = PyGILState_Ensure();
+  const bool goes_on = PyErr_Occurred() == nullptr && PyErr_CheckSignals() == 0 &&
+                       Owned(PyObject_CallFunction(callback, "d", share)) != nullptr;
+  PyGILState_Release(state);
+  return goes_on;
+}
+
+absl::StatusOr<checkpoint::Plan> MakePlan(const checkpoint::Source& source,
+                                          const files::Json& options) {
+  if (options.contains("to")) {
+    return checkpoint::PlanDequantize(source, options.at("to").get<DataType>());
+  }
+  return checkpoint::PlanQuantize(source, {.schemes = options.at("schemes"),
+                                           .rule = options.at("rule"),
+                                           .weights_only = options.at("weights_only"),
+                                           .ignore = options.at("ignore"),
+                                           .include = options.at("include")});
+}
+
+absl::StatusOr<std::string> RunCheckpointCall(const CheckpointCall& call) {
+  const bool dry_run = call.options.at("dry_run");
+  if (!dry_run) NARROWCAST_RETURN_IF_ERROR(checkpoint::Workspace::CheckUsable(call.output));
+  ABSL_ASSIGN_OR_RETURN(const auto source, checkpoint::Source::Open(call.input, call.output));
+  ABSL_ASSIGN_OR_RETURN(checkpoint::Plan plan, MakePlan(source, call.options));
+  checkpoint::Summary summary{source, plan};
+  if (!dry_run) {
+    const absl::Time start = absl::Now();
+    ABSL_ASSIGN_OR_RETURN(
+        const auto converter,
+        engine::OpenLocalConverter({call.options.at("device").get<engine::DeviceKind>(), 1}));
+    ABSL_ASSIGN_OR_RETURN(summary.where, converter->DeviceNames());
+    ABSL_ASSIGN_OR_RETURN(
+        summary.rewritten,
+        checkpoint::Rewrite(source, plan, {call.output, converter.get(), [&](double share) {
+                                             return ReportProgress(call.on_progress, share);
+                                           }}));
+    summary.elapsed = absl::Now() - start;
+  }
+  return files::Dump(ToJson(summary));
+}
+
+}  // namespace
+
+PyObject* RewriteCheckpoint(PyObject* arguments) {
+  const char* input = nullptr;
+  const char* output = nullptr;
+  const char* options = nullptr;
+  PyObject* on_progress = nullptr;
+  if (PyArg_ParseTuple(arguments, "yysO", &input, &output, &options, &on_progress) == 0) {
+    return nullptr;
+  }
+  const CheckpointCall call{input, output, files::Json::parse(options), on_progress};
+  const absl::StatusOr<std::string> summary = WithoutGil([&] { return RunCheckpointCall(call); });
+  if (!summary.ok()) return Raise(summary.status());
+  return PyUnicode_FromString(summary->c_str());
+}
+
+}  // namespace narrowcast::python
