@@ -11,7 +11,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -38,7 +38,7 @@ SCHEMES = {
 }
 
 # The most that an output may differ, over its own size. Unrelated outputs differ by 1.4, and
-# quantized activations and a router's near ties take up most of what is allowed from the copy.
+# quantized activations take up most of what is allowed from the copy.
 MOST_FROM_COPY = 0.2
 MOST_FROM_ORIGINAL = 0.55
 
@@ -97,17 +97,21 @@ def in_vllm(name: str, folder: Path) -> torch.Tensor:
         gpu_memory_utilization=0.02,
         kv_cache_memory_bytes=1 << 27,
         attention_backend="TRITON_MLA" if name == "deepseek_v3" else "TRITON_ATTN",
+        additional_config={"gdn_prefill_backend": "triton"},
         **text_only,
     )
     options = SamplingParams(max_tokens=1, prompt_logprobs=-1, detokenize=False)
-    steps = llm.generate({"prompt_token_ids": prompt()}, options)[0].prompt_logprobs[1:]
+    steps = llm.generate({"prompt_token_ids": prompt()}, options, use_tqdm=False)[
+        0
+    ].prompt_logprobs[1:]
     return centred(
         torch.tensor([[step[token].logprob for token in sorted(step)] for step in steps])
     )
 
 
 def distance(output: torch.Tensor, wanted: torch.Tensor) -> float:
-    return float((output - wanted).norm() / wanted.norm())
+    """Of the token at the upper quartile, since a router's near ties send a few tokens far off."""
+    return float(((output - wanted).norm(dim=-1) / wanted.norm(dim=-1)).quantile(0.75))
 
 
 @dataclass(frozen=True)
@@ -133,7 +137,7 @@ class Check:
             wanted = self.reference(name, copy), _original(self, name)
             try:
                 output = self.loader(name, quantized)
-            except Exception as error:
+            except Exception as error:  # Whatever a loader raises is its answer.
                 return Outcome(warned, failure=f"{type(error).__name__}: {error}"[:400])
         from_copy, from_original = (distance(output, each) for each in wanted)
         near = from_copy < MOST_FROM_COPY and from_original < MOST_FROM_ORIGINAL
@@ -151,14 +155,15 @@ def _original(check: Check, name: str) -> torch.Tensor:
     return check.reference(name, check.models / name)
 
 
-def run_all(check: Check, names: list[str], pool: ProcessPoolExecutor) -> None:
+def run_all(check: Check, names: list[str], pool: Executor) -> None:
     schemes = chosen("NARROWCAST_SCHEMES", SCHEMES)
-    list(pool.map(save_tiny, names, [check.models / name for name in names]))
-    runs = {(n, s): pool.submit(check.run, n, SCHEMES[s]) for s in schemes for n in names}
+    for saving in [pool.submit(save_tiny, name, check.models / name) for name in names]:
+        saving.result()
+    cases = {pool.submit(check.run, n, SCHEMES[s]): (n, s) for s in schemes for n in names}
     outcomes = {}
-    for case, run in runs.items():
-        outcomes[case] = run.result()
-        print(json.dumps([*case, vars(outcomes[case])]), flush=True)
+    for run in as_completed(cases):
+        outcomes[cases[run]] = run.result()
+        print(json.dumps([*cases[run], vars(run.result())]), flush=True)
     print_table(
         f"{check.loader_name}: each output's distance from the original model's, over its size",
         ["model", *schemes],
@@ -168,21 +173,35 @@ def run_all(check: Check, names: list[str], pool: ProcessPoolExecutor) -> None:
         raise SystemExit(f"{check.loader_name} cannot take a checkpoint that had no warning")
 
 
-def worker_pool(preload: list[str], **options: Any) -> ProcessPoolExecutor:
+def worker_context(*preload: str) -> Any:
     os.environ |= {"OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1", "TRANSFORMERS_VERBOSITY": "error"}
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, *preload])
-    return ProcessPoolExecutor(mp_context=context, **options)
+    context.set_forkserver_preload([*preload, __name__])
+    return context
+
+
+class ProcessForEachCall(ThreadPoolExecutor):
+    def __init__(self, context: Any) -> None:
+        super().__init__(os.cpu_count())
+        self._context = context
+
+    def submit(self, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        def call() -> Any:
+            with ProcessPoolExecutor(1, self._context) as process:
+                return process.submit(function, *arguments, **options).result()
+
+        return super().submit(call)
 
 
 def run_transformers(build_dir: Path) -> None:
-    with tempfile.TemporaryDirectory() as work, worker_pool([]) as pool:
+    with tempfile.TemporaryDirectory() as work, ProcessPoolExecutor(None, worker_context()) as pool:
         check = Check(build_dir / "bin/narrowcast", Path(work))
         run_all(check, chosen("NARROWCAST_MODELS", MODELS), pool)
 
 
 def run_vllm(build_dir: Path) -> None:
     os.environ |= {
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # The usual check would spoil CUDA for a fork.
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_LOGGING_LEVEL": "ERROR",
@@ -191,8 +210,8 @@ def run_vllm(build_dir: Path) -> None:
         "VLLM_USE_FLASHINFER_SAMPLER": "0",
     }
     generators = (n for n, tiny in MODELS.items() if tiny.task in ("CausalLM", "ImageTextToText"))
-    preload = ["transformers.modeling_utils", "vllm.entrypoints.llm", "vllm.v1.worker.gpu_worker"]
-    with tempfile.TemporaryDirectory() as work, worker_pool(preload, max_tasks_per_child=1) as pool:
+    context = worker_context("vllm.entrypoints.llm", "vllm.v1.worker.gpu_worker")
+    with tempfile.TemporaryDirectory() as work, ProcessForEachCall(context) as pool:
         program = build_dir / "bin/narrowcast"
         check = Check(program, Path(work), "vLLM", in_vllm, prompt_in_transformers)
         run_all(check, chosen("NARROWCAST_MODELS", generators), pool)

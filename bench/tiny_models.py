@@ -23,7 +23,8 @@ TEXT = TOKENS | {
 }
 GROUPED = TEXT | {"num_key_value_heads": 2, "head_dim": 64}
 ROUTED = {"num_experts_per_tok": 2, "moe_intermediate_size": 384}
-QWEN_MOE = GROUPED | ROUTED | {"num_experts": 4, "shared_expert_intermediate_size": 128}
+QWEN3_MOE = GROUPED | ROUTED | {"num_experts": 4, "norm_topk_prob": True}
+QWEN_MOE = QWEN3_MOE | {"shared_expert_intermediate_size": 128}
 MIXTRAL = GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2}
 LLAMA4 = MIXTRAL | {"intermediate_size_mlp": 512, "num_experts_per_tok": 1}
 DEEPSEEK = ROUTED | {"n_routed_experts": 8, "n_group": 2, "topk_group": 1}
@@ -85,20 +86,20 @@ MODELS = {
     "gemma2": Tiny(GROUPED),
     "gemma3_text": Tiny(GROUPED),
     "olmo2": Tiny(TEXT),
-    "granite": Tiny(TEXT),
+    "granite": Tiny(TEXT | {"attention_multiplier": 0.125}),
     "starcoder2": Tiny(GROUPED),
     "gpt_neox": Tiny(TEXT),
     "gpt2": Tiny(TOKENS | {"n_embd": 256, "n_layer": 2, "n_head": 4}),
     "mixtral": Tiny(MIXTRAL),
     "qwen2_moe": Tiny(QWEN_MOE),
-    "qwen3_moe": Tiny(QWEN_MOE),
+    "qwen3_moe": Tiny(QWEN3_MOE),
     "qwen3_next": Tiny(QWEN_MOE | DELTA_NET),
     "olmoe": Tiny(TEXT | {"num_experts": 4, "num_experts_per_tok": 2}),
     "glm4_moe": Tiny(GROUPED | DEEPSEEK),
     "deepseek_v3": Tiny(
         TEXT | DEEPSEEK | {"num_key_value_heads": 4, "q_lora_rank": 128, "kv_lora_rank": 512}
     ),
-    "granitemoe": Tiny(MIXTRAL),
+    "granitemoe": Tiny(MIXTRAL | {"attention_multiplier": 0.125}),
     "llama4_text": Tiny(LLAMA4),
     "gpt_oss": Tiny(MIXTRAL),
     "mamba": Tiny(MAMBA),
@@ -129,7 +130,7 @@ MODELS = {
     ),
     "qwen2_5_vl": multimodal(qwen_vision(GROUPED, QWEN_VISION | {"fullatt_block_indexes": [1]})),
     "qwen3_vl": multimodal(qwen_vision(GROUPED, QWEN3_VISION)),
-    "qwen3_vl_moe": multimodal(qwen_vision(QWEN_MOE, QWEN3_VISION)),
+    "qwen3_vl_moe": multimodal(qwen_vision(QWEN3_MOE, QWEN3_VISION)),
     "qwen3_5": multimodal(qwen_vision(GROUPED | DELTA_NET, QWEN_VISION, 0.25)),
     "qwen3_5_moe": multimodal(qwen_vision(QWEN_MOE | DELTA_NET, QWEN_VISION, 0.25)),
     "t5": Tiny(

@@ -69,6 +69,8 @@ const ArchitectureRow& CommonRow() {
                   {"in_proj_[ab]", "in_proj_ba"}},
       .limits = {{kTransformers, kAny, kRouters, "it builds most routers unquantized"},
                  {kVllm, kAny, kRouters, "it builds routers unquantized"},
+                 {kVllm, R"(fp8-.* \(weights only\))", kExperts,
+                  "it takes FP8 experts only with FP8 activations"},
                  {kVllm, kAny, kTowers, "it builds many towers unquantized"},
                  {kTransformers, kPacked, kTowers,
                   "it fails to initialize many towers if their weights are packed"}}};
@@ -88,7 +90,13 @@ std::span<const ArchitectureRow> ArchitectureRows() {
       {.model_types = "qwen3_vl_moe(_text)?",
        .limits = {kOnlyStackedExperts},
        .stacked = &kQwenVisionStack},
-      {.model_types = "llama4(_text)?", .stacked = &kLlama4Stack},
+      {.model_types = "llama4(_text)?",
+       .limits = {{kVllm, "fp8-block.*|int4.*asym", R"(.*\.[qk]_proj)",
+                   "it reorders the rows of this model's queries and keys, but not their blocks or "
+                   "zero points"},
+                  {kVllm, R"(int4.*asym|int8-channel \(weights only\))", kExperts,
+                   "it takes this model's packed experts only in symmetric groups"}},
+       .stacked = &kLlama4Stack},
       {.model_types = "granitemoe", .limits = {kOnlyStackedExperts}, .stacked = &kGraniteStack},
       {.model_types = "gpt_oss",
        .renames = {{R"((.*)\.self_attn\.(.*))", R"(\1.attn.\2)"}},

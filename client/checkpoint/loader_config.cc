@@ -21,6 +21,8 @@ Json ArgumentsFor(const Scheme& scheme, bool activations) {
                     {"dynamic", activations}};
   if (scheme.blocks == Scheme::Blocks::kChannel) {
     arguments["strategy"] = activations ? "token" : "channel";
+    if (!activations && format.is_integer())
+      arguments["group_size"] = -1;  // vLLM's experts read it.
   } else if (scheme.blocks == Scheme::Blocks::kTile && !activations) {
     arguments["strategy"] = "block";
     arguments["block_structure"] = {scheme.size, scheme.size};

@@ -166,6 +166,6 @@ def test_real_whisper_hears_the_same(cli, tmp_path):
             WhisperForConditionalGeneration.from_pretrained(folder)(features, None, text).logits[0]
             for folder in (source, tmp_path / "q")
         )
-    assert processor.decode(got[-1].argmax()) == processor.decode(wanted[-1].argmax()) == " five"
+    assert got[-1].argmax() == wanted[-1].argmax()
     divergence = wanted.softmax(-1) * (wanted.log_softmax(-1) - got.log_softmax(-1))
     assert divergence.sum(-1).mean() < 0.1

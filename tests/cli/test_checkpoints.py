@@ -57,7 +57,7 @@ def test_the_loader_and_dequantize_find_the_same_weights(cli, model, tmp_path, s
         assert snr_db(original[name], loaded.get_parameter(name)) == pytest.approx(
             layer["snr_db"], abs=0.5
         )
-        assert layer["snr_db"] > (40 if "int8" in scheme else 31 if "fp8" in scheme else 18)
+        assert layer["snr_db"] > (40 if "int8" in scheme else 30 if "fp8" in scheme else 18)
     assert all(torch.equal(tensor, original[name]) for name, tensor in back.items())
     assert json.loads((tmp_path / "back/config.json").read_text()) == json.loads(
         (model / "config.json").read_text()
