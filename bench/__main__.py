@@ -38,6 +38,10 @@ BENCHMARKS = {
     "experts": Benchmark("checkpoints.run_experts", by_default=False),
     "transformers": Benchmark("loaders.run_transformers", by_default=False),
     "vllm": Benchmark("loaders.run_vllm", needs_gpu=True, by_default=False),
+    "search": Benchmark("search.run_kernels", needs_gpu=True),
+    "search-service": Benchmark("search.run_service", needs_gpu=True),
+    "search-checkpoint": Benchmark("search.run_checkpoint", needs_gpu=True, by_default=False),
+    "quality": Benchmark("quality.run", by_default=False),
     "perplexity": Benchmark("checkpoints.run_perplexity", by_default=False),
 }
 

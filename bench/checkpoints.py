@@ -11,10 +11,12 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from bench.report import chosen, print_table
 
@@ -45,8 +47,18 @@ print(time.perf_counter() - start)
 """
 
 
-def small_model() -> Path:
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+def download(model: str) -> Path:
+    """Unless it is a folder already."""
+    if Path(model).is_dir():
+        return Path(model)
+    return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
+def reference_text() -> str:
+    """The language reference that comes with Python, so that there is nothing to download. Its
+    topics overlap, so each paragraph is taken once."""
+    topics = "\n\n".join(body for _, body in sorted(pydoc_data.topics.topics.items()))
+    return "\n\n".join(dict.fromkeys(topics.split("\n\n")))
 
 
 def run_ours(build_dir: Path, source: Path, target: Path, scheme: str) -> tuple[float, int]:
@@ -98,8 +110,9 @@ LAYERS: dict[str, dict[str, tuple[int, ...]]] = {
 
 def generate(folder: Path, layers: int, model_type: str = "llama") -> float:
     """Random layers, one to a shard. Returns the size in GB."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     weights = {
-        name: torch.empty(shape, dtype=torch.bfloat16).normal_(std=0.02)
+        name: torch.empty(shape, dtype=torch.bfloat16, device=device).normal_(std=0.02).cpu()
         for name, shape in LAYERS[model_type].items()
     }
     folder.mkdir()
@@ -162,26 +175,24 @@ def run_experts(build_dir: Path) -> None:
     print_table("Stacked experts beside dense layers", header, rows)
 
 
-def perplexity(folder: Path, tokens: torch.Tensor) -> float:
-    from transformers import AutoModelForCausalLM
+def load_as_float32(folder: Path, device: str = "cpu") -> Any:
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(device)
+    # The first pass decompresses, and 4-bit weights come out as bfloat16 whatever was asked.
+    with torch.no_grad(), torch.autocast(device, torch.bfloat16):
+        model(torch.ones(1, 1, dtype=torch.long, device=device))
+    return torch.nn.Module.float(model)
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+def perplexity(folder: Path, tokens: torch.Tensor) -> float:
+    model = load_as_float32(folder)
     with torch.no_grad():
-        # The first pass decompresses, and 4-bit weights come out as bfloat16 whatever was asked.
-        with torch.autocast("cpu", torch.bfloat16):
-            model(tokens[:1, :1])
-        torch.nn.Module.float(model)
         losses = [float(model(row[None], labels=row[None]).loss) for row in tokens]
     return math.exp(sum(losses) / len(losses))
 
 
 def run_perplexity(build_dir: Path) -> None:
-    from transformers import AutoTokenizer
-
-    source, windows, length = small_model(), 12, 512
-    # The language reference that comes with Python, so that there is nothing to download.
-    text = "\n".join(body for _, body in sorted(pydoc_data.topics.topics.items()))
-    ids = AutoTokenizer.from_pretrained(source)(text, return_tensors="pt").input_ids[0]
+    source, windows, length = download(MODEL), 24, 512
+    ids = AutoTokenizer.from_pretrained(source)(reference_text(), return_tensors="pt").input_ids[0]
     tokens = ids[: len(ids) // length * length].view(-1, length)
     tokens = tokens[:: len(tokens) // windows][:windows]
 

@@ -10,6 +10,7 @@ target_link_libraries(narrowcast_files PUBLIC narrowcast_engine_cpu absl::status
 
 add_library(narrowcast_checkpoint STATIC
   checkpoint/architecture.cc checkpoint/architecture_table.cc checkpoint/buffers.cc
+  checkpoint/calibration.cc
   checkpoint/compare.cc checkpoint/experts.cc checkpoint/journal.cc checkpoint/layer_scheme.cc
   checkpoint/layouts/codes.cc checkpoint/layouts/eight_bit.cc checkpoint/layouts/gpt_oss.cc
   checkpoint/layouts/layout.cc checkpoint/layouts/packed_float.cc

@@ -6,6 +6,7 @@
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/resolve.h"
 #include "narrowcast/kernels/resolve_scaled.h"
+#include "narrowcast/kernels/search_rule.h"
 
 namespace narrowcast::engine {
 namespace {
@@ -74,6 +75,37 @@ absl::Status ReadRule(const Scaling& scaling, Conversion& conversion) {
   return CheckFloat32(*scaling.range, "range", pairs);
 }
 
+absl::Status ReadImportance(const Tensor& importance, Search& search) {
+  if (importance.type != DataType::kFloat32) {
+    return Invalid("importance is ", Name(importance.type), ", but must be float32");
+  }
+  const Shape& shape = importance.shape;
+  search.window = shape.size() == 3 && shape[2] > 1 ? shape[2] : 1;
+  const int64_t window = search.window;
+  const int64_t windows = internal::WindowCount(search);
+  if (shape == (window == 1 ? Shape{windows} : Shape{windows, window, window}))
+    return absl::OkStatus();
+  return Invalid("importance has shape ", ShapeToString(shape), ", but needs [", search.columns,
+                 "], or [ceil(", search.columns, " / W), W, W] for windows of W columns");
+}
+
+absl::Status ReadSearch(const Scaling& scaling, Conversion& conversion) {
+  if (!conversion.quantizes()) {
+    return scaling.importance ? Invalid("importance is for a quantize only") : absl::OkStatus();
+  }
+  if (!scaling.search && !scaling.importance) return absl::OkStatus();
+  if (scaling.scale || scaling.range) {
+    return Invalid("search and importance have no use beside a given scale or range");
+  }
+  Search& search = conversion.scaled.search;
+  search.columns = conversion.shape.back();
+  search.width = scaling.block_shape.empty() ? -1 : scaling.block_shape.back();
+  if (scaling.importance) return ReadImportance(*scaling.importance, search);
+  // Where all blocks are alike, each can be a row, and then any run of them is a tile.
+  if (search.width > 0 && search.columns % search.width == 0) search.columns = search.width;
+  return absl::OkStatus();
+}
+
 absl::Status ReadScaling(const Scaling& scaling, Conversion& conversion) {
   const absl::StatusOr<BlockGrid> grid = MakeBlockGrid(conversion.shape, scaling.block_shape);
   if (!grid.ok()) return grid.status();
@@ -83,6 +115,7 @@ absl::Status ReadScaling(const Scaling& scaling, Conversion& conversion) {
   if (scaling.global_scale) {
     NARROWCAST_RETURN_IF_ERROR(CheckFloat32(*scaling.global_scale, "global_scale", {1}));
   }
+  NARROWCAST_RETURN_IF_ERROR(ReadSearch(scaling, conversion));
   return scaling.scale ? ReadGivenScales(scaling, conversion) : ReadRule(scaling, conversion);
 }
 

@@ -37,11 +37,12 @@ struct ScalingTensor {
   std::string_view name;
   std::optional<Tensor> Scaling::* member;
 };
-inline constexpr std::array<ScalingTensor, 4> kScalingTensors = {
+inline constexpr std::array<ScalingTensor, 5> kScalingTensors = {
     {{"scale", &Scaling::scale},
      {"zero_point", &Scaling::zero_point},
      {"global_scale", &Scaling::global_scale},
-     {"range", &Scaling::range}}};
+     {"range", &Scaling::range},
+     {"importance", &Scaling::importance}}};
 
 // "quantize." or "dequantize.", which come before the name of a scaling's field in an error.
 std::string_view ScalingPrefix(Operation operation);

@@ -13,10 +13,11 @@
 namespace narrowcast::engine {
 namespace {
 
-// Both are weights: bytes moved, or nanoseconds where the kernel is slower than a byte in each.
+// These are weights: bytes moved, or nanoseconds where the kernel is slower than a byte in each.
 // A thread is started only for work that takes several times as long as starting it.
 constexpr int64_t kWeightPerThread = 4 * kMiB;
 constexpr int64_t kPieceWeight = 2 * kMiB;
+constexpr int64_t kTileWeight = 4 * kMiB;
 
 }  // namespace
 
@@ -32,7 +33,11 @@ absl::StatusOr<Result> CpuConverter::Run(const Request& request, const Conversio
   auto threads =
       static_cast<int>(per_element * static_cast<double>(scaled.grid.elements) / kWeightPerThread);
   if (threads > 1) threads = std::min(threads, threads_ > 0 ? threads_ : UsableCores());
-  if (threads > 1) {
+  if (scaled.search.enabled() && scaled.grid.elements > 0) {
+    // Even on one thread, so that a tile's factors stay in the cache.
+    cutter.CutIntoTiles({per_element, static_cast<double>(SearchBytesPerColumn(scaled.search))},
+                        kTileWeight);
+  } else if (threads > 1) {
     const int64_t limit = internal::PieceLimit(scaled.grid, per_element, 0, kPieceWeight);
     cutter.Cut(limit, limit);
   }

@@ -31,6 +31,12 @@ struct Scaling {
   std::optional<Tensor> global_scale;  // One float32 that multiplies every scale.
   // A float32 lowest and highest value for each block, which `rule` uses in place of the input's.
   std::optional<Tensor> range;
+  // Tries several scales for each block, and keeps the best. A dequantize ignores it.
+  bool search = false;
+  // Implies `search`. For an input whose last dimension is K it is float32, and either [K], the
+  // mean square of each column's activation, or [ceil(K / W), W, W], the activations' second
+  // moments within each window of W columns. With moments, rounding errors are also fed back.
+  std::optional<Tensor> importance;
 };
 
 enum class Operation : uint8_t { kCast, kQuantize, kDequantize };

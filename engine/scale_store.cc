@@ -20,7 +20,8 @@ int64_t ScaleStore::PeakBytes(const Conversion& conversion) {
   const int64_t per_block = ByteSize(scaled.scale_type, 1) +
                             (conversion.has_zero_points ? kZeroPointBytes : 0) +
                             (scaled.rule == ScaleRule::kGiven ? 0 : int64_t{sizeof(Range)});
-  return scaled.grid.blocks * per_block;
+  return scaled.grid.blocks * per_block +
+         ByteSize(DataType::kFloat32, internal::ImportanceElements(scaled.search));
 }
 
 absl::Status ScaleStore::Load(const Conversion& conversion, const Scaling& given) {
@@ -31,6 +32,8 @@ absl::Status ScaleStore::Load(const Conversion& conversion, const Scaling& given
   has_global_scale_ = conversion.has_global_scale;
   if (given.scale) CopyFromCord(given.scale->data, scale_.get());
   if (given.global_scale) CopyFromCord(given.global_scale->data, &global_scale_);
+  importance_.resize(internal::ImportanceElements(scaled_.search));
+  if (!importance_.empty()) CopyFromCord(given.importance->data, importance_.data());
 
   absl::Status status;
   if (given.zero_point) status = LoadZeroPoints(*given.zero_point);
@@ -42,7 +45,8 @@ absl::Status ScaleStore::Load(const Conversion& conversion, const Scaling& given
 Scales ScaleStore::pointers() {
   return {.scale = scale_.get(),
           .zero_point = zero_points_.empty() ? nullptr : zero_points_.data(),
-          .global_scale = has_global_scale_ ? &global_scale_ : nullptr};
+          .global_scale = has_global_scale_ ? &global_scale_ : nullptr,
+          .importance = importance_.data()};
 }
 
 absl::Status ScaleStore::LoadZeroPoints(const Tensor& given) {
@@ -103,7 +107,8 @@ Scaling ScaleStore::TakeScaling(const Conversion& conversion, const Scaling& giv
                   .rule = given.rule,
                   .scale_type = scaled_.scale_type,
                   .scale = Tensor{scaled_.scale_type, conversion.scale_shape,
-                                  ToCord(std::move(scale_), ByteSize(scaled_.scale_type, blocks))}};
+                                  ToCord(std::move(scale_), ByteSize(scaled_.scale_type, blocks))},
+                  .search = scaled_.search.enabled()};
   if (conversion.has_zero_points) {
     const DataType type = scaled_.cast.to;
     Buffer packed = Allocate(ByteSize(type, blocks));

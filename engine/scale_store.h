@@ -43,6 +43,7 @@ class ScaleStore {
   std::vector<int32_t> zero_points_;
   bool has_global_scale_ = false;
   float global_scale_ = 1;
+  std::vector<float> importance_;
   std::vector<internal::Range> given_ranges_;
 };
 

@@ -5,7 +5,8 @@
 #include <optional>
 
 #include "narrowcast/engine/tensor_bytes.h"
-#include "narrowcast/kernels/scale_rule.h"
+#include "narrowcast/kernels/search_rule.h"
+#include "narrowcast/kernels/square_sum.h"
 
 namespace narrowcast::engine {
 
@@ -26,8 +27,10 @@ struct Task {
   bool report_error = false;
   int64_t first_index = 0;  // Of its first element in the caller's tensor.
 
-  // Whatever runs the task sets its counts. If that leaves the error unset, the CPU measures it.
+  // Whatever runs the task sets its counts, and any error: a device as exact sums, and a server as
+  // their rounded totals.
   Counts counts;
+  internal::ErrorSums error_sums;
   std::optional<QuantizationError> error;
 
   bool has_scales() const { return scaled.grid.blocks > 0; }
@@ -37,7 +40,8 @@ struct Task {
 inline constexpr int64_t kLargeTaskBytes = int64_t{256} << 10;
 
 // What a task takes of a lane's buffer besides its input and output: this much for its
-// description and for alignment, and BytesPerBlock for each block.
+// description and for alignment, and then as much again for an error report or a search,
+// BytesPerBlock for each block, and what a search takes for each element and column.
 inline constexpr int64_t kTaskOverheadBytes = 1024;
 
 inline int64_t BytesPerBlock(const Task& task) {
@@ -45,6 +49,20 @@ inline int64_t BytesPerBlock(const Task& task) {
   return ByteSize(task.scaled.scale_type, 1) +
          (task.scales.zero_point == nullptr ? 0 : int64_t{sizeof(int32_t)}) +
          (task.scaled.rule == ScaleRule::kGiven ? 0 : int64_t{sizeof(internal::Range)});
+}
+
+// The values that feedback has adjusted.
+inline int64_t SearchBytesPerElement(const Search& search) {
+  return internal::HasFeedback(search) ? sizeof(float) : 0;
+}
+
+// The importance, and what the kernels make of it.
+inline int64_t SearchBytesPerColumn(const Search& search) {
+  if (search.window == 0) return 0;
+  return search.window * int64_t{sizeof(float)} + int64_t{sizeof(internal::ColumnWeights)} +
+         (internal::HasFeedback(search)
+              ? internal::DivideUp(sizeof(internal::WindowFactor), search.window)
+              : 0);
 }
 
 // Of the input and the output together.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "narrowcast/kernels/status.h"
+
 namespace narrowcast::engine {
 namespace {
 
@@ -46,6 +48,41 @@ absl::Status TensorBytes::CopyTo(uint8_t* to) const {
 absl::Status TensorBytes::CopyFrom(const uint8_t* from) const {
   if (shared()) return shared_->Write(offset_, size_, from);
   std::copy_n(from, size_, host_);
+  return absl::OkStatus();
+}
+
+absl::Status TensorBytes::CopyRowsTo(const Rows& rows, uint8_t* to) const {
+  absl::Cord::ChunkIterator chunk = chunks_.chunk_begin();
+  int64_t chunk_start = 0;
+  for (int64_t row = 0; row < rows.count; ++row, to += rows.width) {
+    const int64_t start = rows.offset + row * rows.stride;
+    if (host_ != nullptr) {
+      std::copy_n(host_ + start, rows.width, to);
+    } else if (shared()) {
+      NARROWCAST_RETURN_IF_ERROR(shared_->Read(offset_ + start, rows.width, to));
+    } else {
+      for (int64_t done = 0; done < rows.width;) {
+        while (chunk_start + std::ssize(*chunk) <= start + done) {
+          chunk_start += std::ssize(*chunk);
+          ++chunk;
+        }
+        done += static_cast<int64_t>(chunk->copy(reinterpret_cast<char*>(to + done),
+                                                 rows.width - done, start + done - chunk_start));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TensorBytes::CopyRowsFrom(const Rows& rows, const uint8_t* from) const {
+  for (int64_t row = 0; row < rows.count; ++row, from += rows.width) {
+    const int64_t start = rows.offset + row * rows.stride;
+    if (host_ != nullptr) {
+      std::copy_n(from, rows.width, host_ + start);
+    } else {
+      NARROWCAST_RETURN_IF_ERROR(shared_->Write(offset_ + start, rows.width, from));
+    }
+  }
   return absl::OkStatus();
 }
 

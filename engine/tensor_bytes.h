@@ -39,6 +39,15 @@ class TensorBytes {
   // Only GPU memory can make these fail.
   absl::Status CopyTo(uint8_t* to) const;
   absl::Status CopyFrom(const uint8_t* from) const;
+  // Runs of bytes at even distances. In `to` and `from` they follow one another.
+  struct Rows {
+    int64_t offset = 0;
+    int64_t stride = 0;
+    int64_t width = 0;
+    int64_t count = 0;
+  };
+  absl::Status CopyRowsTo(const Rows& rows, uint8_t* to) const;
+  absl::Status CopyRowsFrom(const Rows& rows, const uint8_t* from) const;
   // The bytes in one run of host memory, which is `scratch` if they must be copied.
   absl::StatusOr<const uint8_t*> Flat(std::vector<uint8_t>& scratch) const;
 

@@ -1,8 +1,8 @@
 # Apart from the CUDA kernels, so that the client can do without them.
 add_library(narrowcast_cpu STATIC
-  bit_copy.cc block_grid.cc names.cc resolve.cc resolve_scaled.cc schemes.cc
-  cpu/convert.cc cpu/float_ops.cc cpu/quantize.cc cpu/scaled_kernels.cc cpu/square_sum.cc
-  cpu/tuned_casts.cc)
+  bit_copy.cc block_grid.cc names.cc resolve.cc resolve_scaled.cc resolve_search.cc schemes.cc
+  square_sum.cc cpu/convert.cc cpu/error_report.cc cpu/float_ops.cc cpu/quantize.cc
+  cpu/scaled_kernels.cc cpu/search.cc cpu/search_ops.cc cpu/tuned_casts.cc)
 target_compile_features(narrowcast_cpu PUBLIC cxx_std_20)
 target_link_libraries(narrowcast_cpu PUBLIC absl::statusor absl::strings PRIVATE hwy::hwy)
 
@@ -12,7 +12,7 @@ set(NARROWCAST_HWY_DEFINITIONS
     CACHE INTERNAL "")
 target_compile_definitions(narrowcast_cpu PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
 # Highway has each of these include itself.
-set_source_files_properties(cpu/float_ops.cc cpu/tuned_casts.cc
+set_source_files_properties(cpu/float_ops.cc cpu/search_ops.cc cpu/tuned_casts.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(NARROWCAST_SANITIZE)
   target_compile_options(narrowcast_cpu PRIVATE -O1)
@@ -24,9 +24,9 @@ endif()
 
 if(NARROWCAST_CUDA)
   add_library(narrowcast_kernels STATIC
-    cuda/convert.cc cuda/gather.cu cuda/general_cast.cu cuda/general_scaled.cu cuda/quantize.cc
-    cuda/scaled_launch.cc cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu
-    cuda/upload.cu)
+    cuda/convert.cc cuda/error_report.cu cuda/gather.cu cuda/general_cast.cu cuda/general_scaled.cu
+    cuda/quantize.cc cuda/scaled_launch.cc cuda/scaled_sequence.cc cuda/search.cu
+    cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu cuda/upload.cu)
   # These spend their time in the optimizer, where they can run side by side.
   set_target_properties(narrowcast_kernels PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(narrowcast_kernels PUBLIC narrowcast_cpu CUDA::cudart_static)

@@ -45,6 +45,7 @@ struct Piece {
   BlockGrid grid;
   int64_t first_element = 0;
   int64_t first_block = 0;
+  int64_t columns = 0;  // Only if it is a tile of a search: see engine::Tiling.
 };
 
 // The piece of at most `limit` elements that follows those before it, which end at `first_element`.

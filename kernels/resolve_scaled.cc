@@ -9,7 +9,8 @@
 #include "narrowcast/kernels/cpu/float_environment.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/resolve.h"
-#include "narrowcast/kernels/scale_rule.h"
+#include "narrowcast/kernels/resolve_search.h"
+#include "narrowcast/kernels/search_rule.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast {
@@ -74,6 +75,7 @@ absl::StatusOr<ScaledCast> ResolveScaled(ScaledCast scaled, bool quantize) {
                    " scale's dtype must be ", absl::StrJoin(types, " or ", append_name), ", not ",
                    Name(scaled.scale_type));
   }
+  if (scaled.search.enabled()) NARROWCAST_RETURN_IF_ERROR(internal::CheckSearch(scaled));
   return scaled;
 }
 
@@ -111,6 +113,9 @@ namespace internal {
 
 absl::Status CheckScalePointers(const ScaledCast& scaled, const Scales& scales) {
   if (scaled.grid.blocks > 0 && scales.scale == nullptr) return Invalid("scales.scale is null");
+  if (ImportanceElements(scaled.search) > 0 && scales.importance == nullptr) {
+    return Invalid("scales.importance is null");
+  }
   if (scaled.rule == ScaleRule::kGiven) return absl::OkStatus();
   const auto check = [&](std::string_view field, const void* pointer, ScaleRule user) {
     if ((pointer != nullptr) == (scaled.rule == user)) return absl::OkStatus();
@@ -129,22 +134,26 @@ absl::Status CheckGivenScales(const ScaledCast& scaled, const Scales& scales) {
     if (absl::Status status = CheckGlobalScale(scaled, *scales.global_scale); !status.ok())
       return status;
   }
-  if (scaled.rule != ScaleRule::kGiven) return absl::OkStatus();
+  if (scaled.rule != ScaleRule::kGiven) return CheckImportance(scaled.search, scales.importance);
 
   const Format& format = FormatOf(scaled.scale_type);
   const bool allows_nan = format.type == kFloat8E8m0fnu && !Quantizes(scaled);
+  // A search gives those.
+  const bool allows_negative =
+      !Quantizes(scaled) && AllowsNegativeScales(FormatOf(scaled.cast.from));
   const ScaleCodec codec(format);
   const float global = GlobalScaleOrOne(scales);
   for (int64_t block = 0; block < scaled.grid.blocks; ++block) {
-    const uint64_t code = LoadCode(static_cast<const uint8_t*>(scales.scale), format.bits, block);
+    uint64_t code = LoadCode(static_cast<const uint8_t*>(scales.scale), format.bits, block);
+    if (allows_negative) code &= ~format.sign_bit;
     // Past max_code lie the infinities, the NaNs and every negative number.
     const bool finite = code <= format.max_code;
     const float scale = finite ? codec.Decode(static_cast<uint32_t>(code)) : 0;
     if (finite ? scale * global > 0 && std::isfinite(scale * global) : allows_nan) continue;
-    return Invalid("scale element ", block, " is ",
-                   ElementToString(format.type, scales.scale, block),
-                   scale > 0 ? ", but its product with global_scale" : ", but it",
-                   " must be positive and finite");
+    return Invalid(
+        "scale element ", block, " is ", ElementToString(format.type, scales.scale, block),
+        scale > 0 ? ", but its product with global_scale" : ", but it",
+        allows_negative ? " must be finite and not zero" : " must be positive and finite");
   }
   if (scales.zero_point == nullptr) return absl::OkStatus();
   return CheckZeroPoints(FormatOf(Quantizes(scaled) ? scaled.cast.to : scaled.cast.from),

@@ -44,13 +44,14 @@ NARROWCAST_HOST_DEVICE float GlobalScaleOf(const Range& tensor) {
   return fmaxf(BitCast<float>(tensor.largest()) / (6.0F * 448.0F), kMinGlobalScale);
 }
 
-// Moves positive scales between float32 and their stored type. A GPU thread does this once for as
+// Moves scales between float32 and their stored type. A GPU thread does this once for as
 // few as 16 elements, so it has a quicker way than CastRule's.
 class ScaleCodec {
  public:
   ScaleCodec() = default;
   explicit ScaleCodec(const Format& format)
       : bits_(format.bits),
+        sign_(static_cast<uint32_t>(format.sign_bit)),
         dropped_(23 - format.mantissa_bits),
         power_of_two_(format.kind == FormatKind::kPowerOfTwo),
         up_(ldexpf(1, 127 - format.bias)),
@@ -60,7 +61,7 @@ class ScaleCodec {
         least_(ldexpf(smallest_normal_, -format.mantissa_bits)),
         most_(Decode(static_cast<uint32_t>(format.max_code))) {}
 
-  // Half to even, and never zero or infinite.
+  // A positive scale, half to even, and never zero or infinite.
   NARROWCAST_HOST_DEVICE uint32_t Encode(float scale) const {
     scale = scale < least_ ? least_ : scale > most_ ? most_ : scale;
     if (dropped_ == 0) return BitCast<uint32_t>(scale);
@@ -71,10 +72,14 @@ class ScaleCodec {
   }
 
   NARROWCAST_HOST_DEVICE float Decode(uint32_t code) const {
-    if (!power_of_two_) return BitCast<float>(code << dropped_) * up_;
+    if (!power_of_two_) {
+      return BitCast<float>((code & ~sign_) << dropped_ | (code & sign_) << (32 - bits_)) * up_;
+    }
     // With this mantissa bit, the lowest exponent reads as 2^-127 and the highest as NaN.
     return BitCast<float>(code << 23U | (code == 0 || code == 0xFF ? 1U << 22U : 0U));
   }
+
+  NARROWCAST_HOST_DEVICE uint32_t Negated(uint32_t code) const { return code ^ sign_; }
 
   NARROWCAST_HOST_DEVICE uint32_t LoadCode(const void* scales, int64_t block) const {
     const auto* data = static_cast<const uint8_t*>(scales);
@@ -92,6 +97,7 @@ class ScaleCodec {
 
  private:
   int bits_ = 0;
+  uint32_t sign_ = 0;
   int dropped_ = 0;
   bool power_of_two_ = false;
   float up_ = 0;

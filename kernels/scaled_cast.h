@@ -30,22 +30,37 @@ constexpr bool IsWideFloat(DataType type) {
   return type == DataType::kFloat32 || type == DataType::kBfloat16 || type == DataType::kFloat16;
 }
 
+// Has a quantize try several scales for each block, and keep the one with the least error. The
+// blocks must be one row high.
+struct Search {
+  constexpr bool enabled() const { return width != 0; }
+
+  int64_t width = 0;    // Of a block: 16, 32, 64 or 128.
+  int64_t columns = 0;  // The tensor's last dimension.
+  // 0 with no importance, 1 if that is a vector, or else the width of its windows of moments. With
+  // those, each rounding error is also passed on to the columns that are not yet rounded.
+  int64_t window = 0;
+};
+
 struct ScaledCast {
   Cast cast;  // Its default rounding is kHalfEven.
   BlockGrid grid;
   ScaleRule rule = ScaleRule::kGiven;  // Always kGiven to dequantize.
   DataType scale_type{};               // A rule has its own default.
   bool global_scale_given = false;     // Has kNvfp4 read its global scale, and not compute it.
+  Search search;
 };
 
 // Quantizing writes those that its rule computes. Otherwise they are only read.
 struct Scales {
-  void* scale = nullptr;          // One of scale_type for each block.
-  int32_t* zero_point = nullptr;  // One for each block, or null. kMinmax needs them.
-  float* global_scale = nullptr;  // One for the tensor, or null. kNvfp4 needs it.
+  void* scale = nullptr;              // One of scale_type for each block.
+  int32_t* zero_point = nullptr;      // One for each block, or null. kMinmax needs them.
+  float* global_scale = nullptr;      // One for the tensor, or null. kNvfp4 needs it.
+  const float* importance = nullptr;  // As Search::window says. It is only ever read.
 };
 
-// What quantizing did to a tensor, over the elements that are finite before and after.
+// What quantizing did to a tensor, over the elements that are finite before and after. With
+// importance, the two energies are weighted by it.
 struct QuantizationError {
   double max_abs_error = 0;
   double signal_energy = 0;  // The sum of the squared inputs.

@@ -47,6 +47,8 @@ absl::Status ReadScaling(const v1::Scaling& message, engine::Scaling& scaling) {
   read(message.has_zero_point(), message.zero_point(), "zero_point", scaling.zero_point);
   read(message.has_global_scale(), message.global_scale(), "global_scale", scaling.global_scale);
   read(message.has_range(), message.range(), "range", scaling.range);
+  read(message.has_importance(), message.importance(), "importance", scaling.importance);
+  scaling.search = message.search();
   return status;
 }
 
@@ -58,6 +60,8 @@ void WriteScaling(const engine::Scaling& scaling, v1::Scaling& message) {
   if (scaling.zero_point) *message.mutable_zero_point() = WriteTensor(*scaling.zero_point);
   if (scaling.global_scale) *message.mutable_global_scale() = WriteTensor(*scaling.global_scale);
   if (scaling.range) *message.mutable_range() = WriteTensor(*scaling.range);
+  if (scaling.importance) *message.mutable_importance() = WriteTensor(*scaling.importance);
+  message.set_search(scaling.search);
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ endfunction()
 
 narrowcast_test(kernels_test kernels/block_grid_test.cc kernels/cpu_cast_test.cc
                 kernels/cpu_quantize_test.cc kernels/resolve_test.cc)
-target_link_libraries(kernels_test PRIVATE hwy::hwy)
+target_link_libraries(kernels_test PRIVATE narrowcast_engine_cpu hwy::hwy)
 target_compile_definitions(kernels_test PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
 
 narrowcast_test(engine_test engine/batcher_test.cc engine/converter_test.cc engine/job_test.cc)

@@ -94,6 +94,7 @@ std::optional<LayerScheme> LayerScheme::Fallback() const {
   if (next.empty()) return std::nullopt;
   LayerScheme fallback = *Find(next, !activations);
   fallback.rule = rule;
+  fallback.search = search;
   return fallback;
 }
 
@@ -114,6 +115,14 @@ absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& op
   }
   if (otherwise) choices.push_back({"", *otherwise});
   if (!options.rule.empty()) NARROWCAST_RETURN_IF_ERROR(ApplyRule(options.rule, choices));
+  if (options.search || !options.calibration.empty()) {
+    for (auto& [pattern, scheme] : choices) scheme.search = !IsEightBit(scheme);
+    if (std::ranges::none_of(choices, [](const auto& choice) { return choice.scheme.search; })) {
+      return Invalid(
+          "--search and --calibration are for the 4-bit schemes; they would gain little for ",
+          choices.back().scheme.name);
+    }
+  }
   NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse(options.ignore).status());
   NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse(options.include).status());
   return choices;

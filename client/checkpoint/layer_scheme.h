@@ -1,6 +1,7 @@
 // The schemes that a checkpoint's layers can have, and which of them the user has asked for.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,6 +23,7 @@ struct LayerScheme : Scheme {
 
   const Layout* layout = nullptr;
   bool activations = false;  // The loader is to quantize those too, at run time.
+  bool search = false;
 };
 
 // As the user gives them. A pattern is as in files::NamePatterns.
@@ -31,6 +33,8 @@ struct QuantizeOptions {
   bool weights_only = false;
   std::vector<std::string> ignore;
   std::vector<std::string> include;
+  bool search = false;
+  std::filesystem::path calibration;  // Implies `search`.
 };
 
 struct SchemeChoice {

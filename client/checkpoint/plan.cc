@@ -88,6 +88,21 @@ void NoteWhatIsLeft(const Architecture& architecture, std::span<const Layer> lay
   }
 }
 
+absl::Status AddCalibration(const std::filesystem::path& path, const Source& source, Plan& plan) {
+  ABSL_ASSIGN_OR_RETURN(plan.calibration, Calibration::Open(path, source));
+  std::vector<std::string_view> missing;
+  for (const Step& step : plan.steps) {
+    if (step.scheme && step.scheme->search && plan.calibration->Find(step.input) == nullptr) {
+      missing.push_back(step.input.name);
+    }
+  }
+  if (missing.empty()) return absl::OkStatus();
+  plan.notes.push_back(absl::StrCat("the calibration has nothing for ", missing.size(),
+                                    " layers, such as ", files::Quoted(missing[0]),
+                                    ", so they get the search alone"));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& options) {
@@ -124,6 +139,11 @@ absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& o
   }
   for (const auto& [name, steps] : fused) {
     for (const size_t step : steps) plan.steps[step].fused = steps;
+  }
+  if (!options.calibration.empty()) {
+    NARROWCAST_RETURN_IF_ERROR(Prefixed(AddCalibration(options.calibration, source, plan),
+                                        "--calibration ",
+                                        files::Quoted(options.calibration.string()), ": "));
   }
   return plan;
 }

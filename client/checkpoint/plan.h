@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "narrowcast/client/checkpoint/calibration.h"
 #include "narrowcast/client/checkpoint/layer_scheme.h"
 #include "narrowcast/client/checkpoint/model.h"
 
@@ -27,6 +28,7 @@ struct Plan {
   std::vector<std::string> notes;
   std::vector<std::string> warnings;  // Each names a loader that cannot take the output.
   std::string config_text;
+  std::optional<Calibration> calibration;
 };
 
 // A quantized source gives the bytes that quantizing its dequantized bfloat16 copy would.

@@ -54,8 +54,10 @@ std::string Fingerprint(const Source& source, const Plan& plan,
     crc = absl::ExtendCrc32c(crc, absl::StrCat(headers[i], source.shards[i].stamp));
   }
   for (const Step& step : plan.steps) {
-    if (step.scheme) crc = absl::ExtendCrc32c(crc, Name(step.scheme->rule));
+    if (step.scheme)
+      crc = absl::ExtendCrc32c(crc, absl::StrCat(Name(step.scheme->rule), step.scheme->search));
   }
+  if (plan.calibration) crc = absl::ExtendCrc32c(crc, plan.calibration->stamp());
   return absl::StrCat("narrowcast-journal-3-", crc);
 }
 
@@ -233,6 +235,7 @@ std::set<fs::path> OutputNames(const Source& source) {
 }
 
 absl::Status FinishFiles(const Source& source, const Plan& plan, const Workspace& workspace) {
+  if (plan.calibration) NARROWCAST_RETURN_IF_ERROR(plan.calibration->CheckUnchanged());
   for (size_t shard = 0; shard < source.shards.size(); ++shard) {
     // An input that was written in mid-run may have given a mixture of old and new weights.
     NARROWCAST_RETURN_IF_ERROR(source.OpenShard(shard).status());

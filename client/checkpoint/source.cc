@@ -51,25 +51,6 @@ absl::StatusOr<std::string> ReadText(const fs::path& folder, std::string_view na
   return std::string(*text);
 }
 
-absl::StatusOr<files::SafetensorsHeader> ReadHeader(const File& file) {
-  const int64_t file_size = file.size();
-  absl::StatusOr<absl::Cord> start =
-      file.ReadAt(0, std::min(file_size, files::kSafetensorsLengthBytes));
-  if (!start.ok()) return start.status();
-  const absl::StatusOr<int64_t> size = files::SafetensorsHeaderSize(start->Flatten(), file_size);
-  start = size.ok() ? file.ReadAt(0, *size) : size.status();
-  if (!start.ok()) return start.status();
-  return files::ParseSafetensorsHeader(start->Flatten(), file_size);
-}
-
-// A program can set a file's time of modification, but not its time of change.
-std::string StampOf(const File& file) {
-  struct stat status{};
-  fstat(file.descriptor(), &status);
-  return absl::StrCat(status.st_size, " ", status.st_mtim.tv_sec, ".", status.st_mtim.tv_nsec, " ",
-                      status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
-}
-
 absl::Status AddShard(Source& source, const std::string& name) {
   absl::StatusOr<File> file = OpenInside(source.folder, name);
   if (!file.ok()) return file.status();
@@ -162,6 +143,25 @@ absl::Status NoSuchFolder(const fs::path& folder, std::error_code error) {
 }
 
 }  // namespace
+
+absl::StatusOr<files::SafetensorsHeader> ReadHeader(const File& file) {
+  const int64_t file_size = file.size();
+  absl::StatusOr<absl::Cord> start =
+      file.ReadAt(0, std::min(file_size, files::kSafetensorsLengthBytes));
+  if (!start.ok()) return start.status();
+  const absl::StatusOr<int64_t> size = files::SafetensorsHeaderSize(start->Flatten(), file_size);
+  start = size.ok() ? file.ReadAt(0, *size) : size.status();
+  if (!start.ok()) return start.status();
+  return files::ParseSafetensorsHeader(start->Flatten(), file_size);
+}
+
+// A program can set a file's time of modification, but not its time of change.
+std::string StampOf(const File& file) {
+  struct stat status{};
+  fstat(file.descriptor(), &status);
+  return absl::StrCat(status.st_size, " ", status.st_mtim.tv_sec, ".", status.st_mtim.tv_nsec, " ",
+                      status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
+}
 
 bool LooksLikeHubName(std::string_view path) {
   static const LazyRE2 kHubName{R"(\w[\w-]*/\w[\w.-]*)"};

@@ -18,13 +18,17 @@ inline constexpr std::string_view kIndexName = "model.safetensors.index.json";
 // It is opened only while it is read, since there may be more shards than a process may have files.
 struct Shard {
   std::string name;
-  std::string stamp;  // Changes if the file is written or replaced, even if its time is put back.
+  std::string stamp;
   files::SafetensorsHeader header;
 };
 
 struct StoredTensor : files::SafetensorsEntry {
   size_t shard = 0;
 };
+
+absl::StatusOr<files::SafetensorsHeader> ReadHeader(const files::File& file);
+// Changes if the file is written or replaced, even if its time is put back.
+std::string StampOf(const files::File& file);
 
 // Such as "org/model". Source::Open then says how to download it.
 bool LooksLikeHubName(std::string_view path);

@@ -21,7 +21,11 @@ using files::File;
 constexpr int64_t kCopyBytes = kMiB;
 
 // A piece is written by itself, so it holds whole blocks and whole words of zero points.
-int64_t UnitRows(const Encoding& output) {
+// With calibration it is sent with the moments of all its columns, which need many rows to pay.
+int64_t UnitRows(const Step& step, const Plan& plan) {
+  constexpr int64_t kCalibratedRows = 512;
+  const Encoding& output = step.output;
+  if (plan.calibration && step.scheme && step.scheme->search) return kCalibratedRows;
   return output.Find(Role::kZeroPoint) ? ZeroPointsPerWord(output.type) : output.block_rows;
 }
 
@@ -67,7 +71,7 @@ absl::StatusOr<std::optional<QuantizationError>> StepRunner::Join(size_t index, 
     last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
                                   [&](int64_t piece) { return Copy(step, piece, shard, worker); });
   } else {
-    const std::vector<Part> pieces = step.input.Pieces(UnitRows(step.output));
+    const std::vector<Part> pieces = step.input.Pieces(UnitRows(step, plan_));
     last = shared.converting.Join(std::ssize(pieces), [&](int64_t number) -> absl::Status {
       const Part& piece = pieces[number];
       NARROWCAST_RETURN_IF_ERROR(step.scheme ? Quantize(index, piece, global_scale, shard, worker)
@@ -130,11 +134,20 @@ absl::Status StepRunner::Quantize(size_t index, const Part& piece, float global_
                           .to = output.type,
                           .scaling = {.block_shape = {output.block_rows, output.block_columns},
                                       .rule = step.scheme->rule,
-                                      .scale_type = output.scale_type},
+                                      .scale_type = output.scale_type,
+                                      .search = step.scheme->search},
                           .report_error = true};
   if (!step.fused.empty()) {
     request.scaling.global_scale =
         engine::Tensor{DataType::kFloat32, {1}, engine::CopyToCord(&global_scale, sizeof(float))};
+  }
+  if (const files::SafetensorsEntry* const entry =
+          plan_.calibration && step.scheme->search
+              ? plan_.calibration->Find(step.input, piece.row / output.matrix_rows)
+              : nullptr) {
+    const std::span<uint8_t> bytes = worker.importance.Take(entry->bytes);
+    NARROWCAST_RETURN_IF_ERROR(plan_.calibration->ReadInto(*entry, AsChars(bytes)));
+    request.scaling.importance = {DataType::kFloat32, entry->shape, worker.importance.Lend(bytes)};
   }
   const std::span<uint8_t> elements = worker.output.Take(ByteSize(output.type, count));
   ABSL_ASSIGN_OR_RETURN(const engine::Result result,

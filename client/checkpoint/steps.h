@@ -19,6 +19,7 @@ namespace narrowcast::checkpoint {
 // What one thread keeps from step to step.
 struct Worker {
   MatrixReader reader;
+  PieceBuffer importance;
   PieceBuffer output;
   OpenShard output_shard;
 };

@@ -43,6 +43,8 @@ struct TensorArguments {
   std::string zero_point;
   std::string global_scale;
   std::string range;
+  bool search = false;
+  std::string calibration;
 
   std::vector<std::string> ignore;
   std::vector<std::string> include;
@@ -58,6 +60,7 @@ struct BenchArguments {
   std::string duration = "3s";
   int64_t calls = 0;
   bool shared_memory = false;
+  bool feedback = false;
 };
 
 struct Arguments {

@@ -122,7 +122,8 @@ absl::Status RunBenchCommand(const Arguments& arguments) {
     sizes.push_back(*size);
     mean_size += static_cast<double>(*size) / static_cast<double>(bench.sizes.size());
   }
-  absl::StatusOr<std::vector<Sample>> samples = MakeSamples(sizes, bench.from, bench.to);
+  absl::StatusOr<std::vector<Sample>> samples =
+      MakeSamples(sizes, bench.from, bench.to, bench.feedback);
   if (!samples.ok()) return samples.status();
 
   // A size is that of a request, unless the user asks for pieces.

@@ -43,7 +43,9 @@ checkpoint::QuantizeOptions QuantizeOptionsOf(const TensorArguments& arguments) 
           .rule = arguments.rule,
           .weights_only = arguments.weights_only,
           .ignore = arguments.ignore,
-          .include = arguments.include};
+          .include = arguments.include,
+          .search = arguments.search,
+          .calibration = arguments.calibration};
 }
 
 absl::StatusOr<DataType> OutputType(const TensorArguments& arguments) {
@@ -177,9 +179,9 @@ absl::Status CheckCheckpointOptions(const TensorArguments& arguments) {
                     arguments.global_scale, arguments.range, quantize ? arguments.to : "")
            .empty();
   if (for_files || !arguments.tensors.empty()) {
-    return Invalid(
-        "a checkpoint takes only ",
-        quantize ? "--scheme, --rule and the options for checkpoints" : "--to and --dry-run");
+    return Invalid("a checkpoint takes only ",
+                   quantize ? "--scheme, --rule, --search and the options for checkpoints"
+                            : "--to and --dry-run");
   }
   if (!arguments.dry_run && WritesToStandardOutput(arguments)) {
     return Invalid("give the output folder with -o");

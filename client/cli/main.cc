@@ -95,6 +95,10 @@ void AddQuantizeOptions(CLI::App& app, TensorArguments& tensor) {
       ->group("OPTIONS");
   app.add_option("--rule", tensor.rule,
                  "absmax, full-range, minmax, mx-floor, mx-rceil, mx-even or nvfp4");
+  app.add_flag("--search", tensor.search, "Try several scales for each block, and keep the best");
+  app.add_option("--calibration", tensor.calibration,
+                 "Implies --search. For a checkpoint, a file from narrowcast-calibrate; for a "
+                 "tensor, its importance");
   app.add_option("--scale-dtype", tensor.scale_dtype, "The type of the computed scales");
   app.add_option("--range", tensor.range,
                  "LOW,HIGH for each block, in place of measuring; or a file");
@@ -117,6 +121,7 @@ void AddBenchOptions(CLI::App& app, BenchArguments& bench) {
   app.add_option("--duration", bench.duration, "How long to run");
   app.add_option("--calls", bench.calls, "Stop after so many, with no warm-up")
       ->check(CLI::NonNegativeNumber);
+  app.add_flag("--feedback", bench.feedback, "Have schemes search, and feed errors back");
   app.add_flag("--shared-memory", bench.shared_memory,
                "Keep inputs and outputs in a shared region");
 }

@@ -36,8 +36,21 @@ absl::StatusOr<v1::Tensor> RandomTensor(DataType type, int64_t bytes, std::mt199
   return MakeTensor(type, shape, engine::ToCord(std::move(data), ByteSize(type, count)));
 }
 
+// Of activations that are the more alike the nearer their columns are.
+v1::Tensor Moments(int64_t columns) {
+  constexpr int64_t kWindow = 128;
+  const int64_t windows = (columns + kWindow - 1) / kWindow;
+  std::vector<float> moments(windows * kWindow * kWindow);
+  for (int64_t i = 0; i < std::ssize(moments); ++i) {
+    moments[i] = 1 / static_cast<float>(1 + std::abs(i / kWindow % kWindow - i % kWindow));
+  }
+  return MakeTensor(
+      DataType::kFloat32, {windows, kWindow, kWindow},
+      engine::CopyToCord(moments.data(), ByteSize(DataType::kFloat32, std::ssize(moments))));
+}
+
 absl::StatusOr<Sample> MakeSample(int64_t size, std::string_view source, std::string_view target,
-                                  std::mt19937& random) {
+                                  bool feedback, std::mt19937& random) {
   const absl::StatusOr<DataType> from = ParseDataType(source);
   if (!from.ok()) return from.status();
   const absl::StatusOr<DataType> to = ParseDataType(target);
@@ -49,6 +62,10 @@ absl::StatusOr<Sample> MakeSample(int64_t size, std::string_view source, std::st
   if (!input.ok()) return input.status();
   Sample sample{.request = to.ok() ? CastRequest(*std::move(input), *to)
                                    : QuantizeRequest(*std::move(input), *scheme)};
+  if (feedback && sample.request.has_quantize()) {
+    *sample.request.mutable_quantize()->mutable_importance() =
+        Moments(*sample.request.input().shape().rbegin());
+  }
   absl::StatusOr<engine::Request> plain = wire::FromProto(sample.request);
   const absl::StatusOr<engine::Result> expected =
       plain.ok() ? engine::CpuConverter(1).Convert(*plain) : plain.status();
@@ -75,7 +92,8 @@ absl::Status Sample::Check(const absl::StatusOr<v1::ConvertResponse>& response) 
 
 absl::StatusOr<std::vector<Sample>> MakeSamples(const std::vector<int64_t>& sizes,
                                                 const std::vector<std::string>& sources,
-                                                const std::vector<std::string>& targets) {
+                                                const std::vector<std::string>& targets,
+                                                bool feedback) {
   const int copies = std::ranges::max(sizes) > 256 * kMiB ? 1 : 3;
   std::mt19937 random(1);
   std::vector<Sample> samples;
@@ -83,7 +101,7 @@ absl::StatusOr<std::vector<Sample>> MakeSamples(const std::vector<int64_t>& size
     for (const int64_t size : sizes) {
       for (const std::string& source : sources) {
         for (const std::string& target : targets) {
-          absl::StatusOr<Sample> sample = MakeSample(size, source, target, random);
+          absl::StatusOr<Sample> sample = MakeSample(size, source, target, feedback, random);
           if (!sample.ok()) return sample.status();
           samples.push_back(*std::move(sample));
         }

@@ -21,8 +21,10 @@ struct Sample {
 
 // Samples for each combination of input size, source type and target. A target is a type or a
 // scheme. Each combination has several, so that a reply to another request is seen to be wrong.
+// With `feedback`, schemes get moments as their importance.
 absl::StatusOr<std::vector<Sample>> MakeSamples(const std::vector<int64_t>& sizes,
                                                 const std::vector<std::string>& sources,
-                                                const std::vector<std::string>& targets);
+                                                const std::vector<std::string>& targets,
+                                                bool feedback = false);
 
 }  // namespace narrowcast::cli

@@ -50,6 +50,8 @@ absl::Status RequestMaker::ParseScaling(const TensorArguments& arguments) {
   read("--zero-point", arguments.zero_point, kInt32, scaling_.zero_point);
   read("--global-scale", arguments.global_scale, kFloat32, scaling_.global_scale);
   read("--range", arguments.range, kFloat32, scaling_.range);
+  read("--calibration", arguments.calibration, kFloat32, scaling_.importance);
+  scaling_.search = arguments.search;
   return status;
 }
 

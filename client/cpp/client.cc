@@ -24,6 +24,14 @@ using internal::Retries;
 constexpr int64_t kMinPieceBytes = 1024;
 constexpr int64_t kUnknownLimit = INT64_MAX;
 
+absl::StatusOr<v1::ConvertResponse> Checked(const v1::ConvertRequest& request,
+                                            absl::StatusOr<v1::ConvertResponse> reply) {
+  if (!reply.ok()) return reply;
+  NARROWCAST_RETURN_IF_ERROR(internal::CheckAnswers(
+      request.quantize().search() || request.quantize().has_importance(), *reply));
+  return reply;
+}
+
 template <typename Request, typename Response>
 absl::StatusOr<Response> CallBlocking(Channels& channels, Retries retries, const Request& request,
                                       grpc::Status (v1::ConverterService::Stub::*method)(
@@ -69,7 +77,7 @@ class AsyncCall {
     }
     Done done = std::move(done_);
     v1::ConvertRequest request = std::move(request_);
-    absl::StatusOr<v1::ConvertResponse> result = std::move(response_);
+    absl::StatusOr<v1::ConvertResponse> result = Checked(request, std::move(response_));
     if (!status.ok()) result = channels_.Explain(status, retries_);
     delete this;
     done(std::move(request), std::move(result));
@@ -108,6 +116,7 @@ struct Client::State {
     const absl::StatusOr<DataType> to = wire::ReadDataType(request.output_dtype(), "");
     auto bytes = static_cast<int64_t>(request.input().data().size());
     if (from.ok() && to.ok()) bytes += bytes * FormatOf(*to).bits / FormatOf(*from).bits;
+    bytes += static_cast<int64_t>(request.quantize().importance().data().size());
     return bytes > std::min<int64_t>(options.piece_bytes, server_limit);
   }
 
@@ -187,7 +196,7 @@ absl::StatusOr<v1::ConvertResponse> Client::Convert(const v1::ConvertRequest& re
   if (state_->IsLarge(request)) return state_->ConvertInPieces(request, nullptr, retries);
   absl::StatusOr<v1::ConvertResponse> response =
       CallBlocking(channels(), retries, request, &v1::ConverterService::Stub::Convert);
-  if (!absl::IsResourceExhausted(response.status())) return response;
+  if (!absl::IsResourceExhausted(response.status())) return Checked(request, std::move(response));
   return state_->CutIfTooLarge(request, response.status(), retries);
 }
 

@@ -28,6 +28,12 @@ void GiveScales(const engine::Task& task, engine::Scaling& scaling) {
   if (scales.global_scale != nullptr && !ComputesGlobalScale(task.scaled)) {
     scaling.global_scale = FlatTensor(DataType::kFloat32, scales.global_scale, 1);
   }
+  if (const Search& search = task.scaled.search; search.window > 0) {
+    scaling.importance =
+        FlatTensor(DataType::kFloat32, scales.importance, ImportanceElements(search));
+    if (HasFeedback(search))
+      scaling.importance->shape = {WindowCount(search), search.window, search.window};
+  }
   if (task.origin.ranges != nullptr) {
     scaling.range = RangeTensor(task.origin.ranges, blocks);
   } else if (task.scaled.rule == ScaleRule::kGiven) {
@@ -65,7 +71,13 @@ v1::ConvertRequest MessageForPiece(const engine::Request& whole,
   return wire::ToProto(request);
 }
 
+absl::Status CheckAnswers(bool asked_for_search, const v1::ConvertResponse& reply) {
+  if (!asked_for_search || reply.scaling().search()) return absl::OkStatus();
+  return absl::UnimplementedError("the server is too old to search; upgrade it");
+}
+
 absl::Status TakeReply(const v1::ConvertResponse& reply, engine::Task& task) {
+  NARROWCAST_RETURN_IF_ERROR(CheckAnswers(task.scaled.search.enabled(), reply));
   task.counts = {reply.overflow_count(), reply.nan_count()};
   if (task.report_error) task.error = wire::FromProto(reply.error());
   NARROWCAST_RETURN_IF_ERROR(CopyReplyData(reply.output(), task.output.host(), task.output.size()));

@@ -13,6 +13,9 @@ v1::ConvertRequest MessageForPiece(const engine::Request& whole, const engine::P
 absl::Status TakeReply(const v1::ConvertResponse& reply, engine::Task& task);
 
 // A server that sends the wrong amount must not make the client write out of bounds.
+// An older server passes over the fields that it does not know, and would seem to have succeeded.
+absl::Status CheckAnswers(bool asked_for_search, const v1::ConvertResponse& reply);
+
 absl::Status CopyReplyData(const v1::Tensor& tensor, void* to, int64_t bytes);
 
 }  // namespace narrowcast::internal

@@ -22,18 +22,15 @@ class SharedCall {
 
   int64_t pieces() const { return pieces_.size(); }
 
-  engine::PieceTask Prepare(int64_t index) const {
+  v1::ConvertRequest Message(int64_t index) const {
     engine::PieceTask prepared{.piece = pieces_[index]};
     cutter_.Prepare(prepared).IgnoreError();  // Only GPU memory can make it fail.
-    return prepared;
-  }
-
-  v1::ConvertRequest Message(int64_t index) const {
-    return MessageForPiece(request_, Prepare(index));
+    return MessageForPiece(request_, prepared);
   }
 
   absl::Status Join(int64_t index, const v1::ConvertResponse& reply) {
-    engine::PieceTask done = Prepare(index);
+    engine::PieceTask done{.piece = pieces_[index]};
+    cutter_.PrepareResults(done);
     NARROWCAST_RETURN_IF_ERROR(TakeReply(reply, done.task));
     NARROWCAST_RETURN_IF_ERROR(cutter_.Join(done));
     const absl::MutexLock lock(mutex_);
@@ -180,10 +177,19 @@ absl::StatusOr<engine::Result> StreamPieces(Channels& channels, const Retries& r
   NARROWCAST_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
   engine::Cutter cutter(scales.MakeTask(request, engine::TensorBytes(request.input.data),
                                         {output, conversion.output_bytes()}));
-  const int64_t limit =
-      PieceLimit(conversion.scaled.grid, engine::BytesPerElement(conversion.cast()),
-                 cutter.whole().has_scales() ? kBlockBytes : 0, piece_bytes - 2 * kBlockBytes);
-  cutter.Cut(limit, limit);
+  const double per_element = engine::BytesPerElement(conversion.cast());
+  const int64_t room = piece_bytes - 2 * kBlockBytes;
+  if (const Search& search = conversion.scaled.search;
+      search.enabled() && conversion.elements() > 0) {
+    const auto width = static_cast<double>(std::min(search.width, search.columns));
+    cutter.CutIntoTiles(
+        {per_element + kBlockBytes / width, static_cast<double>(search.window * sizeof(float))},
+        room);
+  } else {
+    const int64_t limit = PieceLimit(conversion.scaled.grid, per_element,
+                                     cutter.whole().has_scales() ? kBlockBytes : 0, room);
+    cutter.Cut(limit, limit);
+  }
   NARROWCAST_RETURN_IF_ERROR(cutter.MeasureAll(kMeasuringThreads));
 
   SharedCall call(request, cutter);

@@ -21,8 +21,17 @@ void Job::Plan(int64_t max_batch_bytes, const Device& device) {
   planned_at_ = absl::Now();
   unretired_elements_ = elements();
   work_per_element_ = device.WorkPerElement(scaled);
-  weight_ = Weight({.grid = scaled.grid});
+  weight_ = Weight({.grid = scaled.grid, .columns = scaled.search.columns});
   if (elements() == 0 || weight_ <= max_batch_bytes) return;
+  if (scaled.search.enabled()) {
+    const double per_element =
+        BytesPerElement(scaled.cast) + static_cast<double>(SearchBytesPerElement(scaled.search)) +
+        static_cast<double>(BytesPerBlock(cutter_.whole())) /
+            static_cast<double>(std::min(scaled.search.width, scaled.search.columns));
+    return cutter_.CutIntoTiles({std::max(per_element, work_per_element_),
+                                 static_cast<double>(SearchBytesPerColumn(scaled.search))},
+                                max_batch_bytes - 2 * kTaskOverheadBytes);
+  }
   cutter_.Cut(PieceLimit(max_batch_bytes, CanCutInPlace()), PieceLimit(max_batch_bytes, false));
 }
 
@@ -31,7 +40,7 @@ bool Job::CanCutInPlace() const {
   const Task& whole = cutter_.whole();
   if (!whole.input.shared() || !whole.output.shared()) return false;
   const ScaledCast& scaled = whole.scaled;
-  if (home() != nullptr && (whole.report_error || scaled.cast.overflow == Overflow::kError)) {
+  if (home() != nullptr && scaled.cast.overflow == Overflow::kError) {
     return false;
   }
   const bool packed = FormatOf(scaled.cast.from).bits < 8 || FormatOf(scaled.cast.to).bits < 8;
@@ -64,8 +73,15 @@ int64_t Job::Weight(const Piece& piece) const {
   const Cast& cast = whole.scaled.cast;
   const int64_t count = piece.grid.elements;
   const auto work = static_cast<int64_t>(work_per_element_ * static_cast<double>(count));
-  return kTaskOverheadBytes + BytesPerBlock(whole) * piece.grid.blocks +
-         std::max(ByteSize(cast.from, count) + ByteSize(cast.to, count), work);
+  const Search& search = whole.scaled.search;
+  const int64_t bytes =
+      ByteSize(cast.from, count) + ByteSize(cast.to, count) + SearchBytesPerElement(search) * count;
+  // Even a partial window has a whole one's moments.
+  const int64_t unit = std::max<int64_t>(search.window, 1);
+  const int64_t columns = internal::DivideUp(piece.columns, unit) * unit;
+  return kTaskOverheadBytes * (whole.report_error || search.enabled() ? 2 : 1) +
+         BytesPerBlock(whole) * piece.grid.blocks + SearchBytesPerColumn(search) * columns +
+         std::max(bytes, work);
 }
 
 void Job::HandOut(const Piece& piece, int device, absl::Time now) {

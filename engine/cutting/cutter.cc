@@ -6,6 +6,7 @@
 #include "narrowcast/engine/parallel_for.h"
 #include "narrowcast/kernels/bit_copy.h"
 #include "narrowcast/kernels/cpu/kernels.h"
+#include "narrowcast/kernels/cpu/scaled_kernels.h"
 #include "narrowcast/kernels/resolve_scaled.h"
 #include "narrowcast/kernels/status.h"
 
@@ -32,6 +33,15 @@ void Cutter::Cut(int64_t convert_limit, int64_t measure_limit) {
   measuring_ = splits_blocks || internal::ComputesGlobalScale(scaled);
   if (!measuring_) return;
   measurement_.emplace(scaled.cast.from, scaled.rule, splits_blocks ? scaled.grid.blocks : 0);
+}
+
+void Cutter::CutIntoTiles(const TileCost& cost, int64_t room) {
+  const ScaledCast& scaled = whole_.scaled;
+  tiling_.emplace(scaled, cost, room);
+  measure_limit_ = internal::PieceLimit(scaled.grid, cost.per_element, 0, room);
+  measuring_ = internal::ComputesGlobalScale(scaled) &&
+               tiling_->PieceAt(0).grid.elements < scaled.grid.elements;
+  if (measuring_) measurement_.emplace(scaled.cast.from, scaled.rule, 0);
 }
 
 bool Cutter::IsLast(const Piece& piece) const {
@@ -85,6 +95,14 @@ absl::Status Cutter::MeasureAll(int threads) {
 }
 
 absl::Status Cutter::Prepare(PieceTask& prepared) const {
+  PrepareResults(prepared);
+  absl::StatusOr<TensorBytes> input =
+      prepared.tile_copy ? prepared.tile_copy->GatherInput() : InputOf(prepared.piece);
+  if (input.ok()) prepared.task.input = *std::move(input);
+  return input.status();
+}
+
+void Cutter::PrepareResults(PieceTask& prepared) const {
   const Piece& piece = prepared.piece;
   Task& task = prepared.task;
   task.scaled = whole_.scaled;
@@ -100,9 +118,13 @@ absl::Status Cutter::Prepare(PieceTask& prepared) const {
     task.origin = {whole_.origin.rule, whole_.origin.ranges + piece.first_block};
   }
 
-  absl::StatusOr<TensorBytes> input = InputOf(piece);
-  if (!input.ok()) return input.status();
-  task.input = *std::move(input);
+  if (tiling_ && piece.columns < whole_.scaled.search.columns) {
+    const Tile tile = tiling_->TileAt(piece.first_element);
+    task.scaled.search.columns = tile.columns;
+    task.scales.importance += tile.column * task.scaled.search.window;
+    prepared.tile_copy = std::make_unique<TileCopy>(whole_, tile, task);
+    return;
+  }
   const DataType to = whole_.scaled.cast.to;
   const ByteWindow window = WindowOf(to, piece);
   task.output = whole_.output.Subrange(window.offset, window.size);
@@ -110,7 +132,6 @@ absl::Status Cutter::Prepare(PieceTask& prepared) const {
     prepared.shifted_output.resize(ByteSize(to, piece.grid.elements));
     task.output = {prepared.shifted_output.data(), std::ssize(prepared.shifted_output)};
   }
-  return absl::OkStatus();
 }
 
 absl::Status Cutter::Join(const PieceTask& done) {
@@ -120,8 +141,9 @@ absl::Status Cutter::Join(const PieceTask& done) {
   if (task.error) {
     totals_.AddError(done.piece.first_element, *task.error);
   } else if (task.report_error) {
-    NARROWCAST_RETURN_IF_ERROR(MeasureError(task));
+    totals_.AddError(task.error_sums);
   }
+  if (done.tile_copy) return done.tile_copy->ScatterResults();
   return done.shifted_output.empty() ? absl::OkStatus() : DepositShifted(done);
 }
 
@@ -150,19 +172,6 @@ absl::Status Cutter::FindRangeError(const Task& task) {
     range_error_ = std::move(error);
     range_error_piece_ = task.first_index;
   }
-  return absl::OkStatus();
-}
-
-absl::Status Cutter::MeasureError(const Task& task) {
-  std::vector<uint8_t> input_scratch;
-  std::vector<uint8_t> output_scratch;
-  const absl::StatusOr<const uint8_t*> input = task.input.Flat(input_scratch);
-  const absl::StatusOr<const uint8_t*> output =
-      input.ok() ? task.output.Flat(output_scratch) : input;
-  if (!output.ok()) return output.status();
-  cpu::internal::ErrorSums sums;
-  sums.Add(task.scaled, *input, *output, task.scales);
-  totals_.AddError(sums);
   return absl::OkStatus();
 }
 

@@ -3,7 +3,8 @@
 //
 // A cutter goes through these states, and never back:
 //
-//   1. New. Cut() sets the size of the pieces. Without it, the whole tensor is one piece.
+//   1. New. Cut() or CutIntoTiles() sets the size of the pieces. Without it, the whole
+//      tensor is one piece.
 //   2. Measuring, only if a scale depends on more than one piece. Every piece goes to Measure(),
 //      and then FinishMeasuring() settles those scales.
 //   3. Converting. Every piece goes to Prepare(), is run, and goes to Join(). Then Finish().
@@ -13,6 +14,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -20,6 +22,7 @@
 #include "absl/synchronization/mutex.h"
 #include "narrowcast/engine/cutting/measurement.h"
 #include "narrowcast/engine/cutting/pieces.h"
+#include "narrowcast/engine/cutting/tile_copy.h"
 #include "narrowcast/engine/cutting/totals.h"
 #include "narrowcast/engine/task.h"
 
@@ -31,6 +34,7 @@ struct PieceTask {
   Task task;
   // The task's output, if that is packed and its place in the whole starts or ends inside a byte.
   std::vector<uint8_t> shifted_output;
+  std::unique_ptr<TileCopy> tile_copy;  // If the piece is a tile, and narrower than the tensor.
 };
 
 class Cutter {
@@ -39,13 +43,20 @@ class Cutter {
 
   // The most elements in a piece, when it is converted and when it is measured.
   void Cut(int64_t convert_limit, int64_t measure_limit);
+  // In place of Cut, if the task has a search and has elements.
+  void CutIntoTiles(const TileCost& cost, int64_t room);
 
   const Task& whole() const { return whole_; }
   bool measuring() const { return measuring_; }
   // The pieces of the present state: all of them, or the one that starts where the last one ended.
-  PieceList pieces() const { return {whole_.scaled.grid, limit()}; }
+  PieceList pieces() const {
+    return {whole_.scaled.grid.elements, [this](int64_t first) { return PieceAt(first); }};
+  }
   Piece PieceAt(int64_t first_element) const {
-    return internal::NextPiece(whole_.scaled.grid, first_element, limit());
+    if (tiling_ && !measuring_) return tiling_->PieceAt(first_element);
+    Piece piece = internal::NextPiece(whole_.scaled.grid, first_element, limit());
+    if (!measuring_) piece.columns = whole_.scaled.search.columns;
+    return piece;
   }
 
   // Measure, Prepare and Join fail only if GPU memory cannot be copied.
@@ -56,6 +67,8 @@ class Cutter {
 
   // Fills in all but `prepared.piece`.
   absl::Status Prepare(PieceTask& prepared) const;
+  // The same but for the input, to take in results that were computed elsewhere.
+  void PrepareResults(PieceTask& prepared) const;
   absl::Status Join(const PieceTask& done);
   // OUT_OF_RANGE names the first element of the whole tensor that broke Overflow::kError.
   absl::StatusOr<Totals> Finish();
@@ -66,12 +79,12 @@ class Cutter {
   absl::StatusOr<TensorBytes> InputOf(const Piece& piece) const;
   absl::Status DepositShifted(const PieceTask& done);
   absl::Status FindRangeError(const Task& task);
-  absl::Status MeasureError(const Task& task);
 
   Task whole_;
   int64_t convert_limit_;
   int64_t measure_limit_ = 0;
   bool measuring_ = false;
+  std::optional<Tiling> tiling_;
   std::optional<Measurement> measurement_;
   TotalsAdder totals_;
 

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "absl/synchronization/mutex.h"
-#include "narrowcast/kernels/cpu/scaled_kernels.h"
+#include "narrowcast/kernels/square_sum.h"
 
 namespace narrowcast::engine {
 
@@ -23,7 +23,7 @@ class TotalsAdder {
   }
 
   // These sums are exact, so they do not depend on where the tensor was cut either.
-  void AddError(const cpu::internal::ErrorSums& sums) {
+  void AddError(const internal::ErrorSums& sums) {
     const absl::MutexLock lock(mutex_);
     exact_.Merge(sums);
   }
@@ -47,7 +47,7 @@ class TotalsAdder {
  private:
   absl::Mutex mutex_;
   Counts counts_ ABSL_GUARDED_BY(mutex_);
-  cpu::internal::ErrorSums exact_ ABSL_GUARDED_BY(mutex_);
+  internal::ErrorSums exact_ ABSL_GUARDED_BY(mutex_);
   std::map<int64_t, QuantizationError> rounded_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -57,7 +57,8 @@ class CpuLane final : public Lane {
         if (!input.ok()) return input.status();
         report.staging += absl::Now() - start;
         task->counts =
-            cpu::internal::ConvertScaled(task->scaled, *input, task->output.host(), task->scales);
+            cpu::internal::ConvertScaled(task->scaled, *input, task->output.host(), task->scales,
+                                         task->report_error ? &task->error_sums : nullptr);
       } else if (task->input.host() != nullptr) {
         task->counts = cpu::internal::KernelFor(cast)(cast, task->input.host(), task->output.host(),
                                                       task->scaled.grid.elements);
@@ -89,6 +90,16 @@ double CpuWorkPerElement(const ScaledCast& scaled) {
   constexpr double kBlock = 24;
   const Cast& cast = scaled.cast;
   const BlockGrid& grid = scaled.grid;
+  if (const Search& search = scaled.search; search.enabled()) {
+    constexpr double kSearch = 10;
+    constexpr double kFeedback = 4;
+    constexpr double kFactorColumn = 1000;
+    // Rows are searched 16 at a time, however few there are.
+    const auto rows = static_cast<double>(grid.elements) / static_cast<double>(search.columns);
+    const bool feedback = internal::HasFeedback(search);
+    return (kSearch + (feedback ? kFeedback : 0)) * std::max(1.0, 16 / rows) +
+           (feedback ? kFactorColumn / rows : 0);
+  }
   // Scaling happens in float32, with a cast on either side of it.
   const auto scalar = [](const Cast& step) {
     return step.from != step.to && cpu::internal::KernelFor(step) == cpu::internal::ConvertGeneral;

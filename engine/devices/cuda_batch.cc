@@ -18,6 +18,8 @@ constexpr int64_t kPcieLineBytes = 128;
 
 static_assert(2 * kPcieLineBytes + sizeof(ScaledProblem) + 256 <= kTaskOverheadBytes);
 
+static_assert(sizeof(DeviceErrorSums) + 256 <= kTaskOverheadBytes);
+
 bool IsLarge(const Task& task) { return task.input.size() + task.output.size() >= kLargeTaskBytes; }
 
 // Such a cast may have more segments than a table has room for.
@@ -74,15 +76,24 @@ absl::Status CudaBatch::Stage(std::span<Task* const> tasks, const LaneBuffers& b
   for (Placed& placed : counted_) ReserveResults(placed);
   Counts* counts = Upload<Counts>(nullptr, std::ssize(counted_));
   upload_begin_ = reinterpret_cast<uint8_t*>(counts) - buffers_.device;
+  for (Placed& placed : counted_) {
+    if (placed.task->report_error) placed.error_sums = Upload<DeviceErrorSums>(nullptr, 1);
+  }
   download_end_ = used_;
   for (Placed& placed : counted_) {
     if (absl::Status status = StageInput(placed, buffers_.device); !status.ok()) return status;
     placed.counts = counts++;
-    placed.own_launch = IsLarge(*placed.task) || counted_.size() == 1;
-    if (placed.task->has_scales()) PlanScaled(placed, placed.own_launch);
+    const Task& task = *placed.task;
+    placed.own_launch =
+        IsLarge(task) || counted_.size() == 1 || task.report_error || task.scaled.search.enabled();
+    if (task.has_scales()) PlanScaled(placed);
   }
   WriteScaledTables();
   upload_end_ = used_;
+  for (Placed& placed : counted_) {
+    if (!placed.own_launch || !placed.task->has_scales()) continue;
+    placed.scratch = Reserve<uint8_t>(buffers_.device, placed.Sequence().ScratchBytes());
+  }
   absl::Status status = StageCasts();
   FinishStreamCopies();
   return status;
@@ -133,7 +144,7 @@ absl::Status CudaBatch::StageInput(Placed& placed, uint8_t* buffer) {
   return absl::OkStatus();
 }
 
-void CudaBatch::PlanScaled(Placed& placed, bool alone) {
+void CudaBatch::PlanScaled(Placed& placed) {
   const Task& task = *placed.task;
   if (!ComputesScales(task)) {
     placed.scales.scale = Upload(static_cast<const uint8_t*>(task.scales.scale), ScaleBytes(task));
@@ -144,8 +155,12 @@ void CudaBatch::PlanScaled(Placed& placed, bool alone) {
   if (task.scales.global_scale != nullptr && placed.scales.global_scale == nullptr) {
     placed.scales.global_scale = Upload(task.scales.global_scale, 1);
   }
+  if (const int64_t count = internal::ImportanceElements(task.scaled.search); count > 0) {
+    placed.scales.importance = Upload(task.scales.importance, count);
+  }
+  if (placed.own_launch) return;
   placed.plan = gpu::internal::PlanScaled(task.scaled, placed.input, placed.output, placed.scales,
-                                          alone ? KernelChoice::kFastest : KernelChoice::kGeneral);
+                                          KernelChoice::kGeneral);
   placed.plan.problem.counts = placed.counts;
   placed.plan.problem.ranges = Upload<Range>(nullptr, placed.plan.scratch_ranges);
 }
@@ -207,42 +222,33 @@ absl::Status CudaBatch::StageCasts() {
   return absl::OkStatus();
 }
 
-cudaError_t CudaBatch::Launch(cudaStream_t stream, int& launches) const {
+cudaError_t CudaBatch::Launch(cudaStream_t stream) const {
   cudaError_t error = cudaSuccess;
-  const auto note = [&](cudaError_t result, bool launched) {
+  const auto note = [&](cudaError_t result) {
     if (error == cudaSuccess) error = result;
-    if (launched) ++launches;
   };
-  note(LaunchGather(gather_table_, std::ssize(gathered_.rows()), stream),
-       !gathered_.rows().empty());
+  note(LaunchGather(gather_table_, std::ssize(gathered_.rows()), stream));
   note(LaunchTable(cast_kernel_, segments_.data(), static_cast<int>(segments_.size()), tallies_,
-                   stream),
-       !segments_.empty());
+                   stream));
   if (counted_.empty()) return error;
 
   note(cudaMemcpyAsync(buffers_.device + upload_begin_, buffers_.pinned + upload_begin_,
-                       upload_end_ - upload_begin_, cudaMemcpyHostToDevice, stream),
-       false);
+                       upload_end_ - upload_begin_, cudaMemcpyHostToDevice, stream));
   for (const gpu::internal::Stage stage : kStages) {
     const std::span<const ScaledRow> rows = scaled_rows_[stage];
-    note(LaunchStageTable(stage, problems_, rows.data(), static_cast<int>(rows.size()), stream),
-         !rows.empty());
+    note(LaunchStageTable(stage, problems_, rows.data(), static_cast<int>(rows.size()), stream));
   }
   for (const Placed& placed : counted_) {
     const ScaledCast& scaled = placed.task->scaled;
     if (!placed.task->has_scales()) {
       note(LaunchTensor(KernelFor(scaled.cast), scaled.cast, placed.input, placed.output,
-                        scaled.grid.elements, placed.counts, stream),
-           true);
+                        scaled.grid.elements, placed.counts, stream));
     } else if (placed.own_launch) {
-      for (const gpu::internal::Stage stage : kStages) {
-        note(LaunchStage(placed.plan, stage, stream), placed.plan.stages[stage].thread_blocks > 0);
-      }
+      note(placed.Sequence().Launch(placed.scratch, stream));
     }
   }
   note(cudaMemcpyAsync(buffers_.pinned + download_begin_, buffers_.device + download_begin_,
-                       download_end_ - download_begin_, cudaMemcpyDeviceToHost, stream),
-       false);
+                       download_end_ - download_begin_, cudaMemcpyDeviceToHost, stream));
   return error;
 }
 
@@ -251,6 +257,7 @@ absl::Status CudaBatch::Collect() const {
   for (const Placed& placed : counted_) {
     Task& task = *placed.task;
     task.counts = *InPinned(placed.counts);
+    if (task.report_error) task.error_sums = InPinned(placed.error_sums)->ToSums();
     if (task.output.gpu() == nullptr) status.Update(task.output.CopyFrom(InPinned(placed.output)));
     if (ComputesScales(task)) CollectScales(placed);
   }

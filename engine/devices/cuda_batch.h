@@ -5,9 +5,10 @@
 // may take two passes, so they go through the device buffer, in one copy each way for the batch.
 // Before either, one launch gathers the larger messages from where they were received.
 //
-//     | gathered | outputs, computed scales | counts | inputs, given scales, tables | casts |
-//                |<------------- downloaded -------->|
-//                                           |<------------- uploaded -------------->|
+//     | gathered | outputs, new scales | counts, errors | inputs, scales, tables | scratch | casts
+//     |
+//                |<------------ downloaded ------------>|
+//                                      |<-------------- uploaded --------------->|
 #pragma once
 
 #include <array>
@@ -18,7 +19,7 @@
 #include "narrowcast/engine/devices/gather_list.h"
 #include "narrowcast/engine/task.h"
 #include "narrowcast/kernels/cuda/launch.h"
-#include "narrowcast/kernels/cuda/scaled_launch.h"
+#include "narrowcast/kernels/cuda/scaled_sequence.h"
 
 namespace narrowcast::engine {
 
@@ -33,7 +34,7 @@ struct LaneBuffers {
 class CudaBatch {
  public:
   absl::Status Stage(std::span<Task* const> tasks, const LaneBuffers& buffers);
-  cudaError_t Launch(cudaStream_t stream, int& launches) const;
+  cudaError_t Launch(cudaStream_t stream) const;
   // Once the stream is done.
   absl::Status Collect() const;
 
@@ -45,9 +46,15 @@ class CudaBatch {
     uint8_t* output = nullptr;
     Scales scales;
     Counts* counts = nullptr;
+    gpu::internal::DeviceErrorSums* error_sums = nullptr;
     bool own_launch = false;
-    int64_t end_row = 0;  // Of a cast in the table.
-    gpu::internal::ScaledPlan plan;
+    uint8_t* scratch = nullptr;      // Of a scaled task with its own launches.
+    int64_t end_row = 0;             // Of a cast in the table.
+    gpu::internal::ScaledPlan plan;  // Of one that shares them.
+
+    gpu::internal::ScaledSequence Sequence() const {
+      return {task->scaled, input, output, scales, counts, error_sums};
+    }
   };
 
   template <typename T>
@@ -60,7 +67,7 @@ class CudaBatch {
   void GatherInputs();
   void ReserveResults(Placed& placed);
   absl::Status StageInput(Placed& placed, uint8_t* buffer);
-  void PlanScaled(Placed& placed, bool alone);
+  void PlanScaled(Placed& placed);
   void WriteScaledTables();
   absl::Status StageCasts();
   void CollectScales(const Placed& placed) const;

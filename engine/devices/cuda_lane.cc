@@ -37,7 +37,9 @@ class CudaLane final : public Lane {
     if (!status.ok()) return status;
     LaneReport report{.staging = absl::Now() - start};
 
-    status = ToStatus(batch_.Launch(stream_, report.launches), "a launch");
+    gpu::internal::launches_of_thread = 0;
+    status = ToStatus(batch_.Launch(stream_), "a launch");
+    report.launches = static_cast<int>(gpu::internal::launches_of_thread);
     if (status.ok()) status = ToStatus(cudaStreamSynchronize(stream_), "a batch");
     if (!status.ok()) return status;
 

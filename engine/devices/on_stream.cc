@@ -1,9 +1,11 @@
 #include "narrowcast/engine/devices/on_stream.h"
 
+#include <cstring>
+
 #include "absl/cleanup/cleanup.h"
 #include "narrowcast/engine/scale_store.h"
 #include "narrowcast/kernels/cuda/convert.h"
-#include "narrowcast/kernels/cuda/scaled_launch.h"
+#include "narrowcast/kernels/cuda/scaled_sequence.h"
 #include "narrowcast/kernels/cuda/status.h"
 #include "narrowcast/kernels/cuda/upload.h"
 #include "narrowcast/kernels/resolve_scaled.h"
@@ -36,7 +38,7 @@ class StreamLauncher {
         scaled_(conversion.scaled) {}
 
   absl::Status Run() {
-    if (work_.counts) NARROWCAST_RETURN_IF_ERROR(ZeroCounts());
+    if (work_.counts) NARROWCAST_RETURN_IF_ERROR(TakeZeros(Purpose::kCounts, counts_));
     if (conversion_.operation == Operation::kCast) {
       return gpu::Convert(scaled_.cast, work_.input, work_.output, conversion_.elements(), counts_,
                           stream_);
@@ -59,9 +61,10 @@ class StreamLauncher {
   int64_t blocks() const { return scaled_.grid.blocks; }
   int64_t scale_bytes() const { return ByteSize(scaled_.scale_type, blocks()); }
 
-  absl::Status ZeroCounts() {
-    NARROWCAST_RETURN_IF_ERROR(Take(Purpose::kCounts, DataType::kUint8, {sizeof(Counts)}, counts_));
-    return ToStatus(cudaMemsetAsync(counts_, 0, sizeof(Counts), stream_), "zeroing the counts");
+  template <typename T>
+  absl::Status TakeZeros(Purpose purpose, T*& place) const {
+    NARROWCAST_RETURN_IF_ERROR(Take(purpose, DataType::kUint8, {sizeof(T)}, place));
+    return ToStatus(cudaMemsetAsync(place, 0, sizeof(T), stream_), "zeroing a result");
   }
 
   absl::Status PlaceScales() {
@@ -97,10 +100,12 @@ class StreamLauncher {
   absl::Status UploadGivenScales() {
     const Scaling& scaling = request_.scaling;
     if (!scaling.scale && !scaling.global_scale && !scaling.range) return absl::OkStatus();
+    Conversion on_host = conversion_;
+    on_host.scaled.search = {};  // Its importance lies on the GPU.
     ScaleStore store;
-    NARROWCAST_RETURN_IF_ERROR(store.Load(conversion_, scaling));
+    NARROWCAST_RETURN_IF_ERROR(store.Load(on_host, scaling));
     const Task task = store.MakeTask(request_, {}, {});
-    scaled_ = task.scaled;
+    scaled_.rule = task.scaled.rule;
     const auto upload = [this](const void* from, void* to, int64_t size) {
       if (from == nullptr) return absl::OkStatus();
       return ToStatus(gpu::internal::LaunchUpload(from, to, size, stream_), "uploading scales");
@@ -113,15 +118,19 @@ class StreamLauncher {
   }
 
   absl::Status Launch() const {
-    gpu::internal::ScaledPlan plan = gpu::internal::PlanScaled(
-        scaled_, work_.input, work_.output, scales_, gpu::internal::KernelChoice::kFastest);
-    plan.problem.counts = counts_;
-    void* scratch = nullptr;
-    if (plan.scratch_bytes() > 0) {
-      NARROWCAST_RETURN_IF_ERROR(
-          Take(Purpose::kScratch, DataType::kUint8, {plan.scratch_bytes()}, scratch));
+    gpu::internal::ScaledSequence sequence{scaled_, work_.input, work_.output, scales_, counts_};
+    sequence.scales.importance = static_cast<const float*>(work_.importance);
+    if (request_.report_error) {
+      NARROWCAST_RETURN_IF_ERROR(TakeZeros(Purpose::kErrorSums, sequence.error_sums));
     }
-    return ToStatus(gpu::internal::LaunchPlan(plan, scratch, stream_), "launching a scaled cast");
+    if (request_.scaling.importance) {
+      NARROWCAST_RETURN_IF_ERROR(TakeZeros(Purpose::kImportanceFault, sequence.importance_fault));
+    }
+    void* scratch = nullptr;
+    if (const int64_t bytes = sequence.ScratchBytes(); bytes > 0) {
+      NARROWCAST_RETURN_IF_ERROR(Take(Purpose::kScratch, DataType::kUint8, {bytes}, scratch));
+    }
+    return ToStatus(sequence.Launch(scratch, stream_), "launching a scaled cast");
   }
 
   absl::Status PackZeroPoints() const {
@@ -150,6 +159,12 @@ absl::Status ConvertOnStream(const Request& request, const StreamWork& work,
   if (!conversion.ok()) return conversion.status();
   return OnDevice(work.ordinal,
                   [&] { return StreamLauncher(request, *conversion, work, allocate).Run(); });
+}
+
+QuantizationError ReadErrorSums(const void* bytes) {
+  gpu::internal::DeviceErrorSums sums;
+  std::memcpy(&sums, bytes, sizeof(sums));
+  return sums.ToSums().Result();
 }
 
 absl::Status AwaitStream(int ordinal, void* stream) {

@@ -11,7 +11,15 @@
 namespace narrowcast::engine {
 
 // What GPU memory is asked for. All but kScratch are results.
-enum class Purpose : uint8_t { kScale, kZeroPoint, kGlobalScale, kCounts, kScratch };
+enum class Purpose : uint8_t {
+  kScale,
+  kZeroPoint,
+  kGlobalScale,
+  kCounts,
+  kErrorSums,
+  kImportanceFault,
+  kScratch
+};
 
 // Returns GPU memory for such a tensor, which must last until the stream has done the work.
 using GpuAllocator = absl::FunctionRef<absl::StatusOr<void*>(Purpose, DataType, ShapeView)>;
@@ -27,13 +35,18 @@ struct StreamWork {
   const void* scale = nullptr;
   const void* zero_point = nullptr;
   const void* global_scale = nullptr;
+  // Always on the GPU. A uint32 of kImportanceFault becomes 1 if its values are not valid.
+  const void* importance = nullptr;
   // Asks for a Counts, as bytes. Overflow::kError is the caller's to check, from those.
   bool counts = false;
 };
 
-// The request's input has no data, and each of its tensors has passed CheckTensor. It reports no
-// error: only the CPU measures that.
+// The request's input has no data, and each of its tensors has passed CheckTensor. An error
+// report is left as the bytes of kErrorSums.
 absl::Status ConvertOnStream(const Request& request, const StreamWork& work, GpuAllocator allocate);
+
+// `bytes` are a copy of those, in host memory.
+QuantizationError ReadErrorSums(const void* bytes);
 
 // Returns once the stream has done its work.
 absl::Status AwaitStream(int ordinal, void* stream);

@@ -18,6 +18,9 @@ absl::Status ConvertOnStream(const Request& /*request*/, const StreamWork& /*wor
       "CPU");
 }
 
+// No conversion gets as far as having any.
+QuantizationError ReadErrorSums(const void* /*bytes*/) { return {}; }
+
 absl::Status AwaitStream(int /*ordinal*/, void* /*stream*/) { return CountCudaDevices().status(); }
 
 }  // namespace narrowcast::engine

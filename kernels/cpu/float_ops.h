@@ -7,6 +7,7 @@
 
 #include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/scale_rule.h"
+#include "narrowcast/kernels/square_sum.h"
 
 namespace narrowcast::cpu::internal {
 
@@ -22,7 +23,7 @@ struct alignas(64) Segment : std::array<float, kSegmentElements + kSegmentSlack>
   uint8_t* bytes() { return reinterpret_cast<uint8_t*>(data()); }
 };
 
-inline constexpr int kDigitBits = 40;
+using narrowcast::internal::kDigitBits;
 static_assert(kSegmentElements <= int64_t{1} << (53 - kDigitBits), "digits must add up exactly");
 
 struct Digits {

@@ -39,8 +39,8 @@ absl::StatusOr<QuantizationError> MeasureError(const ScaledCast& scaled, const v
   const absl::StatusOr<ScaledCast> resolved = ResolveQuantize(scaled);
   if (absl::Status status = Check(resolved, scales); !status.ok()) return status;
   internal::ErrorSums sums;
-  sums.Add(*resolved, static_cast<const uint8_t*>(input), static_cast<const uint8_t*>(output),
-           scales);
+  internal::AddErrors(*resolved, static_cast<const uint8_t*>(input),
+                      static_cast<const uint8_t*>(output), scales, {}, sums);
   return sums.Result();
 }
 

@@ -15,7 +15,7 @@ absl::StatusOr<Counts> Quantize(const ScaledCast& scaled, const void* input, voi
 absl::StatusOr<Counts> Dequantize(const ScaledCast& scaled, const void* input, void* output,
                                   const Scales& scales);
 
-// Takes the arguments of a Quantize that has run.
+// Takes the arguments of a Quantize that has run. Importance does not weight it.
 absl::StatusOr<QuantizationError> MeasureError(const ScaledCast& scaled, const void* input,
                                                const void* output, const Scales& scales);
 

@@ -7,6 +7,8 @@
 #include "narrowcast/kernels/cpu/float_environment.h"
 #include "narrowcast/kernels/cpu/float_ops.h"
 #include "narrowcast/kernels/cpu/kernels.h"
+#include "narrowcast/kernels/cpu/search.h"
+#include "narrowcast/kernels/cpu/segment_readers.h"
 #include "narrowcast/kernels/resolve_scaled.h"
 #include "narrowcast/kernels/scaled_rule.h"
 
@@ -17,86 +19,6 @@ using namespace narrowcast::internal;
 
 // A piece of this size is measured and then converted while it is still in the second-level cache.
 constexpr int64_t kCachedElements = 16384;
-
-template <typename Visit>
-void ForEachSegment(int64_t elements, Visit visit) {
-  for (int64_t first = 0; first < elements; first += kSegmentElements) {
-    visit(first, std::min(kSegmentElements, elements - first));
-  }
-}
-
-// A segment of a tensor as float32.
-class ValueReader {
- public:
-  ValueReader(DataType type, const uint8_t* data)
-      : cast_{type, DataType::kFloat32, Rounding::kHalfEven, Overflow::kNonfinite},
-        widen_(KernelFor(cast_)),
-        data_(data) {}
-
-  void Read(int64_t first, int64_t count) {
-    const uint8_t* from = data_ + ByteSize(cast_.from, first);
-    if (cast_.from == DataType::kFloat32) {
-      std::memcpy(values_.data(), from, count * sizeof(float));
-    } else {
-      widen_(cast_, from, values_.bytes(), count);
-    }
-    std::fill_n(&values_[count], kSegmentSlack, 0.0F);
-  }
-
-  Segment& values() { return values_; }
-
- private:
-  Segment values_;
-  Cast cast_;
-  CastKernel widen_;
-  const uint8_t* data_;
-};
-
-// The scale and zero point of each element in a segment.
-class ScaleReader {
- public:
-  ScaleReader(const ScaledCast& scaled, const Scales& scales)
-      : grid_(scaled.grid), recipe_(scaled), given_(scales), global_(GlobalScaleOrOne(scales)) {}
-
-  void Read(int64_t first, int64_t count) {
-    uint32_t largest = 0;
-    ForEachRowRun(grid_, first, count, [&](int64_t offset, const RowRun& run) {
-      const int64_t blocks = DivideUp(run.phase + run.length, run.width);
-      for (int64_t i = 0; i < blocks; ++i) {
-        per_block_[i] = recipe_.LoadScale(given_, run.block + i, global_);
-        largest = std::max(largest, BitCast<uint32_t>(per_block_[i]));
-      }
-      ops_.spread(per_block_.data(), run, &scales_[offset]);
-      if (given_.zero_point == nullptr) return;
-      std::copy_n(given_.zero_point + run.block, blocks, per_block_.begin());
-      ops_.spread(per_block_.data(), run, &zero_points_[offset]);
-    });
-    std::fill_n(&scales_[count], kSegmentSlack, 1.0F);
-    std::fill_n(&zero_points_[count], kSegmentSlack, 0.0F);
-    moderate_ = largest < BitCast<uint32_t>(0x1p100F);
-  }
-
-  const float* scales() const { return scales_.data(); }
-  const float* zero_points() const {
-    return given_.zero_point == nullptr ? nullptr : zero_points_.data();
-  }
-  BlockScale operator[](int64_t i) const {
-    return {scales_[i], given_.zero_point == nullptr ? 0 : static_cast<int32_t>(zero_points_[i])};
-  }
-  // No scale is NaN, or large enough to take a product past float32.
-  bool moderate() const { return moderate_; }
-
- private:
-  Segment per_block_;
-  Segment scales_;
-  Segment zero_points_;
-  const FloatOps& ops_ = BestFloatOps();
-  const BlockGrid& grid_;
-  ScaleRecipe recipe_;
-  Scales given_;
-  float global_;
-  bool moderate_ = true;
-};
 
 // Whether scaling in float32 lanes, then casting, gives the bits and counts that ScaledRule does.
 bool SuitsLanes(const Cast& cast, bool has_zero_points) {
@@ -196,13 +118,20 @@ void ComputeScales(const ScaledCast& scaled, const Range* ranges, const Scales& 
 Scales ScalesFrom(const ScaledCast& scaled, const Scales& scales, int64_t block) {
   return {.scale = static_cast<uint8_t*>(scales.scale) + ByteSize(scaled.scale_type, block),
           .zero_point = scales.zero_point == nullptr ? nullptr : scales.zero_point + block,
-          .global_scale = scales.global_scale};
+          .global_scale = scales.global_scale,
+          .importance = scales.importance};
 }
 
 Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* output,
-                     const Scales& scales) {
+                     const Scales& scales, ErrorSums* sums) {
   const DefaultFloatEnvironment environment;
-  if (scaled.rule == ScaleRule::kGiven) return ApplyScales(scaled, input, output, scales);
+  const auto apply = [sums](const ScaledCast& part, const uint8_t* from, uint8_t* to,
+                            const Scales& own) {
+    const Counts counts = ApplyScales(part, from, to, own);
+    if (sums != nullptr) AddErrors(part, from, to, own, {}, *sums);
+    return counts;
+  };
+  if (scaled.rule == ScaleRule::kGiven) return apply(scaled, input, output, scales);
   if (ComputesGlobalScale(scaled))
     *scales.global_scale = GlobalScaleOf(MeasureTensor(scaled, input));
 
@@ -211,6 +140,7 @@ Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* ou
     FillEmptyBlocks(scaled, scales);
     return {};
   }
+  if (scaled.search.enabled()) return SearchAndQuantize(scaled, input, output, scales, sums);
   const int64_t block_row = BlockRows(grid, 0, 1).grid.elements;
   int64_t rows_per_piece = DivideUp(kCachedElements, block_row);
   if (block_row % kQuad != 0) rows_per_piece = DivideUp(rows_per_piece, kQuad) * kQuad;
@@ -225,8 +155,8 @@ Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* ou
     ranges.assign(piece.grid.blocks, {});
     MeasureRanges(of_piece, from, ranges.data());
     ComputeScales(of_piece, ranges.data(), piece_scales);
-    counts += ApplyScales(of_piece, from, output + ByteSize(scaled.cast.to, piece.first_element),
-                          piece_scales);
+    counts +=
+        apply(of_piece, from, output + ByteSize(scaled.cast.to, piece.first_element), piece_scales);
   }
   return counts;
 }
@@ -251,38 +181,6 @@ absl::Status FindScaledRangeError(const ScaledCast& scaled, const uint8_t* input
     }
   });
   return status;
-}
-
-void ErrorSums::Add(const ScaledCast& scaled, const uint8_t* input, const uint8_t* output,
-                    const Scales& scales) {
-  const DefaultFloatEnvironment environment;
-  const FloatOps& ops = BestFloatOps();
-  ValueReader original(scaled.cast.from, input);
-  ValueReader quantized(scaled.cast.to, output);
-  ScaleReader block_scales(scaled, scales);
-  float* const values = original.values().data();
-  float* const errors = quantized.values().data();
-  ForEachSegment(scaled.grid.elements, [&](int64_t first, int64_t count) {
-    original.Read(first, count);
-    quantized.Read(first, count);
-    block_scales.Read(first, count);
-    ops.multiply(errors, block_scales.scales(), block_scales.zero_points(), count);
-    ops.subtract_finite(values, errors, count);
-    signal_.Add(values, count);
-    noise_.Add(errors, count);
-  });
-}
-
-void ErrorSums::Merge(const ErrorSums& other) {
-  signal_.Merge(other.signal_);
-  noise_.Merge(other.noise_);
-}
-
-QuantizationError ErrorSums::Result() const {
-  const DefaultFloatEnvironment environment;
-  return {.max_abs_error = noise_.largest_magnitude(),
-          .signal_energy = signal_.total(),
-          .noise_energy = noise_.total()};
 }
 
 }  // namespace narrowcast::cpu::internal

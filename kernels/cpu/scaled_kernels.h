@@ -5,16 +5,18 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "narrowcast/kernels/cpu/square_sum.h"
-#include "narrowcast/kernels/scale_rule.h"
+#include "narrowcast/kernels/search_rule.h"
+#include "narrowcast/kernels/square_sum.h"
 
 namespace narrowcast::cpu::internal {
 
+using narrowcast::internal::ErrorSums;
 using narrowcast::internal::Range;
 
-// The whole of a quantize or a dequantize.
+// The whole of a quantize or a dequantize. A quantize adds its error to `sums`, unless that is
+// null.
 Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* output,
-                     const Scales& scales);
+                     const Scales& scales, ErrorSums* sums = nullptr);
 
 // Merges each block's elements into its entry of `ranges`.
 void MeasureRanges(const ScaledCast& scaled, const uint8_t* input, Range* ranges);
@@ -30,17 +32,14 @@ Scales ScalesFrom(const ScaledCast& scaled, const Scales& scales, int64_t block)
 absl::Status FindScaledRangeError(const ScaledCast& scaled, const uint8_t* input,
                                   const Scales& scales, int64_t first_index);
 
-// Pieces of a tensor may be added in any order and give the same result.
-class ErrorSums {
- public:
-  void Add(const ScaledCast& scaled, const uint8_t* input, const uint8_t* output,
-           const Scales& scales);
-  void Merge(const ErrorSums& other);
-  QuantizationError Result() const;
-
- private:
-  SquareSum signal_;
-  SquareSum noise_;
+// With importance: what each column counts for, and the values that were rounded.
+struct ErrorWeights {
+  const narrowcast::internal::ColumnWeights* columns = nullptr;
+  const float* rounded = nullptr;
 };
+
+// Of a quantize that has run.
+void AddErrors(const ScaledCast& scaled, const uint8_t* input, const uint8_t* output,
+               const Scales& scales, const ErrorWeights& weights, ErrorSums& sums);
 
 }  // namespace narrowcast::cpu::internal

@@ -129,7 +129,7 @@ __device__ __forceinline__ uint32_t EncodeSmallFloat(float x) {
          (__float_as_uint(x) >> (32 - To::kBits) & To::kSignBit);
 }
 
-template <DataType kType, Rounding kRounding, int kCount>
+template <DataType kType, Rounding kRounding, bool kMayOverflow, int kCount>
 __device__ __forceinline__ Vector<kType, kCount> NarrowToInteger(const float (&x)[kCount],
                                                                  Tally& tally) {
   using To = Traits<kType>;
@@ -141,8 +141,9 @@ __device__ __forceinline__ Vector<kType, kCount> NarrowToInteger(const float (&x
       tally.overflow += x[i] >= 0x1p31F || x[i] < -0x1p31F;
       packed.words[i] = whole;
     } else {
+      constexpr auto kLowest = -static_cast<int32_t>(To::kSignBit);
       const int32_t clamped =
-          max(min(whole, static_cast<int32_t>(To::kMaxCode)), -static_cast<int32_t>(To::kSignBit));
+          kMayOverflow ? max(min(whole, static_cast<int32_t>(To::kMaxCode)), kLowest) : whole;
       tally.overflow += clamped != whole;
       // A funnel shift drops the sign's extension and makes room, in one instruction.
       uint32_t& word = packed.words[i * To::kBits / 32];
@@ -193,7 +194,7 @@ __device__ __forceinline__ Vector<kType, kCount> Narrow(const float (&x)[kCount]
   using To = Traits<kType>;
   Vector<kType, kCount> packed;
   if constexpr (To::kIsInteger) {
-    packed = NarrowToInteger<kType, kRounding>(x, tally);
+    packed = NarrowToInteger<kType, kRounding, kMayOverflow>(x, tally);
   } else {
     packed = NarrowToFloat<kType>(x);
     if constexpr (kMayOverflow && kType != DataType::kFloat32) {

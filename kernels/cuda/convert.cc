@@ -1,5 +1,6 @@
 #include "narrowcast/kernels/cuda/convert.h"
 
+#include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/cuda/launch.h"
 #include "narrowcast/kernels/cuda/status.h"
 #include "narrowcast/kernels/resolve.h"
@@ -11,13 +12,22 @@ namespace internal {
 cudaError_t LaunchTensor(const CastKernel& kernel, const Cast& cast, const void* input,
                          void* output, int64_t count, Counts* counts, cudaStream_t stream) {
   if (count < 0) return cudaErrorInvalidValue;
-  const int64_t blocks = count == 0 ? 0 : (count - 1) / kernel.segment_elements + 1;
-  return Launch(kernel.entry, blocks, kThreads,
+  using narrowcast::internal::DivideUp;
+  // Each thread block adds to the counts with an atomic, and those of one address take turns. With
+  // a segment each they would hold back the fastest memory. A small tensor needs all its blocks.
+  constexpr int64_t kManySegments = 16384;
+  const char* env = getenv("SPB");
+  const int64_t segments = DivideUp(count, kernel.segment_elements);
+  const int each = kernel.takes_several && counts != nullptr && segments >= kManySegments
+                       ? (env ? atoi(env) : 2)
+                       : 1;
+  return Launch(kernel.entry, DivideUp(segments, each), kThreads,
                 {.input = static_cast<const uint8_t*>(input),
                  .output = static_cast<uint8_t*>(output),
                  .count = count,
                  .cast = cast,
-                 .counts = counts},
+                 .counts = counts,
+                 .segments_per_block = each},
                 stream);
 }
 

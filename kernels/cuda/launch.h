@@ -17,11 +17,15 @@ using narrowcast::internal::Tally;
 inline constexpr int kWarpSize = 32;
 inline constexpr int kThreads = 256;
 
+// Counts the kernels that this thread has launched, for a lane to report.
+inline thread_local uint32_t launches_of_thread = 0;
+
 template <typename Work>
 cudaError_t Launch(void (*kernel)(Work), int64_t blocks, int threads, Work work,
                    cudaStream_t stream) {
   if (blocks == 0) return cudaSuccess;
   if (blocks > std::numeric_limits<int32_t>::max()) return cudaErrorInvalidValue;
+  ++launches_of_thread;
   void* argument = &work;
   return cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
                           dim3(static_cast<unsigned>(blocks)), dim3(threads), &argument, 0, stream);
@@ -41,13 +45,15 @@ struct CastWork {
   int64_t count = 0;
   Cast cast;
   Counts* counts = nullptr;
+  int segments_per_block = 1;  // Always 1 with a table.
   const Segment* table = nullptr;
   Tally* tallies = nullptr;
 };
 
 struct CastKernel {
   void (*entry)(CastWork) = nullptr;
-  int segment_elements = 0;  // The most that one thread block converts.
+  int segment_elements = 0;
+  bool takes_several = false;  // Whether a thread block can convert several segments of a tensor.
 };
 
 // No kernel's segment_elements is smaller.

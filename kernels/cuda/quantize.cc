@@ -1,18 +1,19 @@
 #include "narrowcast/kernels/cuda/quantize.h"
 
-#include "narrowcast/kernels/cuda/scaled_launch.h"
+#include "narrowcast/kernels/cuda/scaled_sequence.h"
 #include "narrowcast/kernels/cuda/status.h"
 #include "narrowcast/kernels/resolve_scaled.h"
 
 namespace narrowcast::gpu {
 namespace {
 
-cudaError_t LaunchAll(internal::ScaledPlan& plan, cudaStream_t stream) {
-  if (plan.scratch_ranges == 0) return internal::LaunchPlan(plan, nullptr, stream);
+cudaError_t LaunchAll(const internal::ScaledSequence& sequence, cudaStream_t stream) {
+  const int64_t bytes = sequence.ScratchBytes();
+  if (bytes == 0) return sequence.Launch(nullptr, stream);
   void* scratch = nullptr;
-  cudaError_t error = cudaMallocAsync(&scratch, plan.scratch_bytes(), stream);
+  cudaError_t error = cudaMallocAsync(&scratch, bytes, stream);
   if (error != cudaSuccess) return error;
-  error = internal::LaunchPlan(plan, scratch, stream);
+  error = sequence.Launch(scratch, stream);
   const cudaError_t freed = cudaFreeAsync(scratch, stream);
   return error == cudaSuccess ? freed : error;
 }
@@ -23,10 +24,8 @@ absl::Status Run(const absl::StatusOr<ScaledCast>& resolved, const void* input, 
   absl::Status status = narrowcast::internal::CheckScalePointers(*resolved, scales);
   status.Update(internal::CheckCountsFor(resolved->cast, counts));
   if (!status.ok()) return status;
-  internal::ScaledPlan plan =
-      internal::PlanScaled(*resolved, input, output, scales, internal::KernelChoice::kFastest);
-  plan.problem.counts = counts;
-  return internal::ToStatus(LaunchAll(plan, stream), "launching a scaled cast");
+  return internal::ToStatus(LaunchAll({*resolved, input, output, scales, counts}, stream),
+                            "launching a scaled cast");
 }
 
 }  // namespace

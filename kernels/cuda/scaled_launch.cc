@@ -137,7 +137,7 @@ cudaError_t LaunchStage(const ScaledPlan& plan, Stage stage, cudaStream_t stream
                 ScaledWork{.problem = plan.problem}, stream);
 }
 
-cudaError_t LaunchPlan(ScaledPlan& plan, void* scratch, cudaStream_t stream) {
+cudaError_t LaunchPlan(ScaledPlan plan, void* scratch, cudaStream_t stream) {
   plan.problem.ranges = static_cast<Range*>(scratch);
   cudaError_t error = cudaSuccess;
   if (plan.scratch_ranges > 0) error = cudaMemsetAsync(scratch, 0, plan.scratch_bytes(), stream);

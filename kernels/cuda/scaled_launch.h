@@ -90,7 +90,7 @@ ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
 
 cudaError_t LaunchStage(const ScaledPlan& plan, Stage stage, cudaStream_t stream);
 // Every stage. `scratch` is the plan's scratch_bytes of GPU memory, which need not be zeroed.
-cudaError_t LaunchPlan(ScaledPlan& plan, void* scratch, cudaStream_t stream);
+cudaError_t LaunchPlan(ScaledPlan plan, void* scratch, cudaStream_t stream);
 
 // Gives one thread block one segment of one problem.
 struct ScaledRow {

@@ -58,11 +58,6 @@ static __device__ __noinline__ Tally ConvertByRule(const ScaledProblem& problem,
   return tally;
 }
 
-__device__ __forceinline__ void operator+=(Tally& tally, const Tally& more) {
-  tally.overflow += more.overflow;
-  tally.nan += more.nan;
-}
-
 // Converts those of this thread's vectors whose bits are set in `left_over`. A call costs
 // registers, so a kernel saves these for last, when it holds nothing else.
 template <int kVectorsPerThread>

@@ -8,8 +8,8 @@ namespace narrowcast::gpu::internal {
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
 template <int kSegmentElements>
-__device__ __forceinline__ Segment SegmentOfBlock(const CastWork& work, int from_bits,
-                                                  int to_bits) {
+__device__ __forceinline__ Segment SegmentOfBlock(const CastWork& work, int from_bits, int to_bits,
+                                                  int turn = 0) {
   if (work.table != nullptr) {
     // The table may lie across PCIe, so one thread reads the row for all.
     __shared__ uint4 row[2];
@@ -22,10 +22,11 @@ __device__ __forceinline__ Segment SegmentOfBlock(const CastWork& work, int from
     memcpy(&segment, row, sizeof(segment));
     return segment;
   }
-  const int64_t block = blockIdx.x;
+  const int64_t block = int64_t{blockIdx.x} * work.segments_per_block + turn;
   return {.input = work.input + block * (kSegmentElements / 8 * from_bits),
           .output = work.output + block * (kSegmentElements / 8 * to_bits),
-          .count = min(int64_t{kSegmentElements}, work.count - block * kSegmentElements),
+          .count = max(min(int64_t{kSegmentElements}, work.count - block * kSegmentElements),
+                       int64_t{0}),
           .cast = work.cast};
 }
 
@@ -48,6 +49,11 @@ __device__ __forceinline__ uint32_t WarpMax(uint32_t value) {
   }
   return value;
 #endif
+}
+
+__device__ __forceinline__ void operator+=(Tally& tally, const Tally& more) {
+  tally.overflow += more.overflow;
+  tally.nan += more.nan;
 }
 
 // Adds up the block's tallies, each total under 2^16, and has one thread add them to `*counts` and

@@ -83,9 +83,14 @@ __device__ __forceinline__ Tally ConvertInMode(const Segment& segment) {
 
 template <DataType kFrom, DataType kTo>
 __global__ void __launch_bounds__(kThreads) ConvertTuned(const CastWork work) {
-  const Segment segment = SegmentOfBlock<Tuning<kFrom, kTo>::kSegmentElements>(
-      work, Traits<kFrom>::kBits, Traits<kTo>::kBits);
-  ReportTally(ConvertInMode<kFrom, kTo>(segment), work);
+  Tally tally;
+#pragma unroll 1
+  for (int turn = 0; turn < work.segments_per_block; ++turn) {
+    const Segment segment = SegmentOfBlock<Tuning<kFrom, kTo>::kSegmentElements>(
+        work, Traits<kFrom>::kBits, Traits<kTo>::kBits, turn);
+    tally += ConvertInMode<kFrom, kTo>(segment);
+  }
+  ReportTally(tally, work);
 }
 
 struct KernelPicker {
@@ -94,7 +99,8 @@ struct KernelPicker {
   template <DataType kFrom, DataType kTo>
   void operator()() const {
     kernel = {.entry = ConvertTuned<kFrom, kTo>,
-              .segment_elements = Tuning<kFrom, kTo>::kSegmentElements};
+              .segment_elements = Tuning<kFrom, kTo>::kSegmentElements,
+              .takes_several = true};
   }
 };
 

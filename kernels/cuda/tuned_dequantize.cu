@@ -30,7 +30,7 @@ __global__ void __maxnreg__(kMaxRegisters)
     if (vector >= grid.vectors) break;
     const float scale = problem.recipe.codec().Decode(scale_codes[i]) * global;
     // Under this, no product overflows float32 or bfloat16.
-    if (!(scale < 0x1p100F)) [[unlikely]] {
+    if (!(fabsf(scale) < 0x1p100F)) [[unlikely]] {
       left_over |= 1U << i;
       continue;
     }

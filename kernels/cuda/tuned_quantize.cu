@@ -74,32 +74,63 @@ __device__ __forceinline__ uint32_t TeamMax(uint32_t value, uint32_t team_shift,
 // overflows or underflows. A quotient small enough for that rounds to zero in every target.
 class Divider {
  public:
-  __device__ explicit Divider(float divisor) : divisor_(divisor), reciprocal_(1 / divisor) {}
+  __device__ Divider(float divisor, ScaleRule rule)
+      : divisor_(divisor), reciprocal_(1 / divisor), power_of_two_(IsMx(rule)) {}
 
   static __device__ bool Covers(uint32_t largest, float divisor) {
-    return largest < __float_as_uint(0x1p60F) && divisor > 0x1p-60F && divisor < 0x1p60F;
+    return largest < __float_as_uint(0x1p60F) && fabsf(divisor) > 0x1p-60F &&
+           fabsf(divisor) < 0x1p60F;
   }
 
-  __device__ float operator()(float x) const {
-    const float estimate = x * reciprocal_;
-    // With the signs this way round, -0 stays -0.
-    return fmaf(-fmaf(divisor_, estimate, -x), reciprocal_, estimate);
+  __device__ void Divide(float (&x)[kCount]) const {
+    if (power_of_two_) {
+#pragma unroll
+      for (float& value : x) value *= reciprocal_;
+      return;
+    }
+#pragma unroll
+    for (float& value : x) {
+      const float estimate = value * reciprocal_;
+      // With the signs this way round, -0 stays -0.
+      value = fmaf(-fmaf(divisor_, estimate, -value), reciprocal_, estimate);
+    }
+  }
+
+  // No quotient of a magnitude up to `largest` is as large as this.
+  __device__ float Bound(uint32_t largest) const {
+    return __uint_as_float(largest) * fabsf(reciprocal_) * (1 + 0x1p-20F);
   }
 
  private:
   float divisor_;
   float reciprocal_;
+  bool power_of_two_;
 };
 
+// These kernels are bound by instructions on the fastest memory, and under most rules few vectors
+// overflow. So it looks for that only where `largest` allows it.
 template <DataType kFrom, DataType kTo>
 __device__ __forceinline__ void QuantizeVector(const ScaledProblem& problem,
                                                const Input<kFrom>& packed, uint32_t vector,
-                                               const Divider& divide, Tally& tally) {
+                                               uint32_t largest, const Divider& divider,
+                                               Tally& tally) {
+  using To = Traits<kTo>;
   float x[kCount];
   Widen<kFrom>(packed, x);
+  divider.Divide(x);
+  if (divider.Bound(largest) > To::kLastBeforeOverflow + (To::kIsInteger ? 0.5F : 0)) {
 #pragma unroll
-  for (float& value : x) value = divide(value);
-  Narrow<kTo, Rounding::kHalfEven, false>(x, tally).Store(
+    for (float& value : x) {
+      if constexpr (To::kIsInteger) {
+        const float whole = rintf(value);
+        value = fminf(fmaxf(whole, -1 - To::kMaxValue), To::kMaxValue);
+        tally.overflow += value != whole;
+      } else {
+        tally.overflow += fabsf(value) > To::kLastBeforeOverflow;
+      }
+    }
+  }
+  Narrow<kTo, Rounding::kHalfEven, false, false>(x, tally).Store(
       problem.output + uint64_t{vector} * Vector<kTo, kCount>::kBytes);
 }
 
@@ -177,11 +208,11 @@ __global__ void __maxnreg__(kMaxRegisters)
   Tally tally;
   const float divisor = DivisorFor(largest, computed.block.scale);
   if (Divider::Covers(largest, divisor)) [[likely]] {
-    const Divider divide(divisor);
+    const Divider divider(divisor, problem.recipe.rule());
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
       if (share.present[i])
-        QuantizeVector<kFrom, kTo>(problem, loaded[i], share.vectors[i], divide, tally);
+        QuantizeVector<kFrom, kTo>(problem, loaded[i], share.vectors[i], largest, divider, tally);
     }
   } else {
     tally = ConvertShareByRule(problem, share, computed.block);
@@ -236,7 +267,8 @@ __global__ void __maxnreg__(kMaxRegisters)
     }
     const float divisor = DivisorFor(largest, scale);
     if (Divider::Covers(largest, divisor)) [[likely]] {
-      QuantizeVector<kFrom, kTo>(problem, loaded[i], vector, Divider(divisor), tally);
+      QuantizeVector<kFrom, kTo>(problem, loaded[i], vector, largest,
+                                 Divider(divisor, problem.recipe.rule()), tally);
     } else {
       left_over |= 1U << i;
     }

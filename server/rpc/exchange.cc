@@ -34,12 +34,16 @@ absl::Status Exchange::Inflate() {
   return server::Inflate(message_, backend_.options.max_message_bytes + kMessageSlackBytes);
 }
 
-// MakeJob copies and checks each given scale, and computes those for given ranges or empty blocks.
+// MakeJob copies and checks each given scale and any importance, and computes those for given
+// ranges or empty blocks.
 bool Exchange::is_slow_to_prepare() const {
   constexpr int64_t kMostQuickBlocks = 4096;
   const bool touches_blocks = conversion_.scaled.rule == ScaleRule::kGiven ||
                               conversion_.has_ranges || conversion_.elements() == 0;
-  return compressed() || (touches_blocks && conversion_.scaled.grid.blocks > kMostQuickBlocks);
+  constexpr int64_t kMostQuickImportance = int64_t{1} << 17;
+  return compressed() ||
+         internal::ImportanceElements(conversion_.scaled.search) > kMostQuickImportance ||
+         (touches_blocks && conversion_.scaled.grid.blocks > kMostQuickBlocks);
 }
 
 absl::StatusOr<int64_t> Exchange::Accept() {

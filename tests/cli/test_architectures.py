@@ -6,9 +6,9 @@ from functools import cache
 
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
+from bench.checkpoints import download
 from bench.loaders import SCHEMES, Check
 from bench.tiny_models import MODELS, save_tiny
 from tests.cli.checkpoints import tensors_in, write_checkpoint
@@ -152,9 +152,7 @@ def test_an_unknown_architecture_gets_only_its_usual_layers_quantized(cli, tmp_p
 
 
 def test_real_whisper_hears_the_same(cli, tmp_path):
-    source = snapshot_download(
-        "openai/whisper-tiny", allow_patterns=["*.json", "*.txt", "model.safetensors"]
-    )
+    source = download("openai/whisper-tiny")
     cli("quantize", source, "-o", "q", "--scheme=fp8-channel")
     processor = WhisperProcessor.from_pretrained(source)
     sweep = torch.sin(torch.linspace(0, 150, 32000) ** 2)

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
-from bench.checkpoints import SCHEMES, small_model
+from bench.checkpoints import MODEL, SCHEMES, download
 from tests.cli.checkpoints import INDEX, files_in, tensors_in, write_checkpoint
 
 
@@ -73,7 +73,7 @@ def test_the_loader_and_dequantize_find_the_same_weights(cli, model, tmp_path, s
 
 @pytest.mark.parametrize("scheme", ["fp8-block", "int8-channel", "nvfp4", "int4-group128"])
 def test_a_real_model_from_the_hub_cache_still_counts(cli, tmp_path, scheme):
-    cli("quantize", small_model(), "-o", "q", "--scheme", scheme)
+    cli("quantize", download(MODEL), "-o", "q", "--scheme", scheme)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "q")
     prompt = tokenizer("One, two, three, four,", return_tensors="pt")
     output = AutoModelForCausalLM.from_pretrained(tmp_path / "q").generate(

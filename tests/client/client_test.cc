@@ -11,6 +11,7 @@
 #include "narrowcast/tests/support/fake_device.h"
 #include "narrowcast/tests/support/matchers.h"
 #include "narrowcast/tests/support/requests.h"
+#include "narrowcast/tests/support/search_samples.h"
 
 namespace narrowcast::test {
 namespace {
@@ -62,6 +63,14 @@ TEST_F(ClientTest, ACutUpTensorGivesWhatTheOracleDoesForTheWhole) {
       ASSERT_TRUE(SameScaledResult(problem, expected, actual)) << "seed " << seed;
       ASSERT_THAT(actual.error.snr_db(), testing::DoubleNear(expected.error.snr_db(), 1e-6));
     }
+  }
+}
+
+TEST_F(ClientTest, ASearchIsSentInTiles) {
+  const auto client = Client::Connect({.servers = {StartServer()}, .piece_bytes = 100'000}).value();
+  for (const engine::Request& request : SearchRequests(90, 580)) {
+    ExpectSameSearch(RemoteConverter(*client).Convert(request).value(), SearchWhole(request),
+                     1e-12);
   }
 }
 

@@ -9,6 +9,7 @@
 #include "narrowcast/tests/support/fake_device.h"
 #include "narrowcast/tests/support/matchers.h"
 #include "narrowcast/tests/support/requests.h"
+#include "narrowcast/tests/support/search_samples.h"
 
 namespace narrowcast::test {
 namespace {
@@ -64,6 +65,12 @@ TEST_P(ConverterTest, ATensorThatIsCutGivesWhatTheWholeDoes) {
     EXPECT_TRUE(cut.scaling->scale->data == whole.scaling->scale->data);
     EXPECT_EQ(cut.counts, whole.counts);
     EXPECT_EQ(cut.error->noise_energy, whole.error->noise_energy);
+  }
+}
+
+TEST_P(ConverterTest, ASearchThatIsCutIntoTilesGivesWhatTheWholeDoes) {
+  for (const engine::Request& request : SearchRequests(150, 1092)) {
+    ExpectSameSearch(converter_->Convert(request).value(), SearchWhole(request));
   }
 }
 

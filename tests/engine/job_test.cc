@@ -11,6 +11,7 @@
 #include "narrowcast/tests/support/matchers.h"
 #include "narrowcast/tests/support/samples.h"
 #include "narrowcast/tests/support/scaled_samples.h"
+#include "narrowcast/tests/support/search_samples.h"
 
 namespace narrowcast::test {
 namespace {
@@ -181,6 +182,34 @@ TEST_P(JobTest, CastsAndScaledCastsMatchTheOracle) {
   }
   SubmitAll();
   for (const std::function<void()>& check : checks) check();
+}
+
+TEST_P(JobTest, SearchesThatShareBatchesOrAreCutGiveWhatTheWholeDoes) {
+  struct Searched {
+    Request request;
+    ScaleStore scales;
+    Bytes output;
+    std::promise<absl::StatusOr<JobResult>> done;
+  };
+  std::list<Searched> all;
+  for (const auto& [rows, columns] : {std::pair(3, 20), {33, 128}, {70, 1092}}) {
+    for (const Request& request : SearchRequests(rows, columns)) {
+      Searched& own = all.emplace_back(request);
+      const Conversion conversion = Describe(request).value();
+      ASSERT_THAT(own.scales.Load(conversion, request.scaling), IsOk());
+      own.output.resize(conversion.output_bytes());
+      batcher_->Submit(std::make_shared<Job>(
+          own.scales.MakeTask(request, TensorBytes(request.input.data),
+                              {own.output.data(), std::ssize(own.output)}),
+          [&own](const absl::StatusOr<JobResult>& result) { own.done.set_value(result); }));
+    }
+  }
+  for (auto& [request, scales, output, done] : all) {
+    const Totals totals = done.get_future().get().value().totals;
+    Result result = scales.TakeResult(request, Describe(request).value(), totals, "");
+    result.output.data = CopyToCord(output.data(), std::ssize(output));
+    ExpectSameSearch(result, SearchWhole(request));
+  }
 }
 
 TEST_P(JobTest, RoundingModesOfOnePairShareATunedLaunch) {

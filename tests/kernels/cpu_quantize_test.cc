@@ -6,6 +6,7 @@
 #include "narrowcast/tests/support/matchers.h"
 #include "narrowcast/tests/support/samples.h"
 #include "narrowcast/tests/support/scaled_samples.h"
+#include "narrowcast/tests/support/search_samples.h"
 #include "narrowcast/tests/support/simd.h"
 
 namespace narrowcast::test {
@@ -32,6 +33,15 @@ absl::StatusOr<oracle::ScaledResult> RunOnCpu(const oracle::ScaledCase& problem)
 }
 
 using SimdQuantizeTest = SimdTest;
+
+TEST_P(SimdQuantizeTest, SearchesAsTheWidestVectorsDo) {
+  for (const engine::Request& request : SearchRequests(21, 292)) {
+    const engine::Result own = SearchWhole(request);
+    hwy::SetSupportedTargetsForTest(0);
+    ExpectSameSearch(own, SearchWhole(request));
+    hwy::SetSupportedTargetsForTest(GetParam());
+  }
+}
 
 TEST_P(SimdQuantizeTest, MatchesTheOracleOnRandomCases) {
   const uint64_t first = std::countr_zero(static_cast<uint64_t>(GetParam())) * 100000;

@@ -60,6 +60,8 @@ def quantize_checkpoint(
     ignore: str | Sequence[str] = (),
     include: str | Sequence[str] = (),
     weights_only: bool = False,
+    search: bool = False,
+    calibration: Path | None = None,
     rule: str | None = None,
     dry_run: bool = False,
     device: str = "auto",
@@ -82,6 +84,8 @@ def quantize_checkpoint(
         ignore=_strings("ignore", ignore),
         include=_strings("include", include),
         weights_only=bool(weights_only),
+        search=bool(search),
+        calibration=os.fspath(calibration or ""),
         rule=str(rule or ""),
         dry_run=bool(dry_run),
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,13 +11,13 @@ import numpy as np
 from narrowcast import _cuda
 from narrowcast._call import Call
 from narrowcast._dtypes import Array, bits_of, fill_tensor, name_of, numpy_type, read_tensor
-from narrowcast._errors import InvalidArgumentError
+from narrowcast._errors import Error, InvalidArgumentError
 from narrowcast._kinds import NUMPY
 from narrowcast._operands import Shape, as_numpy, is_cuda, is_torch, shape_of, storage_of
 from narrowcast._operations import Request, Result
-from narrowcast._pieces import Piece, cut, measure
+from narrowcast._pieces import Piece, cut, cut_tiles, measure
 from narrowcast._results import Counts, QuantizationError
-from narrowcast._scaling import Scaling, scale_shape
+from narrowcast._scaling import Scaling, as_float32, scale_shape
 from narrowcast._transport import Transport
 from narrowcast._wire import DATA_TYPES, OVERFLOWS, ROUNDINGS, SCALE_RULES, ConvertRequest, Message
 
@@ -33,10 +34,17 @@ class Conversion:
         self.transport, self.call, self.request = transport, call, request
         self.x, self.dtype, self.scaling = request.x, request.dtype, request.scaling
         self._given = self.scaling.on_host(shape_of(self.x)) if self.scaling else {}
+        importance = self.scaling.importance if self.scaling else None
+        self._importance = None if importance is None else as_float32(importance)
+        # In elements of the input, of which one of importance takes the room of two.
+        self._size = math.prod(self.x.shape) + 2 * getattr(self._importance, "size", 0)
         self._replies: list[tuple[Piece, Message]] = []
 
     def run(self, out: Any = None) -> Result:
         result = Result(self._convert(out), self._counts())
+        searched = all(reply.scaling.search for _, reply in self._replies)
+        if self.scaling and self.scaling.search and not searched:
+            raise Error("the server is too old to search; upgrade it", "UNIMPLEMENTED")
         if self.request.report_error:
             result.error = self._error()
         if self.scaling and self.scaling.quantizes:
@@ -79,7 +87,11 @@ class Conversion:
 
     def _run_on_host(self, x: Array, out: Array) -> None:
         block = self.scaling.block if self.scaling else (1,) * x.ndim
-        pieces, whole_blocks = cut(x.shape, block, self._piece_limit(x, out))
+        limit = self._piece_limit(x, out)
+        if self.scaling and self.scaling.search:
+            pieces, whole_blocks = self._cut_for_search(x.shape, block, limit), True
+        else:
+            pieces, whole_blocks = cut(x.shape, block, limit)
         if len(pieces) > 1 and self.scaling and "scale" not in self._given:
             self._settle_shared_scales(self.scaling, x, pieces, whole_blocks)
 
@@ -90,14 +102,37 @@ class Conversion:
 
         self._replies = list(zip(pieces, self._map(convert, pieces), strict=True))
 
+    def _cut_for_search(self, shape: Shape, block: Shape, limit: int) -> list[Piece]:
+        """A request that cannot be cut as it stands goes whole, for the server to say why."""
+        *outer, columns = shape
+        width, given = block[-1], self._importance
+        window = given.shape[-1] if given is not None and given.ndim == 3 else 1
+        windows = -(-columns // max(window, 1))
+        fits = given is None or given.shape in ((columns,), (windows, window, window))
+        fits &= width > 0 and set(block[:-1]) <= {1} and (window == 1 or window % width == 0)
+        if not fits or self._size <= limit or 0 in shape:
+            return [Piece()]
+        # Of a stack of matrices, each is cut by itself.
+        tiles = cut_tiles((outer[-1] if outer else 1, columns), width, window, limit)
+        return [
+            replace(
+                tile,
+                elements=(*place, *tile.elements)[-len(shape) :],
+                blocks=(*place, *tile.blocks)[-len(shape) :],
+            )
+            for index in np.ndindex(*outer[:-1])
+            for place in [tuple(slice(i, i + 1) for i in index)]
+            for tile in tiles
+        ]
+
     def _piece_limit(self, x: Array, out: Array) -> int:
         in_place = all(self.transport.span_of(array) is not None for array in (x, out))
         per_element = 0 if in_place else (bits_of(x.dtype.name) + bits_of(self.dtype)) / 8
         if self.scaling and x.size > 0:
             per_element += _BLOCK_BYTES * scale_shape(x.shape, self.scaling.block)[-1] / x.shape[-1]
         room = self.transport.piece_bytes
-        if x.size * per_element <= min(room, _SMALL_BYTES):
-            return x.size
+        if self._size * per_element <= min(room, _SMALL_BYTES):
+            return self._size
         room = min(room, self.transport.info(self.call).limits.max_message_bytes)
         return max(int((room - 2 * _BLOCK_BYTES) / per_element), 1)
 
@@ -170,6 +205,9 @@ class Conversion:
             fill_tensor(
                 getattr(message, name), values if name == "global_scale" else values[piece.blocks]
             )
+        message.search = self.scaling.search
+        if self._importance is not None:
+            fill_tensor(message.importance, self._importance[piece.windows or ...])
         return request
 
     def _counts(self) -> Counts:

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from narrowcast._dtypes import bits_of, byte_size, name_of
+from narrowcast._dtypes import Array, bits_of, byte_size, name_of
 from narrowcast._engine import engine
 from narrowcast._errors import InvalidArgumentError
 from narrowcast._kinds import NUMPY, Kind, kind_of
 from narrowcast._operands import Shape, as_numpy, is_torch, shape_of, storage_of
 from narrowcast._operations import Operations, Request, Result
 from narrowcast._results import Counts, QuantizationError
-from narrowcast._scaling import Scaling
+from narrowcast._scaling import Scaling, as_float32
 from narrowcast._wire import DATA_TYPES, OVERFLOWS, ROUNDINGS, SCALE_RULES
 
 if TYPE_CHECKING:
     from narrowcast import _native
 
 # As engine::Purpose numbers them.
-_SCALE, _ZERO_POINT, _GLOBAL_SCALE, _COUNTS = range(4)
+_SCALE, _ZERO_POINT, _GLOBAL_SCALE, _COUNTS, _ERROR_SUMS, _IMPORTANCE_FAULT = range(6)
 # No smaller tensor is shared among threads, so their limit need not be looked up.
 _LEAST_THREADED_ELEMENTS = 1 << 16
 
@@ -108,16 +108,21 @@ class InProcess(Operations):
     ) -> Result:
         kind, checks = request.kind, _refuses_overflow(request)
         stream, counted = kind.stream(), request.wants_counts or checks
-        engine.convert_on_gpu(arguments, memory.allocate, gpu, stream, scaling_on_gpu, counted)
+        engine.convert_on_gpu(
+            arguments, memory.allocate, gpu, stream, scaling_on_gpu, counted, request.report_error
+        )
         if not kind.has_streams:
             engine.await_stream(gpu, stream)
         result = Result(None, partial(_fetch_counts, kind, memory.allocated.get(_COUNTS)))
-        # Only the CPU measures the error, and finds the first element that is out of range.
-        if request.report_error or (
+        fault = memory.allocated.get(_IMPORTANCE_FAULT)
+        if (fault is not None and _fetch(kind, fault).any()) or (
             checks and _fetch_counts(kind, memory.allocated[_COUNTS]) != Counts()
         ):
-            on_host = replace(request, kind=NUMPY, x=as_numpy(request.x))
-            result.error = self._run(on_host, None, None).error
+            # The CPU finds the first element that is at fault, and raises the error that names it.
+            self._run(replace(request, kind=NUMPY, x=as_numpy(request.x)), None, None)
+        if request.report_error:
+            sums = _fetch(kind, memory.allocated[_ERROR_SUMS])
+            result.error = QuantizationError(*engine.read_error_sums(NUMPY.address(sums)))
         return result
 
 
@@ -138,9 +143,13 @@ def _thread_limit() -> int:
     return min(int(limit), 1024) if limit.isdecimal() else 0
 
 
-def _fetch_counts(kind: Kind, counts: Any) -> Counts:
+def _fetch(kind: Kind, result: Any) -> Array:
     kind.synchronize()
-    return Counts(*as_numpy(counts).view(np.uint64).tolist())
+    return as_numpy(result)
+
+
+def _fetch_counts(kind: Kind, counts: Any) -> Counts:
+    return Counts(*_fetch(kind, counts).view(np.uint64).tolist())
 
 
 def _refuses_overflow(request: Request) -> bool:
@@ -181,7 +190,21 @@ def _describe(
         zero_point,
         global_scale,
         ranges,
+        scaling.search,
+        None
+        if scaling.importance is None
+        else _importance(request.kind, scaling.importance, memory),
     )
+
+
+def _importance(kind: Kind, given: Any, memory: Memory) -> "_native.Operand":
+    """As float32, on the input's device."""
+    own = kind_of(given)
+    if kind.gpu is None:
+        return memory.operand(as_float32(given), NUMPY)
+    if own.gpu == kind.gpu and name_of(given.dtype) == "float32":
+        return memory.operand(own.adopt(given), own)
+    return memory.operand(kind.wrap(as_float32(given)), kind)
 
 
 def _can_write_directly(request: Request, source: tuple[int, Shape, int], out: Any) -> bool:

@@ -7,8 +7,8 @@ Shape: TypeAlias = tuple[int, ...]
 # A type, a shape, and the address of the packed elements.
 Operand: TypeAlias = tuple[int, Shape, int] | None
 # Whether to quantize, the block shape, the rule, the scale's type, and then the given scale, zero
-# point, global scale and range.
-Scaling: TypeAlias = tuple[bool, Shape, int, int, Operand, Operand, Operand, Operand]
+# point, global scale and range; whether to search; and the importance, on the input's device.
+Scaling: TypeAlias = tuple[bool, Shape, int, int, Operand, Operand, Operand, Operand, bool, Operand]
 # The input, the output, the rounding and the overflow rule.
 Request: TypeAlias = tuple[Operand, Operand, int, int, Scaling | None]
 # Takes an engine::Purpose, a type and a shape, and returns the address of such a tensor.
@@ -27,8 +27,12 @@ def convert_on_gpu(
     stream: int,
     scaling_on_gpu: bool,
     counts: bool,
+    report_error: bool,
     /,
 ) -> None: ...
+def read_error_sums(address: int, /) -> tuple[float, float]:
+    """Returns the largest error and the SNR."""
+
 def await_stream(ordinal: int, stream: int, /) -> None: ...
 def address_of(contiguous_array: Any, /) -> int: ...
 def read_dlpack(capsule: object, /) -> tuple[int, Shape]:

@@ -82,6 +82,8 @@ class Operations(ABC):
         global_scale: Any = None,
         value_range: Sequence[Any] | None = None,
         scale_dtype: Any = None,
+        search: bool = False,
+        importance: Any = None,
         rounding: str | None = None,
         overflow: str | None = None,
         report_error: bool = False,
@@ -91,6 +93,9 @@ class Operations(ABC):
 
         The other arguments override the scheme's. `value_range` is (lowest, highest), as two
         numbers or with an entry for each block, for the rule to use in place of the input's own.
+        `search` tries several scales for each block. `importance` implies it, and is either the
+        mean square of each column's activation, or windows of their second moments, with which
+        rounding errors are fed back too.
         float64 and Python's own numbers are first rounded to float32, half to even.
         """
         kind = self._kind_of(x)
@@ -107,6 +112,7 @@ class Operations(ABC):
         scaling = Scaling(
             True, block, rule, scale_type, scale, zero_point, global_scale, value_range
         )
+        scaling.search, scaling.importance = bool(search) or importance is not None, importance
         request = Request(kind, x, name_of(dtype), rounding, overflow, scaling, True, report_error)
         result = self._deliver(request, is_paired(dtype), None, timeout)
         return Quantized(

@@ -1,4 +1,4 @@
-"""Cuts a tensor into runs of consecutive elements that are tensors themselves.
+"""Cuts a tensor into pieces that are tensors themselves.
 
 The pure client has no engine to do this for it.
 """
@@ -13,6 +13,8 @@ import numpy as np
 from narrowcast._dtypes import Array
 from narrowcast._operands import Shape
 
+_TILE_ROWS = 2048
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -21,6 +23,8 @@ class Piece:
     blocks: tuple[slice, ...] = ()
     """Indexes its scales."""
     first_index: int = 0
+    windows: slice | None = None
+    """Indexes its importance, if it has only some columns of that."""
 
 
 def cut(shape: Shape, block: Shape, limit: int) -> tuple[list[Piece], bool]:
@@ -46,6 +50,27 @@ def cut(shape: Shape, block: Shape, limit: int) -> tuple[list[Piece], bool]:
             elements = tuple(slice(*span) for span in spans)
             pieces.append(Piece(elements, tuple(blocks), (row * extent + start) * inner))
     return pieces, size <= most and math.prod(sizes[:axis]) == 1
+
+
+def cut_tiles(shape: Shape, width: int, window: int, limit: int) -> list[Piece]:
+    """Cuts a matrix for a search in blocks of `width`, whose importance has windows of `window`.
+
+    Tiles are tall and narrow, since each is sent with the importance of all its columns.
+    """
+    rows, columns = shape
+    unit = max(width, window)
+    across = min(max(limit // (min(rows, _TILE_ROWS) + 2 * window) // unit, 1) * unit, columns)
+    down = max(limit // across - 2 * window, 1)
+    return [
+        Piece(
+            (slice(top, top + down), slice(left, left + across)),
+            (slice(top, top + down), slice(left // width, -(-(left + across) // width))),
+            top * columns + left,
+            slice(left // window, -(-(left + across) // window)),
+        )
+        for top in range(0, rows, down)
+        for left in range(0, columns, across)
+    ]
 
 
 def measure(values: Array, block: Shape, finite_only: bool) -> tuple[Array, Array]:

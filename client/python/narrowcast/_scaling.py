@@ -101,6 +101,9 @@ class Scaling:
     zero_point: Any
     global_scale: Any
     value_range: Sequence[Any] | None = None
+    search: bool = False
+    """True if there is importance."""
+    importance: Any = None
 
     @staticmethod
     def of_quantized(q: Any, shape: Shape) -> "Scaling":

@@ -42,7 +42,11 @@ class Transport:
 
     def exchange(self, request: Message, x: Array, out: Array, call: Call, whole: bool) -> Message:
         spans = self.span_of(x), self.span_of(out)
-        buffered = self.shared and None in spans
+        fits = (
+            byte_size(x.dtype.name, x.size) + byte_size(out.dtype.name, out.size)
+            <= self.piece_bytes
+        )
+        buffered = self.shared and None in spans and fits
         with call.holding(self._slots) if buffered or not whole else nullcontext():
             if buffered:
                 return self._send_through_buffer(request, to_bytes(x), out, call)

@@ -30,11 +30,14 @@ absl::StatusOr<checkpoint::Plan> MakePlan(const checkpoint::Source& source,
   if (options.contains("to")) {
     return checkpoint::PlanDequantize(source, options.at("to").get<DataType>());
   }
-  return checkpoint::PlanQuantize(source, {.schemes = options.at("schemes"),
-                                           .rule = options.at("rule"),
-                                           .weights_only = options.at("weights_only"),
-                                           .ignore = options.at("ignore"),
-                                           .include = options.at("include")});
+  return checkpoint::PlanQuantize(source,
+                                  {.schemes = options.at("schemes"),
+                                   .rule = options.at("rule"),
+                                   .weights_only = options.at("weights_only"),
+                                   .ignore = options.at("ignore"),
+                                   .include = options.at("include"),
+                                   .search = options.at("search"),
+                                   .calibration = options.at("calibration").get<std::string>()});
 }
 
 absl::StatusOr<std::string> RunCheckpointCall(const CheckpointCall& call) {

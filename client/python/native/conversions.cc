@@ -19,6 +19,7 @@ struct Arguments {
   Operand zero_point;
   Operand global_scale;
   Operand range;
+  Operand importance;
 
   void AttachTensors(bool input_on_host, bool scaling_on_host) {
     request.input = input.ToTensor(input_on_host).value_or(engine::Tensor{});
@@ -27,11 +28,12 @@ struct Arguments {
     request.scaling.zero_point = zero_point.ToTensor(scaling_on_host);
     request.scaling.global_scale = global_scale.ToTensor(scaling_on_host);
     request.scaling.range = range.ToTensor(scaling_on_host);
+    request.scaling.importance = importance.ToTensor(input_on_host);
   }
 };
 
 int ReadArguments(PyObject* object, void* arguments) {
-  auto& [request, input, output, scale, zero_point, global_scale, range] =
+  auto& [request, input, output, scale, zero_point, global_scale, range, importance] =
       *static_cast<Arguments*>(arguments);
   PyObject* scaling = nullptr;
   if (PyArg_ParseTuple(object, "O&O&bbO", ReadOperand, &input, ReadOperand, &output,
@@ -40,10 +42,13 @@ int ReadArguments(PyObject* object, void* arguments) {
   }
   if (scaling == Py_None) return 1;
   int quantizes = 0;
-  const int read = PyArg_ParseTuple(scaling, "pO&bbO&O&O&O&", &quantizes, ReadShape,
+  int search = 0;
+  const int read = PyArg_ParseTuple(scaling, "pO&bbO&O&O&O&pO&", &quantizes, ReadShape,
                                     &request.scaling.block_shape, &request.scaling.rule,
                                     &request.scaling.scale_type, ReadOperand, &scale, ReadOperand,
-                                    &zero_point, ReadOperand, &global_scale, ReadOperand, &range);
+                                    &zero_point, ReadOperand, &global_scale, ReadOperand, &range,
+                                    &search, ReadOperand, &importance);
+  request.scaling.search = search != 0;
   request.operation =
       quantizes != 0 ? engine::Operation::kQuantize : engine::Operation::kDequantize;
   return read;
@@ -111,8 +116,9 @@ PyObject* ConvertOnGpu(PyObject* arguments) {
   engine::StreamWork work;
   int scaling_on_gpu = 0;
   int counts = 0;
-  if (PyArg_ParseTuple(arguments, "O&OiO&pp", ReadArguments, &given, &allocate, &work.ordinal,
-                       ReadAddress, &work.stream, &scaling_on_gpu, &counts) == 0) {
+  int report_error = 0;
+  if (PyArg_ParseTuple(arguments, "O&OiO&ppp", ReadArguments, &given, &allocate, &work.ordinal,
+                       ReadAddress, &work.stream, &scaling_on_gpu, &counts, &report_error) == 0) {
     return nullptr;
   }
   work.input = given.input.address;
@@ -121,6 +127,8 @@ PyObject* ConvertOnGpu(PyObject* arguments) {
   work.scale = given.scale.address;
   work.zero_point = given.zero_point.address;
   work.global_scale = given.global_scale.address;
+  work.importance = given.importance.address;
+  given.request.report_error = report_error != 0;
   work.counts = counts != 0;
   given.AttachTensors(false, !work.scaling_on_gpu);
   const absl::Status status =
@@ -129,6 +137,13 @@ PyObject* ConvertOnGpu(PyObject* arguments) {
       });
   if (!status.ok()) return Raise(status);
   Py_RETURN_NONE;
+}
+
+PyObject* ReadErrorSums(PyObject* arguments) {
+  void* address = nullptr;
+  if (PyArg_ParseTuple(arguments, "O&", ReadAddress, &address) == 0) return nullptr;
+  const QuantizationError error = engine::ReadErrorSums(address);
+  return Py_BuildValue("dd", error.max_abs_error, error.snr_db());
 }
 
 PyObject* AwaitStream(PyObject* arguments) {

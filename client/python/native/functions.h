@@ -7,6 +7,7 @@ namespace narrowcast::python {
 
 PyObject* ConvertOnCpu(PyObject* arguments);
 PyObject* ConvertOnGpu(PyObject* arguments);
+PyObject* ReadErrorSums(PyObject* arguments);
 PyObject* AwaitStream(PyObject* arguments);
 
 PyObject* AddressOf(PyObject* arguments);

@@ -23,6 +23,7 @@ PyObject* Guarded(PyObject* /*module*/, PyObject* arguments) {
 auto methods = std::to_array<PyMethodDef>({
     {"convert_on_cpu", Guarded<ConvertOnCpu>, METH_VARARGS},
     {"convert_on_gpu", Guarded<ConvertOnGpu>, METH_VARARGS},
+    {"read_error_sums", Guarded<ReadErrorSums>, METH_VARARGS},
     {"await_stream", Guarded<AwaitStream>, METH_VARARGS},
     {"address_of", Guarded<AddressOf>, METH_VARARGS},
     {"read_dlpack", Guarded<ReadDlpack>, METH_VARARGS},

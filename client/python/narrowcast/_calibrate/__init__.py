@@ -1,0 +1,1 @@
+"""narrowcast-calibrate. All but its command needs torch, transformers and accelerate."""

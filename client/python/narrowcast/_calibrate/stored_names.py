@@ -1,0 +1,69 @@
+"""Finds what a loaded weight is called in its checkpoint.
+
+transformers renames, stacks and transposes weights as it loads them, by rules that change from
+release to release. The numbers stay the same, so a weight is known by its first few.
+"""
+
+import difflib
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+_NUMBER = re.compile(r"\.(\d+)\.")
+_LEADING = 16
+_MOST_SAMPLES = 64
+
+
+def _bytes(values: torch.Tensor) -> bytes:
+    return values.detach().contiguous().cpu().view(torch.uint8).numpy().tobytes()
+
+
+def _key(row: torch.Tensor, shape: torch.Size | list[int]) -> tuple[bytes, tuple[int, ...]]:
+    """In bfloat16, since a weight may have been loaded as a wider type than it is stored in."""
+    return _bytes(row.bfloat16()), tuple(sorted(shape))
+
+
+def _shards(folder: Path) -> list[Path]:
+    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    if single.exists():
+        return [single]
+    if not index.exists():
+        raise ValueError(f"{str(folder)!r} has neither {single.name} nor {index.name}")
+    return [folder / name for name in set(json.loads(index.read_bytes())["weight_map"].values())]
+
+
+class StoredNames:
+    def __init__(self, folder: Path) -> None:
+        self._names: dict[object, list[str]] = defaultdict(list)
+        self._starts: dict[str, bytes] = {}
+        for shard in _shards(folder):
+            with safe_open(shard, "pt") as file:  # type: ignore[no-untyped-call]
+                for name in file.keys():  # noqa: SIM118
+                    stored = file.get_slice(name)
+                    shape = stored.get_shape()
+                    if len(shape) in (2, 3) and 0 not in shape:
+                        row = stored[0, :_LEADING] if len(shape) == 2 else stored[0, 0, :_LEADING]
+                        self._starts[name] = _bytes(row)
+                        # Only a stack's first number stays first when it is transposed.
+                        self._names[_key(row if len(shape) == 2 else row[:1], shape)].append(name)
+
+    def find(self, weight: torch.Tensor, loaded_name: str) -> str | None:
+        """Of weights that start alike, the one with the same layer numbers and the nearest name."""
+        row = weight[0, :_LEADING] if weight.ndim == 2 else weight[0, 0, :1]
+
+        def likeness(name: str) -> tuple[bool, float]:
+            same_layer = _NUMBER.findall(name) == _NUMBER.findall(loaded_name)
+            return same_layer, difflib.SequenceMatcher(None, name, loaded_name).ratio()
+
+        return max(self._names.get(_key(row, weight.shape), []), key=likeness, default=None)
+
+    def samples(self) -> dict[str, str]:
+        """The first bytes of tensors from all over the model, by which `quantize` knows it."""
+        names = sorted(self._starts)
+        return {
+            name: self._starts[name].hex() for name in names[:: len(names) // _MOST_SAMPLES + 1]
+        }

@@ -1,0 +1,44 @@
+// Cuts a searched quantize into tiles: some rows of some whole windows of columns.
+//
+// A piece needs the importance of all its columns, which for moments is as much as 256 rows of
+// weights. So tiles are tall and narrow, and each pays for few windows. A tile that is narrower
+// than the tensor is not consecutive, and is copied. As a Piece, its `first_element` only counts
+// the elements of the tiles before it.
+#pragma once
+
+#include <cstdint>
+
+#include "narrowcast/engine/task.h"
+
+namespace narrowcast::engine {
+
+struct Tile {
+  int64_t row = 0;
+  int64_t rows = 0;
+  int64_t column = 0;
+  int64_t columns = 0;
+};
+
+// What a tile costs, in the units of its room.
+struct TileCost {
+  double per_element = 0;
+  double per_column = 0;
+};
+
+class Tiling {
+ public:
+  // The tensor has elements. The smallest tile may take more than `room`.
+  Tiling(const ScaledCast& scaled, const TileCost& cost, int64_t room);
+
+  // Both take the `first_element` of a piece.
+  Tile TileAt(int64_t first_element) const;
+  internal::Piece PieceAt(int64_t first_element) const;
+
+ private:
+  Search search_;
+  int64_t rows_;
+  int64_t tile_rows_ = 0;
+  int64_t tile_columns_ = 0;
+};
+
+}  // namespace narrowcast::engine

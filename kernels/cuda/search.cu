@@ -1,0 +1,298 @@
+// The kernels of a search: one prepares the importance, one chooses the scales, and one feeds the
+// rounding errors back. The usual kernels then round, under scales that are given by then.
+#include <cuda_fp16.h>
+
+#include "narrowcast/kernels/cuda/search_launch.h"
+#include "narrowcast/kernels/cuda/segment.cuh"
+
+namespace narrowcast::gpu::internal {
+namespace {
+
+using namespace narrowcast::internal;
+
+constexpr int kFactorThreads = 1024;
+constexpr int kFeedbackRows = 64;
+
+// Exact under 2^22, and beyond that still far outside any bounds.
+__device__ __forceinline__ float NearestInteger(float y) {
+  return __fsub_rn(__fadd_rn(y, kRoundingAnchor), kRoundingAnchor);
+}
+
+// The nearest magnitude of float4_e2m1fn. Its step is half of max(1, the power of two below).
+__device__ __forceinline__ float NearestE2m1(float magnitude) {
+  const float held = fminf(magnitude, 6.0F);
+  const float anchor =
+      __uint_as_float(max(__float_as_uint(held) & kInfinityBits, 0x3F800000U) + (22U << 23U));
+  return __fsub_rn(__fadd_rn(held, anchor), anchor);
+}
+
+__device__ __forceinline__ float Held(float value, const Candidates::Bounds& bounds) {
+  return fminf(fmaxf(value, bounds.lowest), bounds.highest);
+}
+
+__device__ __forceinline__ float InputAt(const SearchProblem& problem, int64_t index) {
+  if (problem.from == DataType::kFloat32) {
+    return reinterpret_cast<const float*>(problem.input)[index];
+  }
+  const uint32_t code = reinterpret_cast<const uint16_t*>(problem.input)[index];
+  if (problem.from == DataType::kBfloat16) return __uint_as_float(code << 16U);
+  return __half2float(__ushort_as_half(code));
+}
+
+__global__ void __launch_bounds__(kThreads)
+    WeighColumns(const __grid_constant__ SearchProblem problem) {
+  const int64_t column = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (column >= problem.search.columns) return;
+  const Importance importance(problem.search, problem.scales.importance);
+  const float root = sqrtf(importance.OfColumn(column));
+  problem.columns[column] = {importance.WeightOf(column, importance.LargestInBlock(column)), root,
+                             root};
+  if (problem.fault != nullptr && !HasFeedback(problem.search) &&
+      importance.FaultAt(column, 0, 0) != Importance::Fault::kNone) {
+    *problem.fault = 1;
+  }
+}
+
+// A thread block for each window. A warp takes one column of its moments at a time.
+__global__ void __launch_bounds__(kFactorThreads)
+    FactorWindows(const __grid_constant__ SearchProblem problem) {
+  constexpr int kWarps = kFactorThreads / kWarpSize;
+  __shared__ float triangle[kMaxWindow * (kMaxWindow + 1) / 2];
+  __shared__ float u[kMaxWindow];
+  __shared__ float moment[kMaxWindow];
+  __shared__ uint8_t order[kMaxWindow];
+  const auto at = [&](int i, int j) -> float& { return triangle[j * (j + 1) / 2 + i]; };
+  const Importance importance(problem.search, problem.scales.importance);
+  const int64_t index = blockIdx.x;
+  const int width = importance.WidthOf(index);
+  const int own = threadIdx.x;
+  const auto for_each_entry = [&](int columns, auto visit) {
+    for (int j = own / kWarpSize; j < columns; j += kWarps) {
+      for (int i = own % kWarpSize; i <= j; i += kWarpSize) visit(i, j);
+    }
+    __syncthreads();
+  };
+
+  for (int entry = own; problem.fault != nullptr && entry < width * width;
+       entry += kFactorThreads) {
+    if (importance.FaultAt(index, entry / width, entry % width) != Importance::Fault::kNone) {
+      *problem.fault = 1;
+    }
+  }
+  if (own < width) order[importance.RankOf(index, own)] = own;
+  __syncthreads();
+  const float largest = importance.Entry(index, order[0], order[0]);
+  for_each_entry(width, [&](int i, int j) {
+    at(i, j) = importance.Moment(index, order[i], order[j]) / largest;
+  });
+  float trace = 0;
+  for (int j = 0; j < width; ++j) trace += at(j, j);
+  const float damping = kDamping * (trace / static_cast<float>(width));
+  __syncthreads();
+  if (own < width) at(own, own) += damping;
+  __syncthreads();
+
+  bool sound = true;
+  for (int k = width - 1; k >= 0 && sound; --k) {
+    const float pivot = at(k, k);
+    sound = pivot >= 0.5F * damping;
+    if (own < k) {
+      moment[own] = at(own, k);
+      at(own, k) = u[own] = moment[own] / pivot;
+    }
+    __syncthreads();
+    for_each_entry(k, [&](int i, int j) { at(i, j) -= u[i] * moment[j]; });
+  }
+
+  WindowFactor& factor = problem.factors[index];
+  for (int entry = own; entry < kMaxWindow * kMaxWindow; entry += kFactorThreads) {
+    const int j = entry / kMaxWindow;
+    const int k = entry % kMaxWindow;
+    factor.u[j][k] = sound && j < k && k < width ? at(j, k) : 0;
+  }
+  if (own >= width) return;
+  factor.order[own] = order[own];
+  if (sound) {
+    problem.columns[index * problem.search.window + order[own]].noise =
+        sqrtf(at(own, own)) * sqrtf(largest);
+  }
+}
+
+// A thread holds one run of a block in registers, and a block's threads are neighbours in a warp.
+// kVariants is 0 for floats.
+template <int kVariants>
+__global__ void __launch_bounds__(kThreads)
+    SearchScales(const __grid_constant__ SearchProblem problem) {
+  constexpr int kSums = kVariants > 0 ? kVariants : 1;
+  const Search& search = problem.search;
+  const Candidates& candidates = problem.candidates;
+  const int team = static_cast<int>(search.width) / kSearchRun;
+  const int64_t row_runs = DivideUp(search.columns, search.width) * team;
+  const int64_t run = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const int64_t row = run / row_runs;
+  const int64_t column = (run - row * row_runs) * kSearchRun;
+  const int count = row < problem.rows ? min(search.columns - column, int64_t{kSearchRun}) : 0;
+
+  float units[kSearchRun];
+  float weights[kSearchRun];
+  Range range;
+#pragma unroll
+  for (int i = 0; i < kSearchRun; ++i) {
+    units[i] = i < count ? InputAt(problem, row * search.columns + column + i) : 0;
+    weights[i] = i >= count ? 0 : search.window == 0 ? 1 : problem.columns[column + i].search;
+    range.Merge(RangeOf(units[i], problem.recipe.rule()));
+  }
+  for (int gap = 1; gap < team; gap *= 2) {
+    range.Merge({__shfl_xor_sync(kWholeWarp, range.below, gap),
+                 __shfl_xor_sync(kWholeWarp, range.above, gap)});
+  }
+  const float global = GlobalScaleOrOne(problem.scales);
+  const ComputedScale plain = problem.recipe.Compute(range, global);
+#pragma unroll
+  for (float& unit : units) {
+    unit /= plain.block.scale;
+    if (kVariants == 0) unit = fabsf(unit);
+  }
+
+  ComputedScale best = plain;
+  float least = 0;
+#pragma unroll 1
+  for (int index = -1; index < candidates.scales(); ++index) {
+    const ComputedScale first = index < 0 ? plain : candidates.At(index, plain, range, global);
+    const float ratio = plain.block.scale / first.block.scale;
+    Candidates::Bounds bounds[kSums];
+    float sums[kSums] = {};
+#pragma unroll
+    for (int variant = 0; variant < kVariants; ++variant) {
+      bounds[variant] = candidates.BoundsOf(candidates.Variant(first, variant).block);
+    }
+#pragma unroll
+    for (int i = 0; i < kSearchRun; ++i) {
+      const float y = units[i] * ratio;
+      const float nearest = kVariants == 0 ? NearestE2m1(y) : NearestInteger(y);
+#pragma unroll
+      for (int variant = 0; variant < kSums; ++variant) {
+        const float miss = (kVariants == 0 ? nearest : Held(nearest, bounds[variant])) - y;
+        sums[variant] += miss * miss * weights[i];
+      }
+    }
+#pragma unroll
+    for (int variant = 0; variant < kSums; ++variant) {
+      float sum = sums[variant];
+      for (int gap = 1; gap < team; gap *= 2) sum += __shfl_xor_sync(kWholeWarp, sum, gap);
+      const float error = sum / (ratio * ratio);
+      if (index < 0 ? variant == 0 : error < least) {
+        least = error;
+        best = candidates.Variant(first, variant);
+      }
+    }
+  }
+  if (row < problem.rows && threadIdx.x % team == 0) {
+    problem.recipe.Store(problem.scales, run / team, best);
+  }
+}
+
+// A thread block takes one window of some rows, and a thread one row of that. Shared memory has the
+// window column by column, with each value replaced by its error once it has been rounded.
+__global__ void __launch_bounds__(kFeedbackRows)
+    FeedErrorsBack(const __grid_constant__ SearchProblem problem) {
+  // So many columns take in the earlier errors together, from registers.
+  constexpr int kChunk = 16;
+  __shared__ float tile[kMaxWindow][kFeedbackRows + 1];
+  __shared__ float scales[kMaxWindow / kSearchRun][kFeedbackRows];
+  __shared__ int16_t zero_points[kMaxWindow / kSearchRun][kFeedbackRows];
+  __shared__ uint8_t order[kMaxWindow];
+  const Search& search = problem.search;
+  // Neighbouring thread blocks share a window, and so find its factor in the cache.
+  const auto row_groups = static_cast<uint32_t>(DivideUp(problem.rows, kFeedbackRows));
+  const int64_t index = blockIdx.x / row_groups;
+  const int64_t top = int64_t{blockIdx.x % row_groups} * kFeedbackRows;
+  const int64_t left = index * search.window;
+  const int width = Importance(search, nullptr).WidthOf(index);
+  const int rows = min(problem.rows - top, int64_t{kFeedbackRows});
+  const int own = threadIdx.x;
+  const int block_shift = __ffs(static_cast<int>(search.width)) - 1;
+  const WindowFactor& factor = problem.factors[index];
+
+  for (int i = own; i < width; i += kFeedbackRows) {
+    order[i] = factor.order[i];
+#pragma unroll 16
+    for (int row = 0; row < rows; ++row) {
+      tile[i][row] = InputAt(problem, (top + row) * search.columns + left + i);
+    }
+  }
+  __syncthreads();
+  if (own >= rows) return;
+  const int64_t first_block =
+      (top + own) * DivideUp(search.columns, search.width) + (left >> block_shift);
+  for (int i = 0; i << block_shift < width; ++i) {
+    const BlockScale block =
+        problem.recipe.Load(problem.scales, first_block + i, GlobalScaleOrOne(problem.scales));
+    scales[i][own] = block.scale;
+    zero_points[i][own] = static_cast<int16_t>(block.zero_point);
+  }
+  float* const adjusted = problem.adjusted + (top + own) * search.columns + left;
+
+#pragma unroll 1
+  for (int start = 0; start < width; start += kChunk) {
+    float values[kChunk];
+    const auto pass_on = [&](float error, int from, int first_taker) {
+#pragma unroll
+      for (int quad = first_taker / 4 * 4; quad < kChunk; quad += 4) {
+        const float4 loaded = __ldg(reinterpret_cast<const float4*>(&factor.u[from][start + quad]));
+        const float u[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (quad + i >= first_taker) values[quad + i] += error * u[i];
+        }
+      }
+    };
+#pragma unroll
+    for (int i = 0; i < kChunk; ++i)
+      values[i] = start + i < width ? tile[order[start + i]][own] : 0;
+#pragma unroll 8
+    for (int j = 0; j < start; ++j) pass_on(tile[order[j]][own], j, 0);
+#pragma unroll
+    for (int i = 0; i < kChunk; ++i) {
+      if (start + i >= width) break;
+      const int column = order[start + i];
+      const BlockScale block{scales[column >> block_shift][own],
+                             zero_points[column >> block_shift][own]};
+      const float scale = fabsf(block.scale);
+      const float y = values[i] / scale;
+      const float nearest = problem.candidates.integers()
+                                ? Held(NearestInteger(y), problem.candidates.BoundsOf(block))
+                                : copysignf(NearestE2m1(fabsf(y)), y);
+      float error = tile[column][own] - nearest * scale;
+      if (!isfinite(error) || !isfinite(values[i])) error = 0;
+      tile[column][own] = error;
+      adjusted[column] = values[i];
+      pass_on(error, start + i, i + 1);
+    }
+  }
+}
+
+}  // namespace
+
+cudaError_t LaunchSearch(const SearchProblem& problem, cudaStream_t stream) {
+  const Search& search = problem.search;
+  const Candidates& candidates = problem.candidates;
+  const int64_t windows = HasFeedback(search) ? WindowCount(search) : 0;
+  const int64_t runs =
+      problem.rows * DivideUp(search.columns, search.width) * (search.width / kSearchRun);
+  cudaError_t error = cudaSuccess;
+  const auto launch = [&](void (*kernel)(SearchProblem), int64_t blocks, int threads) {
+    if (error == cudaSuccess) error = Launch(kernel, blocks, threads, problem, stream);
+  };
+  launch(WeighColumns, search.window > 0 ? DivideUp(search.columns, kThreads) : 0, kThreads);
+  launch(FactorWindows, windows, kFactorThreads);
+  launch(!candidates.integers()       ? SearchScales<0>
+         : candidates.variants() == 1 ? SearchScales<1>
+         : candidates.variants() == 2 ? SearchScales<2>
+                                      : SearchScales<3>,
+         DivideUp(runs, kThreads), kThreads);
+  launch(FeedErrorsBack, windows * DivideUp(problem.rows, kFeedbackRows), kFeedbackRows);
+  return error;
+}
+
+}  // namespace narrowcast::gpu::internal

@@ -1,0 +1,196 @@
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import narrowcast
+from narrowcast._kinds import kind_of
+from tests.python.samples import bits, parts
+from tests.support import search_reference
+
+TARGETS = [
+    ("float4_e2m1fn", "nvfp4"),
+    ("float4_e2m1fn", "mx-even"),
+    ("int4", "absmax"),
+    ("int4", "full-range"),
+    ("int4", "minmax"),
+    ("uint4", "minmax"),
+    ("int2", "absmax"),
+    ("int8", "absmax"),
+    ("uint8", "minmax"),
+]
+
+
+def moments_of(activations, window):
+    windows = search_reference.in_blocks(activations, window).transpose(1, 0, 2)
+    return (windows.mT @ windows / len(activations)).astype(np.float32)
+
+
+def activations_for(columns, random, tokens=512):
+    """Correlated, and with columns of very different sizes."""
+    mixed = random.standard_normal((tokens, 24)) @ random.standard_normal((24, columns))
+    return (mixed + random.standard_normal((tokens, columns))) * random.lognormal(0, 1, columns)
+
+
+@st.composite
+def search_cases(draw):
+    random = np.random.default_rng(draw(st.integers(0, 9999)))
+    dtype, rule = draw(st.sampled_from(TARGETS))
+    width = draw(st.sampled_from([16, 32, 64, 128]))
+    shape = draw(st.sampled_from([1, 5, 17, 70])), draw(st.sampled_from([4, 36, 128, 192, 300]))
+    x = random.standard_t(4, shape) * draw(st.sampled_from([1, 1, 1, 1e-40, 1e30]))
+    x[random.integers(shape[0]), :width] *= draw(st.sampled_from([1, 0, 1e-39]))
+    for special in draw(st.lists(st.sampled_from([np.nan, np.inf, -np.inf, -0.0]), max_size=2)):
+        x.flat[random.integers(x.size)] = special
+    activations = activations_for(shape[1], random, draw(st.sampled_from([512, 512, 3])))
+    activations[:, : draw(st.sampled_from([0, 0, 5, 128]))] = 0
+    activations *= draw(st.sampled_from([1, 1e-18, 1e15]))
+    window = draw(st.sampled_from([0, 1, width, 128, 128, min(3 * width, 128)]))
+    importance = moments_of(activations, window) if window else None
+    if window == 1:
+        importance = importance.reshape(-1)
+    elif window and draw(st.integers(0, 9)) == 5:  # No longer positive semidefinite.
+        importance[0, 1, 2] = importance[0, 2, 1] = 50 * importance.max()
+    options = {"dtype": dtype, "rule": rule, "block_shape": (1, width)}
+    if dtype != "float4_e2m1fn":
+        options["scale_dtype"] = draw(st.sampled_from(["float32", "bfloat16", "float16"]))
+    with np.errstate(over="ignore"):
+        x = x.astype(draw(st.sampled_from([np.float32, ml_dtypes.bfloat16, np.float16])))
+    return x, options, importance
+
+
+@settings(max_examples=150)
+@given(search_cases())
+def test_it_gives_the_references_bits(case):
+    x, options, importance = case
+    q = narrowcast.quantize(x, search=True, importance=importance, **options)
+    plain = narrowcast.quantize(x, **options)
+    scale, zero, values = search_reference.quantize(
+        x, plain, options["dtype"], options["rule"], importance
+    )
+    assert bits(q.scale) == bits(scale)
+    assert q.zero_point is None or np.array_equal(q.zero_point.astype(np.float32), zero)
+    wanted = np.where(np.isnan(values), plain.values.astype(np.float32), values)
+    if q.zero_point is not None:  # Which is what a NaN becomes.
+        spread = zero.repeat(options["block_shape"][1], 1)[:, : x.shape[1]]
+        wanted = np.where(np.isnan(values), spread, values)
+    np.testing.assert_array_equal(q.values.astype(np.float32), wanted)
+
+
+@given(search_cases())
+def test_every_way_in_gives_the_same_bits(any_way, case):
+    x, options, importance = case
+    q, wanted = (
+        way.quantize(x[None], search=True, importance=importance, report_error=True, **stacked)
+        for stacked in [options | {"block_shape": (1, *options["block_shape"])}]
+        for way in (any_way, narrowcast)
+    )
+    assert (parts(q), q.counts) == (parts(wanted), wanted.counts)
+    assert q.error.snr_db == pytest.approx(wanted.error.snr_db)
+    assert bits(any_way.dequantize(q)) == bits(narrowcast.dequantize(wanted))
+
+
+@pytest.mark.gpu
+@settings(max_examples=300)
+@given(search_cases())
+def test_a_cuda_tensor_gives_the_cpus_bits(case):
+    x, options, importance = case
+    on_gpu = kind_of(torch.empty(0, device="cuda")).wrap(x)
+    q, wanted = (
+        narrowcast.quantize(t, search=True, importance=importance, report_error=True, **options)
+        for t in (on_gpu, x)
+    )
+    assert (parts(q), q.counts, q.error) == (parts(wanted), wanted.counts, wanted.error)
+    assert bits(narrowcast.dequantize(q)) == bits(narrowcast.dequantize(wanted))
+
+
+@pytest.mark.parametrize("scheme", ["nvfp4", "mxfp4", "int4-group128", "int4-group32-asym"])
+def test_each_step_lowers_the_error_that_the_report_gives(scheme):
+    random = np.random.default_rng(1)
+    x, activations = (
+        random.standard_t(5, (256, 128)).astype(np.float32),
+        activations_for(128, random),
+    )
+    moments = moments_of(activations, 128)
+    diagonal = moments[0].diagonal().copy()
+    plain, searched, weighted, fed = results = [
+        narrowcast.quantize(x, scheme, report_error=True, **options)
+        for options in ({}, {"search": True}, {"importance": diagonal}, {"importance": moments})
+    ]
+    errors = [narrowcast.dequantize(q).astype(np.float64) - x for q in results]
+    assert searched.error.snr_db > plain.error.snr_db
+    outputs = [np.square(activations @ error.T).sum() for error in errors]
+    assert 2 * outputs[3] < outputs[2] < outputs[1]
+
+    signal = (diagonal * np.square(x, dtype=np.float64)).sum()
+    damped = moments[0] + 0.01 * diagonal.mean() * np.eye(128)
+    noises = (diagonal * errors[2] ** 2).sum(), (errors[3] @ damped * errors[3]).sum()
+    for q, noise, error in zip((weighted, fed), noises, errors[2:], strict=True):
+        assert q.error.snr_db == pytest.approx(10 * np.log10(signal / noise), abs=0.01)
+        assert q.error.max_abs_error == pytest.approx(np.abs(error).max())
+
+
+def test_nvfp4s_search_is_nearly_as_good_as_trying_every_scale():
+    x = np.random.default_rng(2).standard_t(3, (512, 256)).astype(np.float32)
+    q = narrowcast.quantize(x, "nvfp4", search=True)
+    blocks, grid = x.reshape(-1, 16), search_reference.Grid.of("float4_e2m1fn")
+    scales = np.arange(1, 127, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn).astype(np.float32)
+    errors = [
+        np.square(grid.nearest(blocks / scale) * scale - blocks, dtype=np.float64).sum(1)
+        for scale in scales * q.global_scale
+    ]
+    ours = np.square(narrowcast.dequantize(q) - x, dtype=np.float64).sum()
+    assert ours < 1.005 * np.min(errors, 0).sum()
+
+
+def test_negative_scales_are_stored_and_read_back(tmp_path):
+    q = narrowcast.quantize(np.float32([[8, -3, 1, 0] * 8]), "int4-group32", search=True)
+    assert q.scale < 0
+    narrowcast.save(tmp_path / "q.safetensors", {"q": q})
+    back = narrowcast.dequantize(narrowcast.load(tmp_path / "q.safetensors")["q"])
+    np.testing.assert_array_equal(back, q.values.astype(np.float32) * q.scale)
+
+
+def changed(array, index, value):
+    array[index] = value
+    return array
+
+
+REFUSALS = [
+    ({"importance": np.ones(63)}, r"importance has shape \[63\]"),
+    ({"importance": np.ones((1, 32, 32))}, r"importance has shape \[1, 32, 32\]"),
+    ({"importance": np.ones((8, 8, 8))}, "a multiple of the block's 16"),
+    ({"importance": np.ones((1, 256, 256))}, "at most 128"),
+    ({"importance": changed(np.ones(64), 3, -1)}, r"importance\[3\] is -1"),
+    ({"importance": changed(np.ones(64), 3, np.inf)}, "must be finite"),
+    ({"importance": changed(np.ones((1, 64, 64)), (0, 9, 2), np.nan)}, "must be finite"),
+    ({"importance": changed(np.ones((1, 64, 64)), (0, 9, 9), -1)}, "cannot be negative"),
+    ({"importance": changed(np.ones((1, 64, 64)), (0, 9, 2), 0.5)}, "must be symmetric"),
+    ({"scheme": "mxfp8"}, "would gain little for float8_e4m3fn"),
+    ({"scheme": "int8-channel"}, "blocks of 16, 32, 64 or 128"),
+    ({"block_shape": (2, 16)}, "one row high"),
+    ({"rounding": "floor"}, "half-even"),
+    ({"value_range": (-1, 1)}, "no use beside"),
+]
+
+
+@pytest.mark.parametrize(("options", "cause"), REFUSALS)
+def test_what_cannot_be_searched_is_refused(any_way, options, cause):
+    with pytest.raises(narrowcast.InvalidArgumentError, match=cause):
+        any_way.quantize(np.ones((40, 64)), **{"scheme": "nvfp4", "search": True} | options)
+
+
+@pytest.mark.gpu
+def test_importance_on_the_gpu_is_checked_too():
+    for options, cause in REFUSALS[:9]:
+        importance = torch.tensor(options["importance"], device="cuda").float()
+        with pytest.raises(narrowcast.InvalidArgumentError, match=cause):
+            narrowcast.quantize(torch.ones(40, 64, device="cuda"), "nvfp4", importance=importance)
+
+
+def test_an_empty_tensor_can_be_searched(any_way):
+    for shape in ((0, 32), (3, 0)):
+        q = any_way.quantize(np.ones(shape), "nvfp4", importance=np.ones(shape[1]))
+        assert q.values.shape == shape
