@@ -32,6 +32,7 @@ SCHEMES = {
     "mxfp4": "--scheme=mxfp4",
     "nvfp4": "--scheme=nvfp4",
     "int4-group128": "--scheme=int4-group128",
+    "int4-group128 search": "--scheme=int4-group128 --search",  # Some scales are negative.
     "int4-group32": "--scheme=int4-group32",
     "int4-group64-asym": "--scheme=int4-group64-asym",
     "mixed": "--scheme=int4-group128 --scheme=*attn*=fp8-channel",

@@ -1,13 +1,14 @@
 """What the search and feedback gain, beside llm-compressor's recipes, from written checkpoints."""
 
 import json
+import math
 import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -112,7 +113,7 @@ def peer_scheme(scheme: str, recipe: str) -> Any:
 
 
 def run(build_dir: Path) -> None:
-    os.environ |= {"TQDM_DISABLE": "1", "LLM_COMPRESSOR_LOG_DISABLED": "true"}
+    os.environ |= {"TQDM_DISABLE": "1", "LLM_COMPRESSOR_LOG_LEVEL": "ERROR"}
     models, recipes = (
         chosen("NARROWCAST_MODELS", MODELS),
         chosen("NARROWCAST_RECIPES", PEERS + OURS),
@@ -136,9 +137,14 @@ def run(build_dir: Path) -> None:
             for model, trial in trials.items():
                 before = calibrating[model, recipe].result() if recipe in OURS[2:] else 0
                 for scheme in schemes:
-                    running[model, recipe, scheme] = before, pool.submit(trial.run, scheme, recipe)
-        for (model, recipe, scheme), (before, job) in reversed(running.items()):
-            divergence, seconds = job.result()
+                    running[pool.submit(trial.run, scheme, recipe)] = model, recipe, scheme, before
+        for job in as_completed(running):
+            model, recipe, scheme, before = running[job]
+            if recipe in PEERS and job.exception():
+                print(f"llm-compressor's {recipe} failed for {scheme}: {job.exception()!r}")
+                divergence, seconds = math.nan, math.nan
+            else:
+                divergence, seconds = job.result()
             own = results.setdefault(Path(model).name, {}).setdefault(recipe, {})
             own[scheme] = divergence, before + seconds
             print(json.dumps([model, recipe, scheme, *own[scheme]]), flush=True)
@@ -148,7 +154,7 @@ def run(build_dir: Path) -> None:
             f"{model}: KL divergence from the original, and seconds, with {jobs} jobs at once",
             ["recipe", *schemes],
             (
-                [recipe, *("{:.4f} ({:.0f} s)".format(*row[scheme]) for scheme in schemes)]
-                for recipe, row in rows.items()
+                [recipe, *("{:.4f} ({:.0f} s)".format(*rows[recipe][s]) for s in schemes)]
+                for recipe in recipes
             ),
         )

@@ -104,14 +104,19 @@ __device__ __forceinline__ int32_t RoundToInt32(float x) {
   }
 }
 
-// Half to even with saturation, for e2m1. Its steps are 0.5, 1 and 2, so the code is the least of
-// three lines; each product lands among float32's subnormals, whose bits count the steps.
+// The bits of 2^23. The last place of a number from there on is 1, so its low bits count in ones.
+inline constexpr uint32_t kCountingBits = 0x4B000000;
+
+// kCountingBits plus the magnitude's code in e2m1, half to even. Its steps are 0.5, 1 and 2, so the
+// code is the least of three lines.
+template <bool kSaturates>
 __device__ __forceinline__ uint32_t EncodeE2m1Magnitude(float x) {
   const float magnitude = fabsf(x);
-  const uint32_t halves = __float_as_uint(magnitude * 0x2p-149F);
-  const uint32_t ones = __float_as_uint(fmaf(magnitude, 0x1p-149F, 0x2p-149F));
-  const uint32_t twos = __float_as_uint(fmaf(fminf(magnitude, 6.0F) * 0.5F, 0x1p-149F, 0x4p-149F));
-  return __vimin3_u32(halves, ones, twos);
+  const auto line = [](float value, float slope, float offset) {
+    return __float_as_uint(fmaf(value, slope, 0x1p23F + offset));
+  };
+  return __vimin3_u32(line(magnitude, 2, 0), line(magnitude, 1, 2),
+                      line(kSaturates ? fminf(magnitude, 6.0F) : magnitude, 0.5F, 4));
 }
 
 // Half to even with saturation, for a float of 8 bits.
@@ -155,15 +160,19 @@ __device__ __forceinline__ Vector<kType, kCount> NarrowToInteger(const float (&x
 }
 
 // Half to even. The code for a NaN is left to the caller.
-template <DataType kType, int kCount>
+template <DataType kType, bool kSaturates, int kCount>
 __device__ __forceinline__ Vector<kType, kCount> NarrowToFloat(const float (&x)[kCount]) {
   Vector<kType, kCount> packed{};
   if constexpr (kType == DataType::kFloat4E2m1fn) {
 #pragma unroll
     for (int i = kCount - 1; i >= 0; --i) {
       uint32_t& word = packed.words[i / 8];
-      word = __funnelshift_l(__float_as_uint(x[i]), word, 1) * 8 + EncodeE2m1Magnitude(x[i]);
+      word = __funnelshift_l(__float_as_uint(x[i]), word, 1) * 8 +
+             EncodeE2m1Magnitude<kSaturates>(x[i]);
     }
+    // Only the last two elements' kCountingBits have not been shifted out.
+#pragma unroll
+    for (uint32_t& word : packed.words) word -= kCountingBits * 17;
   } else {
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) {
@@ -196,7 +205,7 @@ __device__ __forceinline__ Vector<kType, kCount> Narrow(const float (&x)[kCount]
   if constexpr (To::kIsInteger) {
     packed = NarrowToInteger<kType, kRounding, kMayOverflow>(x, tally);
   } else {
-    packed = NarrowToFloat<kType>(x);
+    packed = NarrowToFloat < kType, kMayBeNan || kMayOverflow > (x);
     if constexpr (kMayOverflow && kType != DataType::kFloat32) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {

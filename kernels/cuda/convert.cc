@@ -13,14 +13,10 @@ cudaError_t LaunchTensor(const CastKernel& kernel, const Cast& cast, const void*
                          void* output, int64_t count, Counts* counts, cudaStream_t stream) {
   if (count < 0) return cudaErrorInvalidValue;
   using narrowcast::internal::DivideUp;
-  // Each thread block adds to the counts with an atomic, and those of one address take turns. With
-  // a segment each they would hold back the fastest memory. A small tensor needs all its blocks.
-  constexpr int64_t kManySegments = 16384;
-  const char* env = getenv("SPB");
+  constexpr int64_t kManySegments =
+      16384;  // A smaller tensor needs all the thread blocks it can get.
   const int64_t segments = DivideUp(count, kernel.segment_elements);
-  const int each = kernel.takes_several && counts != nullptr && segments >= kManySegments
-                       ? (env ? atoi(env) : 2)
-                       : 1;
+  const int each = counts != nullptr && segments >= kManySegments ? kernel.segments_per_block : 1;
   return Launch(kernel.entry, DivideUp(segments, each), kThreads,
                 {.input = static_cast<const uint8_t*>(input),
                  .output = static_cast<uint8_t*>(output),

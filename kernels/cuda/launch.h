@@ -53,7 +53,7 @@ struct CastWork {
 struct CastKernel {
   void (*entry)(CastWork) = nullptr;
   int segment_elements = 0;
-  bool takes_several = false;  // Whether a thread block can convert several segments of a tensor.
+  int segments_per_block = 1;  // For a large tensor with counts.
 };
 
 // No kernel's segment_elements is smaller.

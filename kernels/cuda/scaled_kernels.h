@@ -32,7 +32,7 @@ using TunedKernel = void (*)(ScaledProblem);
 struct QuantizeKernels {
   TunedKernel measure_tensor = nullptr;  // Finds the largest finite magnitude.
   TunedKernel team_per_block = nullptr;
-  TunedKernel vector_per_block = nullptr;
+  TunedKernel small_blocks = nullptr;  // Of one vector, or of two in a row.
   TunedKernel given_scales = nullptr;
 };
 QuantizeKernels QuantizeKernelsFor(const Cast& cast, bool has_zero_points);

@@ -67,8 +67,11 @@ void PlanQuantize(ScaledPlan& plan, const QuantizeKernels& kernels, const Vector
   if (!problem.fused) {
     if (kernels.given_scales == nullptr) return;
     convert = PerVector(kernels.given_scales, vectors.vectors, kQuantizeVectorsPerThread);
-  } else if (block_vectors == 1 && kernels.vector_per_block != nullptr) {
-    convert = PerVector(kernels.vector_per_block, vectors.vectors, kQuantizeVectorsPerThread);
+  } else if (kernels.small_blocks != nullptr &&
+             (block_vectors == 1 ||
+              (block_vectors == 2 && problem.grid.rank == 1 && vectors.vectors % 2 == 0))) {
+    problem.vector_grid.team_shift = block_vectors - 1;
+    convert = PerVector(kernels.small_blocks, vectors.vectors, kQuantizeVectorsPerThread);
   } else if (team <= kWarpSize) {
     const uint32_t shift = std::bit_width(static_cast<uint32_t>(team - 1));
     problem.vector_grid.team_shift = shift;

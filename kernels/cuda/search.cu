@@ -1,5 +1,6 @@
 // The kernels of a search: one prepares the importance, one chooses the scales, and one feeds the
 // rounding errors back. The usual kernels then round, under scales that are given by then.
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include "narrowcast/kernels/cuda/search_launch.h"
@@ -21,22 +22,29 @@ __device__ __forceinline__ float NearestInteger(float y) {
 // The nearest magnitude of float4_e2m1fn. Its step is half of max(1, the power of two below).
 __device__ __forceinline__ float NearestE2m1(float magnitude) {
   const float held = fminf(magnitude, 6.0F);
-  const float anchor =
-      __uint_as_float(max(__float_as_uint(held) & kInfinityBits, 0x3F800000U) + (22U << 23U));
-  return __fsub_rn(__fadd_rn(held, anchor), anchor);
+  const float binade = __uint_as_float(__float_as_uint(fmaxf(held, 1)) & kInfinityBits);
+  return fmaf(binade, -0x1p22F, fmaf(binade, 0x1p22F, held));  // Both products are exact.
 }
 
 __device__ __forceinline__ float Held(float value, const Candidates::Bounds& bounds) {
   return fminf(fmaxf(value, bounds.lowest), bounds.highest);
 }
 
-__device__ __forceinline__ float InputAt(const SearchProblem& problem, int64_t index) {
-  if (problem.from == DataType::kFloat32) {
-    return reinterpret_cast<const float*>(problem.input)[index];
+// The type is looked at once, so that the loads are all in flight together.
+template <int kCount, typename IndexOf>
+__device__ __forceinline__ void LoadInputs(const SearchProblem& problem, IndexOf index_of,
+                                           float (&values)[kCount]) {
+  const auto load = [&](const auto* input) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = static_cast<float>(input[index_of(i)]);
+  };
+  if (problem.from == DataType::kBfloat16) {
+    load(reinterpret_cast<const __nv_bfloat16*>(problem.input));
+  } else if (problem.from == DataType::kFloat16) {
+    load(reinterpret_cast<const __half*>(problem.input));
+  } else {
+    load(reinterpret_cast<const float*>(problem.input));
   }
-  const uint32_t code = reinterpret_cast<const uint16_t*>(problem.input)[index];
-  if (problem.from == DataType::kBfloat16) return __uint_as_float(code << 16U);
-  return __half2float(__ushort_as_half(code));
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -136,9 +144,11 @@ __global__ void __launch_bounds__(kThreads)
   float units[kSearchRun];
   float weights[kSearchRun];
   Range range;
+  const int64_t first_element = count > 0 ? row * search.columns + column : 0;
+  LoadInputs(problem, [&](int i) { return first_element + (i < count ? i : 0); }, units);
 #pragma unroll
   for (int i = 0; i < kSearchRun; ++i) {
-    units[i] = i < count ? InputAt(problem, row * search.columns + column + i) : 0;
+    if (i >= count) units[i] = 0;
     weights[i] = i >= count ? 0 : search.window == 0 ? 1 : problem.columns[column + i].search;
     range.Merge(RangeOf(units[i], problem.recipe.rule()));
   }
@@ -158,6 +168,7 @@ __global__ void __launch_bounds__(kThreads)
   float least = 0;
 #pragma unroll 1
   for (int index = -1; index < candidates.scales(); ++index) {
+    if (kVariants == 0 && index == candidates.scales() / 2) continue;  // The plain one again.
     const ComputedScale first = index < 0 ? plain : candidates.At(index, plain, range, global);
     const float ratio = plain.block.scale / first.block.scale;
     Candidates::Bounds bounds[kSums];
@@ -193,81 +204,107 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // A thread block takes one window of some rows, and a thread one row of that. Shared memory has the
-// window column by column, with each value replaced by its error once it has been rounded.
+// window column by column, in the order of rounding, with each value replaced by its error once it
+// has been rounded.
 __global__ void __launch_bounds__(kFeedbackRows)
     FeedErrorsBack(const __grid_constant__ SearchProblem problem) {
   // So many columns take in the earlier errors together, from registers.
   constexpr int kChunk = 16;
+  constexpr int kChunkQuads = kChunk / kQuad;
   __shared__ float tile[kMaxWindow][kFeedbackRows + 1];
+  __shared__ float4 chunk_u[kMaxWindow][kChunkQuads];
   __shared__ float scales[kMaxWindow / kSearchRun][kFeedbackRows];
   __shared__ int16_t zero_points[kMaxWindow / kSearchRun][kFeedbackRows];
   __shared__ uint8_t order[kMaxWindow];
+  __shared__ uint8_t rank[kMaxWindow];
   const Search& search = problem.search;
   // Neighbouring thread blocks share a window, and so find its factor in the cache.
   const auto row_groups = static_cast<uint32_t>(DivideUp(problem.rows, kFeedbackRows));
   const int64_t index = blockIdx.x / row_groups;
   const int64_t top = int64_t{blockIdx.x % row_groups} * kFeedbackRows;
-  const int64_t left = index * search.window;
+  const int64_t corner = top * search.columns + index * search.window;
   const int width = Importance(search, nullptr).WidthOf(index);
   const int rows = min(problem.rows - top, int64_t{kFeedbackRows});
   const int own = threadIdx.x;
   const int block_shift = __ffs(static_cast<int>(search.width)) - 1;
   const WindowFactor& factor = problem.factors[index];
 
-  for (int i = own; i < width; i += kFeedbackRows) {
-    order[i] = factor.order[i];
-#pragma unroll 16
-    for (int row = 0; row < rows; ++row) {
-      tile[i][row] = InputAt(problem, (top + row) * search.columns + left + i);
-    }
-  }
-  __syncthreads();
-  if (own >= rows) return;
-  const int64_t first_block =
-      (top + own) * DivideUp(search.columns, search.width) + (left >> block_shift);
+  for (int k = own; k < width; k += kFeedbackRows) rank[order[k] = factor.order[k]] = k;
+  // A thread with no row repeats the last, so that it can join the barriers.
+  const int64_t first_block = (top + min(own, rows - 1)) * DivideUp(search.columns, search.width) +
+                              (index * search.window >> block_shift);
   for (int i = 0; i << block_shift < width; ++i) {
     const BlockScale block =
         problem.recipe.Load(problem.scales, first_block + i, GlobalScaleOrOne(problem.scales));
     scales[i][own] = block.scale;
     zero_points[i][own] = static_cast<int16_t>(block.zero_point);
   }
-  float* const adjusted = problem.adjusted + (top + own) * search.columns + left;
+  __syncthreads();
+  for (int i = own; i < width; i += kFeedbackRows) {
+    for (int first = 0; first < kFeedbackRows; first += 2 * kChunk) {
+      float loaded[2 * kChunk];
+      LoadInputs(
+          problem,
+          [&](int row) { return corner + min(first + row, rows - 1) * search.columns + i; },
+          loaded);
+#pragma unroll
+      for (int row = 0; row < 2 * kChunk; ++row) tile[rank[i]][first + row] = loaded[row];
+    }
+  }
 
+  float adjusted[kMaxWindow];  // In local memory, where a warp's stores are neighbours.
 #pragma unroll 1
   for (int start = 0; start < width; start += kChunk) {
+    __syncthreads();
+#pragma unroll 8
+    for (int quad = own; quad < (start + kChunk) * kChunkQuads; quad += kFeedbackRows) {
+      chunk_u[quad / kChunkQuads][quad % kChunkQuads] =
+          __ldg(reinterpret_cast<const float4*>(&factor.u[quad / kChunkQuads][start]) +
+                quad % kChunkQuads);
+    }
+    __syncthreads();
     float values[kChunk];
     const auto pass_on = [&](float error, int from, int first_taker) {
 #pragma unroll
-      for (int quad = first_taker / 4 * 4; quad < kChunk; quad += 4) {
-        const float4 loaded = __ldg(reinterpret_cast<const float4*>(&factor.u[from][start + quad]));
+      for (int quad = first_taker / kQuad; quad < kChunkQuads; ++quad) {
+        const float4 loaded = chunk_u[from][quad];
         const float u[] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          if (quad + i >= first_taker) values[quad + i] += error * u[i];
+        for (int i = 0; i < kQuad; ++i) {
+          if (quad * kQuad + i >= first_taker) values[quad * kQuad + i] += error * u[i];
         }
       }
     };
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i)
-      values[i] = start + i < width ? tile[order[start + i]][own] : 0;
+    for (int i = 0; i < kChunk; ++i) values[i] = start + i < width ? tile[start + i][own] : 0;
 #pragma unroll 8
-    for (int j = 0; j < start; ++j) pass_on(tile[order[j]][own], j, 0);
+    for (int j = 0; j < start; ++j) pass_on(tile[j][own], j, 0);
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) {
       if (start + i >= width) break;
-      const int column = order[start + i];
-      const BlockScale block{scales[column >> block_shift][own],
-                             zero_points[column >> block_shift][own]};
+      const int number = order[start + i] >> block_shift;
+      const BlockScale block{scales[number][own], zero_points[number][own]};
       const float scale = fabsf(block.scale);
       const float y = values[i] / scale;
       const float nearest = problem.candidates.integers()
                                 ? Held(NearestInteger(y), problem.candidates.BoundsOf(block))
                                 : copysignf(NearestE2m1(fabsf(y)), y);
-      float error = tile[column][own] - nearest * scale;
+      float error = tile[start + i][own] - nearest * scale;
       if (!isfinite(error) || !isfinite(values[i])) error = 0;
-      tile[column][own] = error;
-      adjusted[column] = values[i];
+      tile[start + i][own] = error;
+      adjusted[start + i] = values[i];
       pass_on(error, start + i, i + 1);
+    }
+  }
+
+  // Back through shared memory, so that the stores to global memory run along its rows.
+#pragma unroll 16
+  for (int k = 0; k < width; ++k) tile[order[k]][own] = adjusted[k];
+  __syncthreads();
+  for (int i = own; i < width; i += kFeedbackRows) {
+#pragma unroll 8
+    for (int row = 0; row < rows; ++row) {
+      problem.adjusted[corner + row * search.columns + i] = tile[i][row];
     }
   }
 }

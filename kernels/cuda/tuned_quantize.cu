@@ -74,8 +74,10 @@ __device__ __forceinline__ uint32_t TeamMax(uint32_t value, uint32_t team_shift,
 // overflows or underflows. A quotient small enough for that rounds to zero in every target.
 class Divider {
  public:
-  __device__ Divider(float divisor, ScaleRule rule)
-      : divisor_(divisor), reciprocal_(1 / divisor), power_of_two_(IsMx(rule)) {}
+  __device__ Divider(float divisor, ScaleRule rule) : divisor_(divisor), power_of_two_(IsMx(rule)) {
+    reciprocal_ =
+        power_of_two_ ? __uint_as_float(0x7F000000 - __float_as_uint(divisor)) : 1 / divisor;
+  }
 
   static __device__ bool Covers(uint32_t largest, float divisor) {
     return largest < __float_as_uint(0x1p60F) && fabsf(divisor) > 0x1p-60F &&
@@ -127,6 +129,8 @@ __device__ __forceinline__ void QuantizeVector(const ScaledProblem& problem,
         tally.overflow += value != whole;
       } else {
         tally.overflow += fabsf(value) > To::kLastBeforeOverflow;
+        // The conversion to 8 bits saturates by itself.
+        if (To::kBits < 8) value = copysignf(fminf(fabsf(value), To::kMaxValue), value);
       }
     }
   }
@@ -237,7 +241,8 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   ReportTally(ConvertShareByRule(problem, share, computed.block), problem.counts, nullptr);
 }
 
-// Takes the vectors in order. Each is a block of its own, or else has a given scale.
+// Takes the vectors in order, so that a warp's stores are whole sectors. Either their scales are
+// given, or each block is the vector of one thread or, if team_shift is 1, of two neighbours.
 template <DataType kFrom, DataType kTo, bool kOwnBlock>
 __global__ void __maxnreg__(kMaxRegisters)
     QuantizeByVector(const __grid_constant__ ScaledProblem problem) {
@@ -254,13 +259,15 @@ __global__ void __maxnreg__(kMaxRegisters)
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) {
     const uint32_t vector = OwnVector<kVectors>(i);
-    if (vector >= grid.vectors) break;
     const uint32_t largest = LargestMagnitude<kFrom>(loaded[i]);
+    uint32_t amax = Amax<kFrom>(loaded[i], largest, problem.recipe.rule());
+    if (kOwnBlock && grid.team_shift != 0) amax = max(amax, __shfl_xor_sync(kWholeWarp, amax, 1));
+    if (vector >= grid.vectors) continue;
     float scale = 0;
     if constexpr (kOwnBlock) {
-      const ComputedScale computed = problem.recipe.ComputeSymmetric(
-          Amax<kFrom>(loaded[i], largest, problem.recipe.rule()), global);
-      problem.recipe.codec().Store(problem.scales.scale, vector, computed.code);
+      const ComputedScale computed = problem.recipe.ComputeSymmetric(amax, global);
+      // Both threads of a block store it, since either may need to read it back.
+      problem.recipe.codec().Store(problem.scales.scale, vector >> grid.team_shift, computed.code);
       scale = computed.block.scale;
     } else {
       scale = problem.recipe.LoadScale(problem.scales, BlockOfVector(grid, vector), global);
@@ -311,8 +318,8 @@ struct KernelPicker {
   void operator()() const {
     kernels.team_per_block = QuantizeByTeam<kFrom, kTo>;
     kernels.given_scales = QuantizeByVector<kFrom, kTo, false>;
-    if constexpr (kTo == DataType::kFloat4E2m1fn)
-      kernels.vector_per_block = QuantizeByVector<kFrom, kTo, true>;
+    if constexpr (kTo == DataType::kFloat4E2m1fn || kTo == DataType::kFloat8E4m3fn)
+      kernels.small_blocks = QuantizeByVector<kFrom, kTo, true>;
   }
 };
 
