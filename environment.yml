@@ -32,6 +32,8 @@ dependencies:
   - nlohmann_json=3.12
   - dlpack=1.3
   - xxhash=0.8
+  - libzip=1.12
+  - libiconv=1.18
   # Tests and linters.
   - gtest=1.17
   - gmock=1.17

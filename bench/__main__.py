@@ -19,6 +19,8 @@ class Benchmark:
 BENCHMARKS = {
     "gpu-casts": Benchmark("gpu_casts.run", needs_gpu=True),
     "gpu-scaled": Benchmark("scaled.run_on_gpu", needs_gpu=True),
+    "stochastic": Benchmark("stochastic.run", needs_gpu=True),
+    "converters": Benchmark("converters.run"),
     "cpu-casts": Benchmark("cpu_casts.run"),
     "cpu-scaled": Benchmark("scaled.run_on_cpu"),
     "python-cpu": Benchmark("in_process.run_on_cpu"),

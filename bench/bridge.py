@@ -50,7 +50,7 @@ class Bridge:
         return self._counts[beside.device.type]
 
     def parse_cast(self, source: str, target: str, rounding: str = "") -> object:
-        cast = ctypes.create_string_buffer(4)
+        cast = ctypes.create_string_buffer(self._library.cast_size())
         self._library.parse_cast(source.encode(), target.encode(), rounding.encode(), cast)
         return cast
 

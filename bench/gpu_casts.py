@@ -134,5 +134,5 @@ def run(build_dir: Path) -> None:
         (bench.peer_row(*pair) for pair in PEER_PAIRS),
     )
     print_table(
-        "The general kernel, all 625 pairs", ["", "pair", "10^9 elements/s"], bench.slowest_rows()
+        "The general kernel, all pairs", ["", "pair", "10^9 elements/s"], bench.slowest_rows()
     )

@@ -13,7 +13,9 @@ using narrowcast::Counts;
 
 extern "C" {
 
-// An empty rounding is the default one.
+int cast_size() { return sizeof(Cast); }
+
+// An empty rounding is the default one. The seed is 0.
 void parse_cast(const char* from, const char* to, const char* rounding, Cast* cast) {
   *cast = {.from = narrowcast::ParseDataType(from).value(),
            .to = narrowcast::ParseDataType(to).value()};

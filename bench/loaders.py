@@ -183,7 +183,7 @@ def worker_context(*preload: str) -> Any:
 
 class ProcessForEachCall(ThreadPoolExecutor):
     def __init__(self, context: Any) -> None:
-        super().__init__(os.cpu_count())
+        super().__init__(int(os.getenv("NARROWCAST_JOBS", os.cpu_count() or 1)))
         self._context = context
 
     def submit(self, function: Any, /, *arguments: Any, **options: Any) -> Any:

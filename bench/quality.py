@@ -37,7 +37,7 @@ class Trial:
 
     def tokens(self, part: str) -> torch.Tensor:
         text = (self.work / f"{part}.txt").read_text()
-        ids = torch.tensor(AutoTokenizer.from_pretrained(self.model)(text).input_ids)
+        ids = torch.tensor(AutoTokenizer.from_pretrained(self.model)(text, verbose=False).input_ids)
         return ids[: len(ids) // LENGTH * LENGTH].view(-1, LENGTH)[:128]
 
     def calibration(self, recipe: str) -> Path:
@@ -95,7 +95,9 @@ class Trial:
         with tempfile.TemporaryDirectory(dir=self.work) as folder:
             write = self.run_ours if recipe in OURS else self.run_peer
             seconds = write(scheme, recipe, Path(folder, "model"))
-            return self.divergence(Path(folder, "model")), seconds
+            divergence = self.divergence(Path(folder, "model"))
+        print(json.dumps([self.model.name, recipe, scheme, divergence, seconds]), flush=True)
+        return divergence, seconds
 
 
 def peer_scheme(scheme: str, recipe: str) -> Any:
@@ -147,7 +149,6 @@ def run(build_dir: Path) -> None:
                 divergence, seconds = job.result()
             own = results.setdefault(Path(model).name, {}).setdefault(recipe, {})
             own[scheme] = divergence, before + seconds
-            print(json.dumps([model, recipe, scheme, *own[scheme]]), flush=True)
     (build_dir / "quality.json").write_text(json.dumps(results))
     for model, rows in results.items():
         print_table(

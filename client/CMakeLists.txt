@@ -2,11 +2,14 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(re2 CONFIG REQUIRED)
 
 add_library(narrowcast_files STATIC
-  files/difference.cc files/file.cc files/json.cc files/name_patterns.cc files/npy.cc
-  files/safetensors.cc files/stored_tensors.cc
-  files/tensor_file.cc files/text.cc files/text_lines.cc files/text_number.cc)
+  files/difference.cc files/file.cc files/json.cc files/name_patterns.cc files/safetensors.cc
+  files/stored_tensors.cc)
 target_link_libraries(narrowcast_files PUBLIC narrowcast_engine_cpu absl::status_macros absl::str_format
                       nlohmann_json::nlohmann_json re2::re2)
+
+add_library(narrowcast_reference STATIC
+  reference/identify.cc reference/report_text.cc reference/rule.cc reference/vectors.cc)
+target_link_libraries(narrowcast_reference PUBLIC narrowcast_files)
 
 add_library(narrowcast_checkpoint STATIC
   checkpoint/architecture.cc checkpoint/architecture_table.cc checkpoint/buffers.cc
@@ -35,6 +38,15 @@ endif()
 
 find_package(CLI11 CONFIG REQUIRED)
 find_package(indicators CONFIG REQUIRED)
+find_library(ICONV_LIBRARY iconv REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
+
+# The formats that only the CLI reads and writes.
+add_library(narrowcast_formats STATIC
+  files/foreign_formats.cc files/hex.cc files/json_array.cc files/npy.cc files/npz.cc
+  files/number_list.cc files/tensor_file.cc files/text.cc files/text_lines.cc files/text_number.cc
+  files/text_table.cc)
+target_link_libraries(narrowcast_formats PUBLIC narrowcast_files PRIVATE ${ICONV_LIBRARY} ${ZIP_LIBRARY})
 
 add_library(narrowcast_client STATIC
   cpp/channels.cc cpp/client.cc cpp/piece_messages.cc cpp/piece_streams.cc cpp/remote_converter.cc
@@ -46,8 +58,9 @@ target_link_libraries(narrowcast_load PUBLIC narrowcast_client)
 
 add_executable(narrowcast
   cli/bench_command.cc cli/checkpoint_command.cc cli/compare_command.cc cli/connection.cc
-  cli/info_command.cc cli/main.cc cli/report.cc cli/tensor_command.cc cli/tensor_io.cc
-  cli/tensor_requests.cc)
-target_link_libraries(narrowcast PRIVATE narrowcast_checkpoint narrowcast_load narrowcast_engine
+  cli/info_command.cc cli/input_watch.cc cli/main.cc cli/reference_commands.cc cli/report.cc
+  cli/tensor_command.cc cli/tensor_io.cc cli/tensor_requests.cc)
+target_link_libraries(narrowcast PRIVATE narrowcast_checkpoint narrowcast_formats narrowcast_reference
+                      narrowcast_load narrowcast_engine
                       narrowcast_allocator absl::log_initialize CLI11::CLI11 indicators::indicators)
 narrowcast_optimize_lightly(narrowcast)

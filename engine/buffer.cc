@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "narrowcast/kernels/packing.h"
+
 namespace narrowcast::engine {
 namespace {
 
@@ -36,6 +38,18 @@ absl::Cord Borrow(const void* data, int64_t size) {
 }
 
 absl::Cord CopyToCord(const void* data, int64_t size) { return absl::Cord(ViewOf(data, size)); }
+
+absl::Cord PackCodes(DataType type, std::span<const uint64_t> codes) {
+  using internal::kQuad;
+  const int64_t count = std::ssize(codes);
+  Buffer packed = Allocate(ByteSize(type, count));
+  for (int64_t first = 0; first < count; first += kQuad) {
+    internal::StoreQuad(packed.get(), FormatOf(type).bits, first,
+                        static_cast<int>(std::min<int64_t>(kQuad, count - first)),
+                        [&](int64_t i) { return codes[i]; });
+  }
+  return ToCord(std::move(packed), ByteSize(type, count));
+}
 
 void CopyFromCord(const absl::Cord& cord, void* to) {
   auto* next = static_cast<char*>(to);

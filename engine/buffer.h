@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "absl/strings/cord.h"
+#include "narrowcast/kernels/formats.h"
 
 namespace narrowcast::engine {
 
@@ -20,6 +22,8 @@ absl::Cord ToCord(Buffer buffer, int64_t size);
 // The memory must outlive the Cord and its copies.
 absl::Cord Borrow(const void* data, int64_t size);
 absl::Cord CopyToCord(const void* data, int64_t size);
+// Each code is an element's bits.
+absl::Cord PackCodes(DataType type, std::span<const uint64_t> codes);
 void CopyFromCord(const absl::Cord& cord, void* to);
 
 }  // namespace narrowcast::engine

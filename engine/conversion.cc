@@ -168,15 +168,16 @@ absl::StatusOr<int64_t> CheckTensor(DataType type, ShapeView shape, uint64_t byt
 }
 
 absl::StatusOr<Conversion> Describe(const Request& request) {
-  constexpr int64_t kMaxFirstIndex = int64_t{1} << 62;
-  if (request.first_index < 0 || request.first_index > kMaxFirstIndex) {
-    return Invalid("first_index is ", request.first_index, ", but must be from 0 to 2^62");
+  if (request.seed.has_value() != (request.rounding == Rounding::kStochastic)) {
+    return Invalid(request.seed ? "seed is for rounding stochastic only"
+                                : "rounding stochastic needs a seed");
   }
   const Tensor& input = request.input;
   const int64_t elements = *ElementCount(input.shape);
   Conversion conversion{
       .operation = request.operation,
-      .scaled = {.cast = {input.type, request.to, request.rounding, request.overflow},
+      .scaled = {.cast = {input.type, request.to, request.rounding, request.overflow,
+                          request.subnormals, request.seed.value_or(0), request.first_index},
                  .grid = {.extent = {elements}, .elements = elements}},
       .shape = input.shape.empty() ? Shape{1} : input.shape};
   NARROWCAST_RETURN_IF_ERROR(ReadOperation(request, conversion));

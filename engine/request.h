@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <random>
 #include <string>
 
 #include "absl/strings/cord.h"
@@ -50,7 +51,15 @@ struct Request {
   Scaling scaling;            // A cast ignores it.
   bool report_error = false;  // Has a quantize fill in Result::error.
   int64_t first_index = 0;    // If the input is a piece of a larger tensor, where it starts.
+  Subnormals subnormals = Subnormals::kDefault;
+  std::optional<uint64_t> seed;  // Stochastic rounding needs one, and no other mode takes it.
 };
+
+// For a caller who has no seed in mind.
+inline uint64_t DrawSeed() {
+  std::random_device source;
+  return uint64_t{source()} << 32U | source();
+}
 
 struct Result {
   Tensor output;
@@ -58,6 +67,9 @@ struct Result {
   Counts counts;
   std::optional<QuantizationError> error;
   std::string device;  // "cpu" or "cuda:0". If several shared the work, with commas between.
+  // These two are the request's.
+  Subnormals subnormals = Subnormals::kDefault;
+  std::optional<uint64_t> seed;
 };
 
 }  // namespace narrowcast::engine

@@ -88,13 +88,15 @@ Task ScaleStore::MakeTask(const Request& request, TensorBytes input, TensorBytes
           .output = std::move(output),
           .scales = pointers(),
           .origin = {request.scaling.rule, given_ranges_.empty() ? nullptr : given_ranges_.data()},
-          .report_error = request.report_error,
-          .first_index = request.first_index};
+          .report_error = request.report_error};
 }
 
 Result ScaleStore::TakeResult(const Request& request, const Conversion& conversion,
                               const Totals& totals, std::string device) {
-  Result result{.counts = totals.counts, .device = std::move(device)};
+  Result result{.counts = totals.counts,
+                .device = std::move(device),
+                .subnormals = request.subnormals,
+                .seed = request.seed};
   if (request.report_error) result.error = totals.error;
   if (conversion.quantizes()) result.scaling = TakeScaling(conversion, request.scaling);
   *this = {};

@@ -25,7 +25,6 @@ struct Task {
   Scales scales;  // In host memory, and already checked.
   ScaleOrigin origin;
   bool report_error = false;
-  int64_t first_index = 0;  // Of its first element in the caller's tensor.
 
   // Whatever runs the task sets its counts, and any error: a device as exact sums, and a server as
   // their rounded totals.

@@ -22,6 +22,8 @@ enum class Rounding : uint8_t {
   kFloor,
   kCeil,
   kAddHalfFloor,  // floorf(x + 0.5f), evaluated in float32.
+  kOdd,           // An inexact value goes to its neighbour with an odd last bit.
+  kStochastic,    // Away from zero, with a chance that grows with the distance. It needs a seed.
 };
 
 // The values are those of narrowcast.v1.Overflow.
@@ -33,11 +35,32 @@ enum class Overflow : uint8_t {
   kError,
 };
 
+// Which subnormal floats become a zero of their sign. The values are those of
+// narrowcast.v1.Subnormals.
+enum class Subnormals : uint8_t {
+  kDefault,  // kKeep.
+  kKeep,
+  kFlushInputs,
+  kFlushOutputs,  // Those that are subnormal once rounded.
+  kFlush,         // Both.
+};
+
 struct Cast {
   DataType from{};
   DataType to{};
   Rounding rounding = Rounding::kDefault;
   Overflow overflow = Overflow::kDefault;
+  Subnormals subnormals = Subnormals::kDefault;
+  // An element's stochastic rounding depends on the seed and on its index in the whole tensor.
+  uint64_t seed = 0;
+  int64_t first_index = 0;  // If the input is a piece of a larger tensor, where it starts.
+
+  // The same cast, for the elements from `offset` on.
+  constexpr Cast Skipping(int64_t offset) const {
+    Cast rest = *this;
+    rest.first_index += offset;
+    return rest;
+  }
 
   friend constexpr bool operator==(const Cast&, const Cast&) = default;
 };

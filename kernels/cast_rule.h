@@ -27,6 +27,22 @@ constexpr Overflow WrittenAs(const Format& to, Overflow overflow) {
   return to.has_infinity ? Overflow::kNonfinite : Overflow::kSaturate;
 }
 
+constexpr bool FlushesInputs(Subnormals subnormals) {
+  return subnormals == Subnormals::kFlushInputs || subnormals == Subnormals::kFlush;
+}
+constexpr bool FlushesOutputs(Subnormals subnormals) {
+  return subnormals == Subnormals::kFlushOutputs || subnormals == Subnormals::kFlush;
+}
+constexpr bool KeepsSubnormals(const Cast& cast) { return cast.subnormals <= Subnormals::kKeep; }
+
+// The code itself, unless it is a subnormal float's.
+NARROWCAST_HOST_DEVICE uint64_t Flushed(const Format& format, uint64_t code) {
+  const uint64_t magnitude = code & ~format.sign_bit;
+  if (format.kind != FormatKind::kFloat || magnitude == 0) return code;
+  if (magnitude >> format.mantissa_bits != 0) return code;
+  return format.has_negative_zero ? code & format.sign_bit : 0;
+}
+
 template <typename To, typename From>
 NARROWCAST_HOST_DEVICE To BitCast(From from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -37,42 +53,46 @@ NARROWCAST_HOST_DEVICE To BitCast(From from) {
 
 class CastRule {
  public:
-  // The formats must outlive the rule. The modes must be resolved.
-  NARROWCAST_HOST_DEVICE CastRule(const Format& from, const Format& to, Rounding rounding,
-                                  Overflow overflow)
+  // It takes only the modes from `cast`, and they must be resolved. The formats must outlive it.
+  NARROWCAST_HOST_DEVICE CastRule(const Format& from, const Format& to, const Cast& cast)
       : from_(from),
         to_(to),
-        table_(TableOf(rounding)),
-        overflow_(WrittenAs(to, overflow)),
-        add_half_(rounding == Rounding::kAddHalfFloor) {}
+        table_(TableOf(cast.rounding)),
+        overflow_(WrittenAs(to, cast.overflow)),
+        add_half_(cast.rounding == Rounding::kAddHalfFloor),
+        flushes_inputs_(FlushesInputs(cast.subnormals)),
+        least_kept_(FlushesOutputs(cast.subnormals) ? uint64_t{1} << to.mantissa_bits : 1) {}
 
   NARROWCAST_HOST_DEVICE const Format& from() const { return from_; }
   NARROWCAST_HOST_DEVICE const Format& to() const { return to_; }
 
-  NARROWCAST_HOST_DEVICE uint64_t Apply(uint64_t code, Tally& tally) const {
+  // `random` is the element's word, for stochastic rounding.
+  NARROWCAST_HOST_DEVICE uint64_t Apply(uint64_t code, Tally& tally, uint32_t random = 0) const {
+    if (flushes_inputs_) code = Flushed(from_, code);
     if (add_half_) code = BitCast<uint32_t>(BitCast<float>(static_cast<uint32_t>(code)) + 0.5F);
-    return Encode(Decode(from_, code), tally);
+    return Encode(Decode(from_, code), tally, random);
   }
 
-  NARROWCAST_HOST_DEVICE uint64_t Encode(const Exact& value, Tally& tally) const {
+  NARROWCAST_HOST_DEVICE uint64_t Encode(const Exact& value, Tally& tally,
+                                         uint32_t random = 0) const {
     if (value.nan) {
       ++tally.nan;
       return to_.kind == FormatKind::kBool ? 1 : to_.nan_code;
     }
-    if (to_.kind == FormatKind::kFloat) return EncodeFloat(value, tally);
-    if (to_.kind == FormatKind::kInteger) return EncodeInteger(value, 0, tally);
+    if (to_.kind == FormatKind::kFloat) return EncodeFloat(value, tally, random);
+    if (to_.kind == FormatKind::kInteger) return EncodeInteger(value, 0, tally, random);
     if (to_.kind == FormatKind::kBool) return value.magnitude != 0 ? 1 : 0;
-    return EncodePowerOfTwo(value, tally);
+    return EncodePowerOfTwo(value, tally, random);
   }
 
   // Rounds a value that is not NaN, adds `offset`, and only then looks at the range. An offset is
   // for targets of 32 bits or fewer.
-  NARROWCAST_HOST_DEVICE uint64_t EncodeInteger(const Exact& value, int32_t offset,
-                                                Tally& tally) const {
+  NARROWCAST_HOST_DEVICE uint64_t EncodeInteger(const Exact& value, int32_t offset, Tally& tally,
+                                                uint32_t random) const {
     uint64_t magnitude = 0;  // Its low 64 bits.
     bool huge = value.infinite;
     if (value.exponent < 0) {
-      magnitude = RoundShifted(table_, value.negative, value.magnitude, -value.exponent);
+      magnitude = RoundShifted(table_, value.negative, value.magnitude, -value.exponent, random);
     } else if (value.exponent < 64) {
       magnitude = value.magnitude << value.exponent;
       huge |= (magnitude >> value.exponent) != value.magnitude;
@@ -92,7 +112,8 @@ class CastRule {
   }
 
  private:
-  NARROWCAST_HOST_DEVICE uint64_t EncodeFloat(const Exact& value, Tally& tally) const {
+  NARROWCAST_HOST_DEVICE uint64_t EncodeFloat(const Exact& value, Tally& tally,
+                                              uint32_t random) const {
     const uint64_t sign = value.negative ? to_.sign_bit : 0;
     uint64_t code = 0;
     if (value.magnitude != 0) {
@@ -102,11 +123,10 @@ class CastRule {
       const int shift = 63 - to_.mantissa_bits - (binade < 0 ? binade : 0);
       // The implicit bit, and any carry from rounding, add themselves to the exponent field.
       code = (static_cast<uint64_t>(binade < 0 ? 0 : binade) << to_.mantissa_bits) +
-             RoundShifted(table_, value.negative, value.magnitude << zeros, shift);
+             RoundShifted(table_, value.negative, value.magnitude << zeros, shift, random);
     }
-    if (code <= to_.max_code && !value.infinite) {
-      return code == 0 && !to_.has_negative_zero ? 0 : sign | code;
-    }
+    if (code < least_kept_ && !value.infinite) return to_.has_negative_zero ? sign : 0;
+    if (code <= to_.max_code && !value.infinite) return sign | code;
     const bool nonfinite =
         overflow_ == Overflow::kNonfinite && (value.infinite || RoundsAway(table_, value.negative));
     if (!(value.infinite && nonfinite && to_.has_infinity)) ++tally.overflow;
@@ -115,13 +135,14 @@ class CastRule {
   }
 
   // Zero and the negative numbers lie below this format's range.
-  NARROWCAST_HOST_DEVICE uint64_t EncodePowerOfTwo(const Exact& value, Tally& tally) const {
+  NARROWCAST_HOST_DEVICE uint64_t EncodePowerOfTwo(const Exact& value, Tally& tally,
+                                                   uint32_t random) const {
     const int max_code = static_cast<int>(to_.max_code);
     int code = -1;
     if (value.magnitude != 0 && !value.negative) {
       const int zeros = LeadingZeros(value.magnitude);
       const auto one_or_two =
-          static_cast<int>(RoundShifted(table_, false, value.magnitude << zeros, 63));
+          static_cast<int>(RoundShifted(table_, false, value.magnitude << zeros, 63, random));
       code = value.infinite ? max_code + 1 : value.exponent + 62 - zeros + one_or_two + to_.bias;
     }
     if (code >= 0 && code <= max_code) return static_cast<uint64_t>(code);
@@ -135,6 +156,8 @@ class CastRule {
   RoundingTable table_;
   Overflow overflow_;
   bool add_half_;
+  bool flushes_inputs_;
+  uint64_t least_kept_;  // A float whose magnitude has a lower code is written as zero.
 };
 
 }  // namespace narrowcast::internal

@@ -35,6 +35,9 @@ enum class DataType : uint8_t {
   kUint32,
   kUint64,
   kBool,
+  kFloat8E4m3,
+  kFloat8E3m4,
+  kFloat8E4m3b11fnuz,
 };
 
 enum class FormatKind : uint8_t {
@@ -152,6 +155,9 @@ constexpr auto MakeFormats() {
       Unsigned(kUint32, "uint32", 32),
       Unsigned(kUint64, "uint64", 64),
       Format{.type = kBool, .kind = FormatKind::kBool, .bits = 8, .max_code = 1, .name = "bool"},
+      Float(kFloat8E4m3,        "float8_e4m3",        4, 3,  7, kIeee),
+      Float(kFloat8E3m4,        "float8_e3m4",        3, 4,  3, kIeee),
+      Float(kFloat8E4m3b11fnuz, "float8_e4m3b11fnuz", 4, 3, 11, kNanAtNegZero),
   };
   // clang-format on
 }

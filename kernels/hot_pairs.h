@@ -16,6 +16,10 @@ using HotTypes =
              DataType::kUint8, DataType::kInt32, DataType::kFloat8E4m3fn, DataType::kFloat8E5m2,
              DataType::kInt4, DataType::kFloat4E2m1fn>;
 
+// Stochastic rounding is tuned from float32 to these.
+using StochasticTargets = TypeList<DataType::kBfloat16, DataType::kFloat8E4m3fn,
+                                   DataType::kFloat8E5m2, DataType::kInt8, DataType::kFloat4E2m1fn>;
+
 template <DataType... kTypes>
 constexpr bool Contains(TypeList<kTypes...> /*list*/, DataType type) {
   return ((type == kTypes) || ...);
@@ -26,14 +30,22 @@ constexpr bool IsHotPair(DataType from, DataType to) {
          (Contains(WideFloats{}, from) || Contains(WideFloats{}, to));
 }
 
+// Whether a resolved cast treats overflows and subnormals as every tuned kernel does.
+constexpr bool HasDefaultRange(const Cast& cast) {
+  const Format& to = FormatOf(cast.to);
+  return WrittenAs(to, cast.overflow) == DefaultOverflow(to) && KeepsSubnormals(cast);
+}
+
 // `cast` must be resolved.
 constexpr bool IsTuned(const Cast& cast) {
-  const Format& to = FormatOf(cast.to);
+  if (!IsHotPair(cast.from, cast.to) || !HasDefaultRange(cast)) return false;
+  if (cast.rounding == Rounding::kStochastic) {
+    return cast.from == DataType::kFloat32 && Contains(StochasticTargets{}, cast.to);
+  }
   const bool integer_mode = cast.rounding == Rounding::kTowardZero ||
                             cast.rounding == Rounding::kHalfUp ||
                             cast.rounding == Rounding::kAddHalfFloor;
-  return IsHotPair(cast.from, cast.to) && WrittenAs(to, cast.overflow) == DefaultOverflow(to) &&
-         (cast.rounding == Rounding::kHalfEven || (to.is_integer() && integer_mode));
+  return cast.rounding == Rounding::kHalfEven || (FormatOf(cast.to).is_integer() && integer_mode);
 }
 
 // Calls visit.operator()<type>() if the list holds `type`.

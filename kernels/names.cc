@@ -26,9 +26,11 @@ constexpr auto kTypeNames = [] {
 }();
 constexpr auto kRoundingNames = std::to_array<std::string_view>(
     {"half-even", "half-odd", "half-away", "half-toward-zero", "half-up", "half-down",
-     "toward-zero", "away-from-zero", "floor", "ceil", "add-half-floor"});
+     "toward-zero", "away-from-zero", "floor", "ceil", "add-half-floor", "to-odd", "stochastic"});
 constexpr auto kOverflowNames =
     std::to_array<std::string_view>({"saturate", "wrap", "nonfinite", "error"});
+constexpr auto kSubnormalsNames =
+    std::to_array<std::string_view>({"keep", "flush-inputs", "flush-outputs", "flush"});
 constexpr auto kScaleRuleNames = std::to_array<std::string_view>(
     {"absmax", "minmax", "mx-floor", "mx-rceil", "mx-even", "nvfp4", "full-range"});
 
@@ -57,6 +59,7 @@ constexpr auto kTypeAliases = std::to_array<Aliases::value_type>({
     {"e3m2", "float6_e3m2fn"},
     {"fp4_e2m1", "float4_e2m1fn"},
     {"e2m1", "float4_e2m1fn"},
+    {"e3m4", "float8_e3m4"},
 });
 constexpr auto kRoundingAliases = std::to_array<Aliases::value_type>({
     {"rne", "half-even"},
@@ -65,6 +68,8 @@ constexpr auto kRoundingAliases = std::to_array<Aliases::value_type>({
     {"rtz", "toward-zero"},
     {"trunc", "toward-zero"},
     {"truncate", "toward-zero"},
+    {"odd", "to-odd"},
+    {"round-to-odd", "to-odd"},
 });
 
 // Every enum here numbers its named values from 1.
@@ -95,8 +100,9 @@ absl::StatusOr<Enum> Parse(std::string_view what, Names names, std::string_view 
 template <typename Float, typename Bits>
 std::string ShortestText(DataType from, DataType via, uint64_t code) {
   internal::Tally ignored;
-  const internal::CastRule rule(FormatOf(from), FormatOf(via), Rounding::kHalfEven,
-                                Overflow::kNonfinite);
+  const internal::CastRule rule(
+      FormatOf(from), FormatOf(via),
+      {.rounding = Rounding::kHalfEven, .overflow = Overflow::kNonfinite});
   const auto value = std::bit_cast<Float>(static_cast<Bits>(rule.Apply(code, ignored)));
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
@@ -107,6 +113,7 @@ std::string ShortestText(DataType from, DataType via, uint64_t code) {
 std::string_view Name(DataType type) { return NameIn(kTypeNames, type); }
 std::string_view Name(Rounding rounding) { return NameIn(kRoundingNames, rounding); }
 std::string_view Name(Overflow overflow) { return NameIn(kOverflowNames, overflow); }
+std::string_view Name(Subnormals subnormals) { return NameIn(kSubnormalsNames, subnormals); }
 std::string_view Name(ScaleRule rule) { return NameIn(kScaleRuleNames, rule); }
 
 absl::StatusOr<DataType> ParseDataType(std::string_view name) {
@@ -117,6 +124,9 @@ absl::StatusOr<Rounding> ParseRounding(std::string_view name) {
 }
 absl::StatusOr<Overflow> ParseOverflow(std::string_view name) {
   return Parse<Overflow>("overflow rule", kOverflowNames, name);
+}
+absl::StatusOr<Subnormals> ParseSubnormals(std::string_view name) {
+  return Parse<Subnormals>("rule for subnormals", kSubnormalsNames, name);
 }
 absl::StatusOr<ScaleRule> ParseScaleRule(std::string_view name) {
   return Parse<ScaleRule>("scale rule", kScaleRuleNames, name);

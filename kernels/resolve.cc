@@ -17,8 +17,14 @@ absl::Status Unknown(std::string_view what, Enum value) {
 absl::StatusOr<Cast> Resolve(Cast cast) {
   if (!IsValid(cast.from)) return Unknown("input data type", cast.from);
   if (!IsValid(cast.to)) return Unknown("output data type", cast.to);
-  if (cast.rounding > Rounding::kAddHalfFloor) return Unknown("rounding", cast.rounding);
+  if (cast.rounding > Rounding::kStochastic) return Unknown("rounding", cast.rounding);
   if (cast.overflow > Overflow::kError) return Unknown("overflow", cast.overflow);
+  if (cast.subnormals > Subnormals::kFlush) return Unknown("subnormals", cast.subnormals);
+  constexpr int64_t kMaxFirstIndex = int64_t{1} << 62;
+  if (cast.first_index < 0 || cast.first_index > kMaxFirstIndex) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("first_index is ", cast.first_index, ", but must be from 0 to 2^62"));
+  }
 
   const Format& to = FormatOf(cast.to);
   if (cast.rounding == Rounding::kAddHalfFloor &&

@@ -61,7 +61,7 @@ absl::StatusOr<ScaledCast> ResolveScaled(ScaledCast scaled, bool quantize) {
 
   // What is rounded is the float32 quotient or product.
   if (cast.rounding == Rounding::kDefault) cast.rounding = Rounding::kHalfEven;
-  const absl::StatusOr<Cast> rounded = Resolve({kFloat32, cast.to, cast.rounding, cast.overflow});
+  const absl::StatusOr<Cast> rounded = Resolve(internal::RoundingStep(cast));
   if (!rounded.ok()) return rounded.status();
   cast.overflow = rounded->overflow;
 

@@ -12,6 +12,12 @@ absl::StatusOr<ScaledCast> ResolveDequantize(ScaledCast scaled);
 
 namespace internal {
 
+// The cast of a scaled cast's float32 quotient or product.
+constexpr Cast RoundingStep(Cast cast) {
+  cast.from = DataType::kFloat32;
+  return cast;
+}
+
 // These take a resolved cast.
 constexpr bool Quantizes(const ScaledCast& scaled) { return IsWideFloat(scaled.cast.from); }
 constexpr bool ComputesGlobalScale(const ScaledCast& scaled) {

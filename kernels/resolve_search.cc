@@ -61,8 +61,9 @@ absl::Status CheckSearch(const ScaledCast& scaled) {
         "gain little for ",
         to.name, " under rule ", Name(scaled.rule));
   }
-  if (scaled.cast.rounding != Rounding::kHalfEven || scaled.cast.overflow != Overflow::kSaturate) {
-    return Invalid("search needs rounding half-even and overflow saturate");
+  if (scaled.cast.rounding != Rounding::kHalfEven || scaled.cast.overflow != Overflow::kSaturate ||
+      !KeepsSubnormals(scaled.cast)) {
+    return Invalid("search needs rounding half-even and overflow saturate, and keeps subnormals");
   }
   return CheckSearchedBlocks(scaled);
 }

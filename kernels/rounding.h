@@ -12,6 +12,8 @@ namespace narrowcast::internal {
 // is negative, whether the part kept is odd, the first bit dropped, and whether any later one is
 // set.
 using RoundingTable = uint32_t;
+// With this bit set, a random word decides instead.
+inline constexpr RoundingTable kByChance = 0x10000;
 
 constexpr RoundingTable TableOf(Rounding rounding) {
   constexpr RoundingTable kNegative = 0xFF00, kOdd = 0xF0F0, kHalf = 0xCCCC, kRest = 0xAAAA;
@@ -36,20 +38,30 @@ constexpr RoundingTable TableOf(Rounding rounding) {
       return kInexact & kNegative;
     case Rounding::kCeil:
       return kInexact & ~kNegative;
+    case Rounding::kOdd:
+      return kInexact & ~kOdd;
+    case Rounding::kStochastic:
+      return kInexact | kByChance;
     default:
       return 0;
   }
 }
 
-// Whether the mode ever moves a value of this sign away from zero. IEEE 754 overflows to infinity
-// just when it does.
+// Whether the mode can move a value of this sign from an odd number away from zero. IEEE 754
+// overflows to infinity just when it can, since its largest finite values are odd.
 NARROWCAST_HOST_DEVICE bool RoundsAway(RoundingTable table, bool negative) {
-  return ((table >> (negative ? 11 : 3)) & 1) != 0;
+  return ((table >> (negative ? 15 : 7)) & 1) != 0;
 }
 
 // magnitude / 2^shift, rounded to an integer, for any shift of 1 or more.
 NARROWCAST_HOST_DEVICE uint64_t RoundShifted(RoundingTable table, bool negative, uint64_t magnitude,
-                                             int shift) {
+                                             int shift, uint32_t random) {
+  if ((table & kByChance) != 0) {
+    const auto shifted = [magnitude](int by) { return by < 64 ? magnitude >> by : 0; };
+    const auto fraction =
+        static_cast<uint32_t>(shift < 32 ? magnitude << (32 - shift) : shifted(shift - 32));
+    return shifted(shift) + (fraction > ~random ? 1 : 0);
+  }
   const int below_half = shift > 64 ? 63 : shift - 1;
   const uint64_t halves = shift > 64 ? 0 : magnitude >> below_half;
   const bool rest = (halves << below_half) != magnitude;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "narrowcast/kernels/cast_rule.h"
+#include "narrowcast/kernels/random_words.h"
 #include "narrowcast/kernels/scale_rule.h"
 
 namespace narrowcast::internal {
@@ -23,17 +24,25 @@ NARROWCAST_HOST_DEVICE float ToFloat(const Format& format, uint64_t code) {
 class ScaledRule {
  public:
   // The formats must outlive the rule. The cast must be resolved.
-  NARROWCAST_HOST_DEVICE ScaledRule(const Format& float32, const Format& to, const Cast& cast)
-      : narrow_(float32, to, cast.rounding, cast.overflow),
+  NARROWCAST_HOST_DEVICE ScaledRule(const Format& from, const Format& float32, const Format& to,
+                                    const Cast& cast)
+      : narrow_(float32, to, cast),
+        flushed_below_(FlushesInputs(cast.subnormals) && from.kind == FormatKind::kFloat
+                           ? static_cast<uint32_t>(128 - from.bias) << 23U
+                           : 0),
+        flushed_keeps_(from.has_negative_zero ? ~kMagnitudeBits : 0),
         quantizes_(IsWideFloat(cast.from)),
         add_half_(cast.rounding == Rounding::kAddHalfFloor) {}
 
-  NARROWCAST_HOST_DEVICE uint64_t Apply(float value, const BlockScale& block, Tally& tally) const {
+  NARROWCAST_HOST_DEVICE uint64_t Apply(float value, const BlockScale& block, Tally& tally,
+                                        uint32_t random) const {
+    const uint32_t magnitude = BitCast<uint32_t>(value) & kMagnitudeBits;
+    if (magnitude < flushed_below_)
+      value = BitCast<float>(BitCast<uint32_t>(value) & flushed_keeps_);
     float scaled = quantizes_ ? value / block.scale
                               : (value - static_cast<float>(block.zero_point)) * block.scale;
     if (add_half_) scaled += 0.5F;
     Exact exact = DecodeFloat(narrow_.from(), BitCast<uint32_t>(scaled));
-    const uint32_t magnitude = BitCast<uint32_t>(value) & kMagnitudeBits;
     if (quantizes_ && exact.nan) {
       // A NaN scale spreads over its block, but the counts are of inputs.
       tally.nan += magnitude > kInfinityBits ? 1 : 0;
@@ -41,10 +50,11 @@ class ScaledRule {
       if (!narrow_.to().is_integer()) return narrow_.to().nan_code;
       exact = {};
     }
-    if (narrow_.to().is_integer()) return narrow_.EncodeInteger(exact, block.zero_point, tally);
+    if (narrow_.to().is_integer())
+      return narrow_.EncodeInteger(exact, block.zero_point, tally, random);
 
     const uint32_t overflows = tally.overflow;
-    const uint64_t code = narrow_.Encode(exact, tally);
+    const uint64_t code = narrow_.Encode(exact, tally, random);
     // An infinity that the scaling itself made is an overflow, however it is written.
     if (exact.infinite && magnitude < kInfinityBits) tally.overflow = overflows + 1;
     return code;
@@ -52,6 +62,8 @@ class ScaledRule {
 
  private:
   CastRule narrow_;
+  uint32_t flushed_below_;  // These two are bits of a float32.
+  uint32_t flushed_keeps_;
   bool quantizes_;
   bool add_half_;
 };

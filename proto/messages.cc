@@ -74,12 +74,16 @@ absl::StatusOr<engine::Request> FromProto(const v1::ConvertRequest& message) {
   if (!to.ok()) return to.status();
   if (!v1::Rounding_IsValid(message.rounding())) return Unknown("rounding", message.rounding());
   if (!v1::Overflow_IsValid(message.overflow())) return Unknown("overflow", message.overflow());
+  if (!v1::Subnormals_IsValid(message.subnormals()))
+    return Unknown("subnormals", message.subnormals());
   engine::Request request{.input = *std::move(input),
                           .to = *to,
                           .rounding = static_cast<Rounding>(message.rounding()),
                           .overflow = static_cast<Overflow>(message.overflow()),
                           .report_error = message.report_error(),
-                          .first_index = message.first_index()};
+                          .first_index = message.first_index(),
+                          .subnormals = static_cast<Subnormals>(message.subnormals())};
+  if (message.has_seed()) request.seed = message.seed();
   if (message.scaling_case() == v1::ConvertRequest::SCALING_NOT_SET) return request;
   request.operation = message.has_quantize() ? Operation::kQuantize : Operation::kDequantize;
   const v1::Scaling& scaling = message.has_quantize() ? message.quantize() : message.dequantize();
@@ -96,6 +100,8 @@ v1::ConvertRequest ToProto(const engine::Request& request) {
   message.set_overflow(ToProto(request.overflow));
   message.set_report_error(request.report_error);
   message.set_first_index(request.first_index);
+  message.set_subnormals(ToProto(request.subnormals));
+  if (request.seed) message.set_seed(*request.seed);
   if (request.operation == Operation::kQuantize) {
     WriteScaling(request.scaling, *message.mutable_quantize());
   } else if (request.operation == Operation::kDequantize) {
@@ -106,7 +112,9 @@ v1::ConvertRequest ToProto(const engine::Request& request) {
 
 absl::StatusOr<engine::Result> FromProto(const v1::ConvertResponse& message) {
   engine::Result result{.counts = {message.overflow_count(), message.nan_count()},
-                        .device = message.device()};
+                        .device = message.device(),
+                        .subnormals = static_cast<Subnormals>(message.subnormals())};
+  if (message.has_seed()) result.seed = message.seed();
   if (message.has_error()) result.error = FromProto(message.error());
   if (!message.has_scaling()) return result;
   const absl::Status status = ReadScaling(message.scaling(), result.scaling.emplace());
@@ -122,6 +130,8 @@ v1::ConvertResponse ToProto(const engine::Result& result) {
   message.set_overflow_count(result.counts.overflow);
   message.set_nan_count(result.counts.nan);
   message.set_device(result.device);
+  message.set_subnormals(ToProto(result.subnormals));
+  if (result.seed) message.set_seed(*result.seed);
   return message;
 }
 

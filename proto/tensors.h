@@ -16,6 +16,7 @@ namespace narrowcast {
 constexpr v1::DataType ToProto(DataType type) { return static_cast<v1::DataType>(type); }
 constexpr v1::Rounding ToProto(Rounding rounding) { return static_cast<v1::Rounding>(rounding); }
 constexpr v1::Overflow ToProto(Overflow overflow) { return static_cast<v1::Overflow>(overflow); }
+constexpr v1::Subnormals ToProto(Subnormals rule) { return static_cast<v1::Subnormals>(rule); }
 constexpr v1::ScaleRule ToProto(ScaleRule rule) { return static_cast<v1::ScaleRule>(rule); }
 
 // A Cord is cheap to copy. absl::MakeCordFromExternal makes one from memory without copying it.

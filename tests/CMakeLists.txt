@@ -26,6 +26,9 @@ narrowcast_test(kernels_test kernels/block_grid_test.cc kernels/cpu_cast_test.cc
 target_link_libraries(kernels_test PRIVATE narrowcast_engine_cpu hwy::hwy)
 target_compile_definitions(kernels_test PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
 
+narrowcast_test(reference_test reference/identify_test.cc)
+target_link_libraries(reference_test PRIVATE narrowcast_reference)
+
 narrowcast_test(engine_test engine/batcher_test.cc engine/converter_test.cc engine/job_test.cc)
 target_link_libraries(engine_test PRIVATE narrowcast_engine)
 

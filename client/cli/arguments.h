@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,11 +29,14 @@ struct TensorArguments {
   std::string from;
   std::string rounding;
   std::string overflow;
+  std::string subnormals;
+  std::string seed;
   std::string shape;
   std::string input_format;
   std::string output_format;
   std::string decimal;
-  int64_t skip_lines = 0;
+  std::optional<int64_t> skip_lines;
+  std::string columns;
   std::vector<std::string> tensors;
 
   std::vector<std::string> schemes;
@@ -67,6 +71,7 @@ struct Arguments {
   ConnectionArguments connection;
   TensorArguments tensor;
   BenchArguments bench;
+  std::string expected;
   bool json = false;
 };
 
@@ -76,6 +81,9 @@ absl::Status CheckCheckpointOptions(const TensorArguments& arguments);
 absl::Status RunCheckpointCommand(const Arguments& arguments);
 // Whether the two inputs are the same.
 absl::StatusOr<bool> RunCompareCommand(const Arguments& arguments);
+absl::Status RunVectorsCommand(const Arguments& arguments);
+// Whether any rule explains the outputs.
+absl::StatusOr<bool> RunIdentifyCommand(const Arguments& arguments);
 absl::Status RunInfoCommand(const Arguments& arguments);
 absl::Status RunBenchCommand(const Arguments& arguments);
 

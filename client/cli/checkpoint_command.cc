@@ -173,10 +173,11 @@ absl::Status CheckCheckpointOptions(const TensorArguments& arguments) {
   }
   const bool quantize = arguments.operation == Operation::kQuantize;
   const bool for_files =
-      !absl::StrCat(arguments.from, arguments.rounding, arguments.overflow, arguments.shape,
-                    arguments.input_format, arguments.output_format, arguments.block,
-                    arguments.scale_dtype, arguments.scale, arguments.zero_point,
-                    arguments.global_scale, arguments.range, quantize ? arguments.to : "")
+      !absl::StrCat(arguments.from, arguments.rounding, arguments.overflow, arguments.subnormals,
+                    arguments.seed, arguments.columns, arguments.shape, arguments.input_format,
+                    arguments.output_format, arguments.block, arguments.scale_dtype,
+                    arguments.scale, arguments.zero_point, arguments.global_scale, arguments.range,
+                    quantize ? arguments.to : "")
            .empty();
   if (for_files || !arguments.tensors.empty()) {
     return Invalid("a checkpoint takes only ",
@@ -199,7 +200,7 @@ absl::Status RunCheckpointCommand(const Arguments& arguments) {
   Summary summary{source, plan};
   if (!tensor.dry_run) NARROWCAST_RETURN_IF_ERROR(Rewrite(arguments, plan, summary));
   if (arguments.json) {
-    std::cout << files::Dump(ToJson(summary), 2) << '\n';
+    PrintJson(ToJson(summary));
   } else {
     Print(summary);
   }

@@ -123,7 +123,7 @@ void PrintComparisonsAsJson(const Comparisons& comparisons, bool same) {
     const auto& [index, first, second] = *difference.example;
     entry["first_difference"] = {{"index", index}, {"first", first}, {"second", second}};
   }
-  std::cout << files::Dump(json, 2) << '\n';
+  PrintJson(json);
 }
 
 }  // namespace

@@ -8,20 +8,29 @@
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/checkpoint/source.h"
 #include "narrowcast/client/cli/arguments.h"
+#include "narrowcast/client/cli/input_watch.h"
 #include "narrowcast/engine/version.h"
 
 namespace narrowcast::cli {
 namespace {
+
+constexpr std::string_view kFileFormats = "npy, npz, safetensors, raw, hex, json, text, csv or tsv";
 
 CLI::Option* AddList(CLI::App& app, const std::string& name, std::vector<std::string>& values,
                      const std::string& help) {
   return app.add_option(name, values, help)->allow_extra_args(false);
 }
 
-CLI::App* AddCommand(CLI::App& parent, const std::string& name, const std::string& help,
-                     Arguments& arguments) {
+CLI::App& AddLocalCommand(CLI::App& parent, const std::string& name, const std::string& help,
+                          Arguments& arguments) {
   CLI::App& app = *parent.add_subcommand(name, help);
   app.add_flag("--json", arguments.json, "Print the summary as JSON");
+  return app;
+}
+
+CLI::App* AddCommand(CLI::App& parent, const std::string& name, const std::string& help,
+                     Arguments& arguments) {
+  CLI::App& app = AddLocalCommand(parent, name, help, arguments);
   app.option_defaults()->group("Connection");
   ConnectionArguments& connection = arguments.connection;
   TlsOptions& tls = connection.client.tls;
@@ -50,11 +59,45 @@ void AddInputOptions(CLI::App& app, TensorArguments& tensor) {
   app.add_option("--from", tensor.from,
                  "The type of raw or opaque data, or the type to read text as");
   app.add_option("--shape", tensor.shape, "The input's shape, such as 4,-1");
-  app.add_option("--input-format", tensor.input_format, "npy, safetensors, raw, text, csv or tsv");
+  app.add_option("--input-format", tensor.input_format, std::string(kFileFormats));
   app.add_option("--decimal", tensor.decimal, "The decimal mark in text")
       ->check(CLI::IsMember({"point", "comma"}));
   app.add_option("--skip-lines", tensor.skip_lines, "Lines of text to pass over")
       ->check(CLI::NonNegativeNumber);
+  app.add_option("--columns", tensor.columns,
+                 "Those of a table to take: headings, or numbers and ranges such as 2-");
+}
+
+void AddRuleOptions(CLI::App& app, TensorArguments& tensor) {
+  app.add_option(
+      "--rounding", tensor.rounding,
+      "half-even, half-odd, half-away, half-toward-zero, half-up, half-down, toward-zero, "
+      "away-from-zero, floor, ceil, add-half-floor, to-odd or stochastic");
+  app.add_option("--seed", tensor.seed,
+                 "For stochastic rounding; by default one is drawn and shown");
+  app.add_option("--overflow", tensor.overflow, "saturate, wrap, nonfinite or error");
+  app.add_option("--subnormals", tensor.subnormals, "keep, flush-inputs, flush-outputs or flush");
+}
+
+void AddVectorsOptions(CLI::App& app, Arguments& arguments) {
+  TensorArguments& tensor = arguments.tensor;
+  app.add_option("--from", tensor.from, "The type of the inputs")->required();
+  app.add_option("--to", tensor.to, "The type that the device converts them to")->required();
+  app.add_option("-o,--output", tensor.output, "For the inputs; standard output if not given");
+  app.add_option("--output-format", tensor.output_format,
+                 absl::StrCat(kFileFormats, "; by default from the name"));
+  app.option_defaults()->group("Expected outputs, which any of these asks for");
+  AddRuleOptions(app, tensor);
+  app.add_option("--expected", arguments.expected,
+                 "Their file; by default beside the inputs, or with them");
+}
+
+void AddIdentifyOptions(CLI::App& app, TensorArguments& tensor) {
+  app.add_option("FILES", tensor.inputs, "The device's inputs, and then its outputs")
+      ->expected(2)
+      ->required();
+  app.add_option("--to", tensor.to, "As --from, for the outputs");
+  AddInputOptions(app, tensor);
 }
 
 void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Operation operation) {
@@ -65,16 +108,12 @@ void AddTensorOptions(CLI::App& app, TensorArguments& tensor, Operation operatio
   app.add_option("-o,--output", tensor.output, "Standard output if not given");
   app.add_option("--to", tensor.to, "The output's type; `narrowcast info` lists them")
       ->required(operation == Operation::kCast);
-  app.add_option(
-      "--rounding", tensor.rounding,
-      "half-even, half-odd, half-away, half-toward-zero, half-up, half-down, toward-zero, "
-      "away-from-zero, floor, ceil or add-half-floor");
-  app.add_option("--overflow", tensor.overflow, "saturate, wrap, nonfinite or error");
+  AddRuleOptions(app, tensor);
   AddInputOptions(app, tensor);
   app.add_option("--output-format", tensor.output_format,
                  "As --input-format; by default from the name");
   AddList(app, "--tensor", tensor.tensors,
-          "A pattern for the tensors of a .safetensors file to take");
+          "A pattern for the tensors of a .safetensors or .npz file to take");
   app.add_flag("--dry-run", tensor.dry_run, "Show the plan for a checkpoint, and write nothing")
       ->group("Checkpoints");
   if (operation == Operation::kCast) return;
@@ -126,13 +165,16 @@ void AddBenchOptions(CLI::App& app, BenchArguments& bench) {
                "Keep inputs and outputs in a shared region");
 }
 
-// The parser would take these numbers for options. It has no quarrel with a space before them.
+// The parser would take these numbers for options, and would pull nested arrays apart. It has no
+// quarrel with a space before them.
 std::vector<std::string> ShieldNumbers(int argc, char** argv) {
   std::vector<std::string> reversed;
   for (int i = argc - 1; i > 0; --i) {
     const std::string word = argv[i];
-    const bool number = word.starts_with("-.") || absl::StartsWithIgnoreCase(word, "-inf") ||
-                        absl::EqualsIgnoreCase(word, "-nan");
+    const bool number =
+        word.starts_with("-.") || absl::StartsWithIgnoreCase(word, "-inf") ||
+        absl::EqualsIgnoreCase(word, "-nan") ||
+        (word.starts_with('[') && absl::StrContains(word.substr(1), '[') && word.ends_with(']'));
     reversed.push_back(number ? " " + word : word);
   }
   return reversed;
@@ -141,10 +183,17 @@ std::vector<std::string> ShieldNumbers(int argc, char** argv) {
 constexpr int kUsageError = 2;
 
 // Prints the status unless it is OK, and returns the exit status.
-int Finish(const absl::Status& status, int on_failure = EXIT_FAILURE) {
+int Finish(absl::Status status, int on_failure = EXIT_FAILURE) {
+  if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write standard output"));
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << "narrowcast: " << status.message() << '\n';
   return on_failure;
+}
+
+// As cmp exits: 0 for yes, 1 for no, and 2 for trouble.
+int FinishWithAnswer(const absl::StatusOr<bool>& answer) {
+  const int trouble = Finish(answer.status(), 2);
+  return trouble != 0 || *answer ? trouble : 1;
 }
 
 bool NamesCheckpoint(const std::string& input) {
@@ -173,6 +222,12 @@ int Run(int argc, char** argv) {
       ->expected(2)
       ->required();
   AddInputOptions(compare, arguments.tensor);
+  CLI::App& vectors = AddLocalCommand(
+      app, "vectors", "Write the inputs that tell all ways of converting apart", arguments);
+  AddVectorsOptions(vectors, arguments);
+  CLI::App& identify =
+      AddLocalCommand(app, "identify", "Name the rules that explain a device's outputs", arguments);
+  AddIdentifyOptions(identify, arguments.tensor);
   const CLI::App& info =
       *AddCommand(app, "info", "Show the version, devices, limits and formats", arguments);
   CLI::App& bench = *AddCommand(app, "bench", "Send a load, and check every reply", arguments);
@@ -180,18 +235,16 @@ int Run(int argc, char** argv) {
   try {
     app.parse(ShieldNumbers(argc, argv));
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageError;
+    return app.exit(error) == 0 ? Finish(absl::OkStatus()) : kUsageError;
   }
 
   absl::InitializeLog();
+  ExplainTruncatedInputs();
   if (info.parsed()) return Finish(RunInfoCommand(arguments));
   if (bench.parsed()) return Finish(RunBenchCommand(arguments));
-  if (compare.parsed()) {
-    constexpr int kDifferent = 1;
-    constexpr int kTrouble = 2;
-    const absl::StatusOr<bool> same = RunCompareCommand(arguments);
-    return same.value_or(true) ? Finish(same.status(), kTrouble) : kDifferent;
-  }
+  if (compare.parsed()) return FinishWithAnswer(RunCompareCommand(arguments));
+  if (vectors.parsed()) return Finish(RunVectorsCommand(arguments));
+  if (identify.parsed()) return FinishWithAnswer(RunIdentifyCommand(arguments));
   if (std::ranges::none_of(arguments.tensor.inputs, NamesCheckpoint))
     return Finish(RunTensorCommand(arguments));
   const absl::Status options = CheckCheckpointOptions(arguments.tensor);

@@ -27,6 +27,11 @@ void PrintTable(std::ostream& out, const Table& table) {
   }
 }
 
+void PrintJson(const files::Json& json) {
+  std::cout << json.dump(2, ' ', /*ensure_ascii=*/true, files::Json::error_handler_t::replace)
+            << '\n';
+}
+
 std::string HumanBytes(int64_t bytes) {
   if (bytes < 1000) return absl::StrFormat("%d B", bytes);
   const char* unit = "kMGTPE";

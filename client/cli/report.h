@@ -7,12 +7,17 @@
 #include <string>
 #include <vector>
 
+#include "narrowcast/client/files/json.h"
+
 namespace narrowcast::cli {
 
 using Table = std::vector<std::vector<std::string>>;
 
 // In aligned columns. Cells are made safe for a terminal.
 void PrintTable(std::ostream& out, const Table& table);
+
+// On standard output, and in ASCII, which is safe for a terminal.
+void PrintJson(const files::Json& json);
 
 // Such as "269.1 MB".
 std::string HumanBytes(int64_t bytes);

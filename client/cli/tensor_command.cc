@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "narrowcast/client/cli/connection.h"
+#include "narrowcast/client/cli/input_watch.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
 #include "narrowcast/client/cli/tensor_requests.h"
@@ -30,6 +31,7 @@ struct Outcome {
   Counts counts;
   std::optional<QuantizationError> error;
   std::string device;
+  std::optional<uint64_t> seed;
 };
 
 absl::StatusOr<std::vector<NamedTensor*>> Select(TensorFile& file,
@@ -57,14 +59,25 @@ absl::Status CheckOutputFits(const Arguments& arguments, FileFormat format, size
   if (arguments.json && WritesToStandardOutput(tensor))
     return Invalid("--json needs -o, since both would be on standard output");
   if (format == FileFormat::kSafetensors) return absl::OkStatus();
-  if (chosen > 1)
+  if (chosen > 1 && !files::HoldsSeveral(format))
     return Invalid("there are ", chosen,
-                   " tensors; write a .safetensors file, or pick one with --tensor");
+                   " tensors; write a .safetensors or .npz file, or pick one with --tensor");
   const bool shown = WritesToStandardOutput(tensor) && format == FileFormat::kText;
   if (tensor.operation == Operation::kQuantize && tensor.scale.empty() && tensor.range.empty() &&
       !shown) {
     return Invalid(
         "only a .safetensors file can keep the scales; write one, or give --scale or --range");
+  }
+  return absl::OkStatus();
+}
+
+// Those that are not chosen are copied, and must lose nothing by it.
+absl::Status CheckCopiesFitNpz(const TensorFile& file, const std::vector<NamedTensor*>& chosen) {
+  for (const NamedTensor& tensor : file.tensors) {
+    if ((!tensor.scaling && IsValid(tensor.type)) || std::ranges::count(chosen, &tensor) > 0)
+      continue;
+    return Invalid("a .npz file cannot hold tensor ", Quoted(tensor.name),
+                   "; write a .safetensors file");
   }
   return absl::OkStatus();
 }
@@ -75,12 +88,14 @@ absl::StatusOr<Outcome> Convert(const Connection& connection, const RequestMaker
   if (!request.ok()) return request.status();
   const absl::StatusOr<engine::Result> result = connection.converter->Convert(*request);
   if (!result.ok()) return connection.Explain(result.status());
-  const Cast cast{tensor.type, request->to, request->rounding, request->overflow};
+  const Cast cast{tensor.type,       request->to,         request->rounding,
+                  request->overflow, request->subnormals, request->seed.value_or(0)};
   Outcome outcome{.tensor = &tensor,
                   .from = tensor.type,
                   .counts = result->counts,
                   .error = result->error,
-                  .device = result->device};
+                  .device = result->device,
+                  .seed = request->seed};
   tensor.data = result->output.data;
   NARROWCAST_RETURN_IF_ERROR(PatchExactIntegers(tensor, cast, tensor.data, outcome.counts));
   tensor.source_type = std::exchange(tensor.type, cast.to);
@@ -117,14 +132,15 @@ void PrintSummary(const std::vector<Outcome>& outcomes, const TensorFile& file,
       std::cerr << absl::StrFormat(", largest error %.4g, SNR %.1f dB",
                                    outcome.error->max_abs_error, outcome.error->snr_db());
     }
+    if (outcome.seed) std::cerr << ", seed " << *outcome.seed;
     std::cerr << '\n';
     if (tensor.scaling && file.format != FileFormat::kSafetensors) PrintScales(*tensor.scaling);
   }
   for (const std::string& note : file.notes) std::cerr << "note: " << note << '\n';
 }
 
-void PrintJson(const std::vector<Outcome>& outcomes, const TensorFile& file,
-               const Connection& connection) {
+void PrintAsJson(const std::vector<Outcome>& outcomes, const TensorFile& file,
+                 const Connection& connection) {
   files::Json json = {{"where", connection.place}, {"notes", file.notes}};
   for (const Outcome& outcome : outcomes) {
     files::Json& entry = json["tensors"].emplace_back();
@@ -132,28 +148,32 @@ void PrintJson(const std::vector<Outcome>& outcomes, const TensorFile& file,
              {"from", Name(outcome.from)},     {"to", Name(outcome.tensor->type)},
              {"device", outcome.device},       {"overflow_count", outcome.counts.overflow},
              {"nan_count", outcome.counts.nan}};
+    if (outcome.seed) entry["seed"] = *outcome.seed;
     if (!outcome.error) continue;
     entry["max_abs_error"] = outcome.error->max_abs_error;
     entry["snr_db"] = outcome.error->snr_db();
   }
-  std::cout << files::Dump(json, 2) << '\n';
+  PrintJson(json);
 }
 
-absl::Status Write(const TensorArguments& arguments, TensorFile& file,
+absl::Status Write(const TensorArguments& arguments, const InputWatch& input, TensorFile& file,
                    const std::vector<NamedTensor*>& chosen) {
-  const NamedTensor& first = *chosen.front();
-  const bool keeps_all = file.format == FileFormat::kSafetensors;
-  if (keeps_all && chosen.size() < file.tensors.size()) {
+  if (files::HoldsSeveral(file.format) && chosen.size() < file.tensors.size()) {
     file.notes.push_back(absl::StrCat(file.tensors.size() - chosen.size(),
                                       " other tensors were copied as they are"));
   }
-  if (file.format == FileFormat::kNpy && !files::NumpyKnows(first.type)) {
+  const DataType type = chosen.front()->type;
+  const bool for_numpy = file.format == FileFormat::kNpy || file.format == FileFormat::kNpz;
+  if (for_numpy && !files::NumpyKnows(type)) {
     file.notes.push_back(absl::StrCat("NumPy loads the file as opaque bytes; call .view(ml_dtypes.",
-                                      Name(first.type), ") on it"));
+                                      Name(type), ") on it"));
   }
   const absl::StatusOr<absl::Cord> bytes =
-      files::Encode(keeps_all ? file : TensorFile{.format = file.format, .tensors = {first}});
+      files::Encode(files::HoldsSeveral(file.format)
+                        ? file
+                        : TensorFile{.format = file.format, .tensors = {*chosen.front()}});
   if (!bytes.ok()) return bytes.status();
+  NARROWCAST_RETURN_IF_ERROR(input.CheckUnchanged());
   return files::WriteAtomically(arguments.output.empty() ? "-" : arguments.output, *bytes);
 }
 
@@ -162,6 +182,7 @@ absl::Status Write(const TensorArguments& arguments, TensorFile& file,
 absl::Status RunTensorCommand(const Arguments& arguments) {
   const absl::StatusOr<RequestMaker> maker = RequestMaker::Parse(arguments.tensor);
   if (!maker.ok()) return maker.status();
+  const InputWatch input(arguments.tensor.inputs.front());
   absl::StatusOr<TensorFile> file = ReadInput(arguments.tensor);
   if (!file.ok()) return file.status();
   const absl::StatusOr<FileFormat> format = OutputFormat(arguments.tensor, file->format);
@@ -171,6 +192,7 @@ absl::Status RunTensorCommand(const Arguments& arguments) {
       Select(*file, arguments.tensor.tensors, *maker);
   if (!chosen.ok()) return chosen.status();
   NARROWCAST_RETURN_IF_ERROR(CheckOutputFits(arguments, *format, chosen->size()));
+  if (*format == FileFormat::kNpz) NARROWCAST_RETURN_IF_ERROR(CheckCopiesFitNpz(*file, *chosen));
   const absl::StatusOr<Connection> connection = Connection::Open(arguments.connection);
   if (!connection.ok()) return connection.status();
 
@@ -180,13 +202,14 @@ absl::Status RunTensorCommand(const Arguments& arguments) {
       bar.Show(static_cast<double>(outcomes.size()) / static_cast<double>(chosen->size()));
     absl::StatusOr<Outcome> outcome = Convert(*connection, *maker, *tensor);
     if (!outcome.ok()) {
+      NARROWCAST_RETURN_IF_ERROR(input.CheckUnchanged());
       return Prefixed(outcome.status(),
                       file->tensors.size() > 1 ? "tensor " + Quoted(tensor->name) + ": " : "");
     }
     outcomes.push_back(*std::move(outcome));
   }
-  NARROWCAST_RETURN_IF_ERROR(Write(arguments.tensor, *file, *chosen));
-  (arguments.json ? PrintJson : PrintSummary)(outcomes, *file, *connection);
+  NARROWCAST_RETURN_IF_ERROR(Write(arguments.tensor, input, *file, *chosen));
+  (arguments.json ? PrintAsJson : PrintSummary)(outcomes, *file, *connection);
   return absl::OkStatus();
 }
 

@@ -2,11 +2,13 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "narrowcast/client/files/file.h"
+#include "narrowcast/client/files/foreign_formats.h"
 #include "narrowcast/client/files/text.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/kernels/bit_copy.h"
@@ -25,13 +27,12 @@ using files::NamedTensor;
 using files::Quoted;
 using files::TensorFile;
 
-bool IsText(FileFormat format) { return format >= FileFormat::kText; }
-
 absl::StatusOr<TensorFile> Read(const std::vector<std::string>& words,
                                 const files::ReadOptions& options) {
   std::error_code ignored;
   const std::string& path = words.front();
   if (words.size() > 1 || (path != "-" && !fs::exists(path, ignored))) {
+    if (!options.text.columns.empty()) return Invalid("--columns is for a file");
     absl::StatusOr<NamedTensor> values = files::DecodeValues(words, options.text);
     if (!values.ok()) return values.status();
     if (options.shape) NARROWCAST_RETURN_IF_ERROR(files::Reshape(*options.shape, *values));
@@ -70,8 +71,11 @@ absl::StatusOr<Shape> ParseShape(std::string_view text) {
   return shape;
 }
 
-absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments, bool states_own_type) {
-  files::ReadOptions options{.text = {.skip_lines = arguments.skip_lines}};
+absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments, bool states_own_type,
+                                     std::vector<std::string> members) {
+  files::ReadOptions options{
+      .text = {.skip_lines = arguments.skip_lines, .columns = arguments.columns},
+      .members = std::move(members)};
   if (!arguments.decimal.empty())
     options.text.decimal_mark = arguments.decimal == "comma" ? ',' : '.';
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--from", arguments.from, ParseDataType, options.type));
@@ -79,11 +83,15 @@ absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments, bool stat
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--input-format", arguments.input_format,
                                          files::ParseFileFormat, options.format));
   const DataType text_type = options.type == DataType{} ? DefaultTextType(arguments) : options.type;
+  options.text.patterns_of = options.type;
   options.text.to_odd = IsNarrowFloat(text_type);
   absl::StatusOr<TensorFile> file = Read(arguments.inputs, options);
   if (!file.ok()) return file;
+  // In an archive, it may be for just the members that are opaque.
+  states_own_type |= file->format == FileFormat::kNpz &&
+                     std::ranges::count(file->tensors, options.type, &NamedTensor::type) > 0;
   for (NamedTensor& tensor : file->tensors) {
-    if (IsText(file->format)) {
+    if (files::IsDecimalText(file->format)) {
       if (text_type != DataType{}) NARROWCAST_RETURN_IF_ERROR(ReadAs(text_type, tensor));
     } else if (!states_own_type && options.type != DataType{} && options.type != tensor.type) {
       return Invalid("--from is ", Name(options.type), ", but the file says that it holds ",
@@ -135,10 +143,12 @@ absl::Status PatchExactIntegers(const NamedTensor& input, const Cast& cast, absl
   if (input.exact_integers.empty()) return absl::OkStatus();
   std::string bytes(output);
   for (const files::ExactInteger& integer : input.exact_integers) {
-    const absl::StatusOr<Cast> own = Resolve({integer.type, cast.to, cast.rounding, cast.overflow});
+    Cast alone = cast.Skipping(integer.index);
+    alone.from = integer.type;
+    const absl::StatusOr<Cast> own = Resolve(alone);
     if (!own.ok()) return own.status();
     const auto* const code = reinterpret_cast<const uint8_t*>(&integer.code);
-    NARROWCAST_RETURN_IF_ERROR(cpu::internal::FindRangeError(*own, code, 1, integer.index));
+    NARROWCAST_RETURN_IF_ERROR(cpu::internal::FindRangeError(*own, code, 1));
     std::array<uint8_t, sizeof(uint64_t)> result{};
     counts += cpu::internal::ConvertGeneral(*own, code, result.data(), 1);
     const internal::ByteWindow window(FormatOf(cast.to).bits, integer.index, 1);
@@ -155,9 +165,13 @@ bool WritesToStandardOutput(const TensorArguments& arguments) {
 
 absl::StatusOr<FileFormat> OutputFormat(const TensorArguments& arguments, FileFormat input) {
   std::error_code ignored;
-  if (fs::is_regular_file(arguments.output, ignored) &&
+  if (!arguments.inputs.empty() && fs::is_regular_file(arguments.output, ignored) &&
       fs::equivalent(arguments.inputs.front(), arguments.output, ignored)) {
     return Invalid("the output is the input, which would be lost; name another file");
+  }
+  if (arguments.output_format.empty()) {
+    NARROWCAST_RETURN_IF_ERROR(Prefixed(files::RefuseForeignName(arguments.output), "-o ",
+                                        Quoted(arguments.output), ": "));
   }
   // What comes down a pipe goes on in the same format, unless it is to be read on a terminal.
   const bool piped_through = arguments.output == "-" && isatty(STDOUT_FILENO) == 0;

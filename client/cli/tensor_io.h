@@ -23,9 +23,11 @@ absl::Status ParseOption(std::string_view option, const std::string& text,
 // "4,-1" or "4x8".
 absl::StatusOr<Shape> ParseShape(std::string_view text);
 
-// With `states_own_type`, --from does not apply to a file that says what it holds.
+// With `states_own_type`, --from does not apply to a file that says what it holds. `members` is
+// as in ReadOptions.
 absl::StatusOr<files::TensorFile> ReadInput(const TensorArguments& arguments,
-                                            bool states_own_type = false);
+                                            bool states_own_type = false,
+                                            std::vector<std::string> members = {});
 
 // An option's value: numbers, or a file of them.
 absl::StatusOr<engine::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,

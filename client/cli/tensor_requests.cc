@@ -1,10 +1,20 @@
 #include "narrowcast/client/cli/tensor_requests.h"
 
+#include "absl/strings/numbers.h"
 #include "narrowcast/client/cli/tensor_io.h"
+#include "narrowcast/client/files/file.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cli {
+namespace {
+
+absl::StatusOr<uint64_t> ParseSeed(std::string_view text) {
+  if (uint64_t seed = 0; absl::SimpleAtoi(text, &seed)) return seed;
+  return Invalid(files::Quoted(text), " is not a whole number from 0 to 2^64 - 1");
+}
+
+}  // namespace
 
 absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& arguments) {
   if (arguments.dry_run || !arguments.ignore.empty() || !arguments.include.empty()) {
@@ -21,6 +31,12 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
       ParseOption("--rounding", arguments.rounding, ParseRounding, maker.cast_.rounding));
   NARROWCAST_RETURN_IF_ERROR(
       ParseOption("--overflow", arguments.overflow, ParseOverflow, maker.cast_.overflow));
+  NARROWCAST_RETURN_IF_ERROR(
+      ParseOption("--subnormals", arguments.subnormals, ParseSubnormals, maker.cast_.subnormals));
+  NARROWCAST_RETURN_IF_ERROR(ParseOption("--seed", arguments.seed, ParseSeed, maker.seed_));
+  const bool stochastic = maker.cast_.rounding == Rounding::kStochastic;
+  if (maker.seed_ && !stochastic) return Invalid("--seed is for --rounding stochastic");
+  if (stochastic && !maker.seed_) maker.seed_ = engine::DrawSeed();
   NARROWCAST_RETURN_IF_ERROR(maker.ParseScaling(arguments));
   if (arguments.operation == Operation::kQuantize)
     NARROWCAST_RETURN_IF_ERROR(maker.CheckQuantize());
@@ -84,7 +100,9 @@ absl::StatusOr<engine::Request> RequestMaker::For(const files::NamedTensor& tens
                           .rounding = cast_.rounding,
                           .overflow = cast_.overflow,
                           .scaling = scaling_,
-                          .report_error = operation_ == Operation::kQuantize};
+                          .report_error = operation_ == Operation::kQuantize,
+                          .subnormals = cast_.subnormals,
+                          .seed = seed_};
   request.scaling.block_shape =
       block_shape_.value_or(scheme_ ? scheme_->BlockShape(shape.size()) : Shape{});
   if (operation_ != Operation::kDequantize) return request;

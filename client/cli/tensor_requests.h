@@ -22,6 +22,7 @@ class RequestMaker {
 
   Operation operation_{};
   Cast cast_;
+  std::optional<uint64_t> seed_;
   std::optional<Scheme> scheme_;
   std::optional<Shape> block_shape_;
   engine::Scaling scaling_;

@@ -27,9 +27,20 @@ constexpr int64_t kUnknownLimit = INT64_MAX;
 absl::StatusOr<v1::ConvertResponse> Checked(const v1::ConvertRequest& request,
                                             absl::StatusOr<v1::ConvertResponse> reply) {
   if (!reply.ok()) return reply;
-  NARROWCAST_RETURN_IF_ERROR(internal::CheckAnswers(
-      request.quantize().search() || request.quantize().has_importance(), *reply));
+  NARROWCAST_RETURN_IF_ERROR(
+      internal::CheckAnswers(request.quantize().search() || request.quantize().has_importance(),
+                             static_cast<Subnormals>(request.subnormals()), *reply));
   return reply;
+}
+
+// All attempts and pieces of a call must share one seed.
+bool LacksSeed(const v1::ConvertRequest& request) {
+  return request.rounding() == v1::ROUNDING_STOCHASTIC && !request.has_seed();
+}
+
+v1::ConvertRequest WithSeed(v1::ConvertRequest request) {
+  request.set_seed(engine::DrawSeed());
+  return request;
 }
 
 template <typename Request, typename Response>
@@ -192,6 +203,7 @@ Channels& Client::channels() { return *state_->channels; }
 
 absl::StatusOr<v1::ConvertResponse> Client::Convert(const v1::ConvertRequest& request,
                                                     const CallOptions& options) {
+  if (LacksSeed(request)) return Convert(WithSeed(request), options);
   const Retries retries = state_->RetriesFor(options);
   if (state_->IsLarge(request)) return state_->ConvertInPieces(request, nullptr, retries);
   absl::StatusOr<v1::ConvertResponse> response =
@@ -203,6 +215,7 @@ absl::StatusOr<v1::ConvertResponse> Client::Convert(const v1::ConvertRequest& re
 absl::StatusOr<v1::ConvertResponse> Client::ConvertInto(const v1::ConvertRequest& request,
                                                         absl::Span<uint8_t> output,
                                                         const CallOptions& options) {
+  if (LacksSeed(request)) return ConvertInto(WithSeed(request), output, options);
   const absl::StatusOr<engine::Request> plain = wire::FromProto(request);
   const absl::StatusOr<engine::Conversion> conversion =
       plain.ok() ? engine::Describe(*plain) : plain.status();
@@ -221,6 +234,7 @@ absl::StatusOr<v1::ConvertResponse> Client::ConvertInto(const v1::ConvertRequest
 }
 
 void Client::ConvertAsync(v1::ConvertRequest request, Done done, const CallOptions& options) {
+  if (LacksSeed(request)) request = WithSeed(std::move(request));
   State& state = *state_;
   {
     const absl::MutexLock lock(state.mutex);

@@ -14,6 +14,7 @@
 #include "absl/strings/escaping.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/kernels/status.h"
+#include "re2/re2.h"
 
 namespace narrowcast::files {
 namespace {
@@ -49,7 +50,20 @@ absl::Status Replace(const fs::path& target, const struct stat* earlier, const a
 
 }  // namespace
 
-std::string Printable(std::string_view text) { return absl::Utf8SafeCEscape(text); }
+std::string Printable(std::string_view text) {
+  // Valid UTF-8 that neither controls a terminal nor changes the direction or the line of writing.
+  static const LazyRE2 kHarmless{R"(([^\p{C}\p{Zl}\p{Zp}]+))"};
+  std::string safe;
+  while (!text.empty()) {
+    if (std::string_view run; RE2::Consume(&text, *kHarmless, &run)) {
+      safe += absl::Utf8SafeCEscape(run);
+    } else {
+      safe += absl::CEscape(text.substr(0, 1));
+      text.remove_prefix(1);
+    }
+  }
+  return safe;
+}
 
 std::string Quoted(std::string_view text) {
   constexpr size_t kMostBytes = 200;

@@ -32,7 +32,8 @@ class File {
   // 0 for anything but a regular file.
   int64_t size() const;
 
-  // In one flat chunk. A regular file is mapped and not copied.
+  // In one flat chunk. A regular file is mapped and not copied, so to read it once someone has
+  // truncated it raises SIGBUS.
   absl::StatusOr<absl::Cord> ReadAll() const;
   absl::StatusOr<absl::Cord> ReadAt(int64_t offset, int64_t size) const;
   absl::Status ReadInto(int64_t offset, std::span<char> bytes) const;

@@ -87,6 +87,10 @@ DataType SafetensorsEntry::type() const {
   return found == kSpellings.end() ? DataType{} : found->second;
 }
 
+bool HasSpelling(DataType type) {
+  return std::ranges::count(kSpellings, type, &Spelling::second) > 0;
+}
+
 SafetensorsEntry MakeEntry(std::string name, DataType type, Shape shape) {
   const int64_t bytes = ByteSize(type, ElementCount(shape).value_or(0));
   return {.name = std::move(name),

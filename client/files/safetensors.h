@@ -24,6 +24,8 @@ struct SafetensorsEntry {
 };
 
 // `type` must be one that safetensors has: any but the integers under 8 bits.
+// Whether the format has a name for the type.
+bool HasSpelling(DataType type);
 SafetensorsEntry MakeEntry(std::string name, DataType type, Shape shape);
 
 struct SafetensorsHeader {

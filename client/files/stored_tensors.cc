@@ -129,7 +129,7 @@ class Encoder {
     data_[tensor.name] = tensor.data;
     if (!tensor.foreign_type.empty()) {
       header_.entries.push_back({tensor.name, tensor.foreign_type, tensor.shape, bytes});
-    } else if (FormatOf(tensor.type).bits >= 8) {
+    } else if (FormatOf(tensor.type).bits >= 8 && HasSpelling(tensor.type)) {
       header_.entries.push_back(MakeEntry(tensor.name, tensor.type, tensor.shape));
     } else {  // As bytes, which every loader can open.
       header_.entries.push_back(MakeEntry(tensor.name, DataType::kUint8, {bytes}));

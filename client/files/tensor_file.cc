@@ -5,9 +5,14 @@
 #include <filesystem>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "narrowcast/client/files/file.h"
+#include "narrowcast/client/files/foreign_formats.h"
+#include "narrowcast/client/files/hex.h"
+#include "narrowcast/client/files/json_array.h"
 #include "narrowcast/client/files/npy.h"
+#include "narrowcast/client/files/npz.h"
 #include "narrowcast/client/files/stored_tensors.h"
 #include "narrowcast/client/files/text.h"
 #include "narrowcast/kernels/names.h"
@@ -21,6 +26,11 @@ using enum FileFormat;
 constexpr auto kNames =
     std::to_array<std::pair<std::string_view, FileFormat>>({{"npy", kNpy},
                                                             {"safetensors", kSafetensors},
+                                                            {"npz", kNpz},
+                                                            {"hex", kHex},
+                                                            {"mem", kHex},
+                                                            {"vmem", kHex},
+                                                            {"json", kJson},
                                                             {"raw", kRaw},
                                                             {"bin", kRaw},
                                                             {"text", kText},
@@ -28,20 +38,24 @@ constexpr auto kNames =
                                                             {"csv", kCsv},
                                                             {"tsv", kTsv}});
 
-FileFormat Detect(std::string_view bytes, const std::string& path) {
+absl::StatusOr<FileFormat> Detect(std::string_view bytes, const std::string& path) {
   if (bytes.starts_with(kNpyMagic)) return kNpy;
+  if (bytes.starts_with(kZipMagic)) return kNpz;
   const std::optional<FileFormat> named = FormatOfPath(path);
   // A header's length, which is under 2^32, and then its opening.
   if (named != kRaw && bytes.size() > 9 && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) {
     return kSafetensors;
   }
+  NARROWCAST_RETURN_IF_ERROR(RefuseForeignContent(bytes));
+  NARROWCAST_RETURN_IF_ERROR(RefuseForeignName(path));
   return named.value_or(LooksLikeText(bytes) ? kText : kRaw);
 }
 
 absl::StatusOr<NamedTensor> DecodeRaw(const absl::Cord& bytes, const ReadOptions& options) {
   if (options.type == DataType{}) {
     return Invalid(
-        "it is not .npy, .safetensors or text; if it is raw binary, give its type with --from");
+        "it is in no format that Narrowcast knows; if it is raw binary with no header, give its "
+        "type with --from");
   }
   const auto size = static_cast<int64_t>(bytes.size());
   int64_t elements = size * 8 / FormatOf(options.type).bits;
@@ -54,16 +68,26 @@ absl::StatusOr<NamedTensor> DecodeRaw(const absl::Cord& bytes, const ReadOptions
   return NamedTensor{.type = options.type, .shape = {elements}, .data = bytes};
 }
 
+absl::StatusOr<NamedTensor> DecodeOne(FileFormat format, const absl::Cord& bytes,
+                                      const ReadOptions& options, std::vector<std::string>& notes) {
+  if (format == kNpy) return DecodeNpy(bytes, options.type);
+  if (format == kRaw) return DecodeRaw(bytes, options);
+  const std::string_view flat = bytes.TryFlat().value_or("");
+  if (format == kHex) return DecodeHex(flat, options.type);
+  return format == kJson ? DecodeJsonArray(flat, options.text)
+                         : DecodeText(flat, options.text, notes);
+}
+
 absl::StatusOr<TensorFile> DecodeAs(FileFormat format, const absl::Cord& bytes,
                                     const ReadOptions& options) {
+  if (format < kText && !options.text.columns.empty()) {
+    return Invalid("--columns is for tables of text");
+  }
   if (format == kSafetensors) return DecodeSafetensors(bytes);
+  if (format == kNpz) return DecodeNpz(bytes.TryFlat().value_or(""), options);
   TensorFile file{.format = format};
-  absl::StatusOr<NamedTensor> tensor =
-      format == kNpy   ? DecodeNpy(bytes, options.type)
-      : format == kRaw ? DecodeRaw(bytes, options)
-                       : DecodeText(bytes.TryFlat().value_or(""), options.text, file.notes);
-  if (!tensor.ok()) return tensor.status();
-  file.tensors.push_back(*std::move(tensor));
+  ABSL_ASSIGN_OR_RETURN(NamedTensor tensor, DecodeOne(format, bytes, options, file.notes));
+  file.tensors.push_back(std::move(tensor));
   return file;
 }
 
@@ -89,7 +113,7 @@ absl::StatusOr<FileFormat> ParseFileFormat(std::string_view name) {
     if (absl::AsciiStrToLower(name) == known) return format;
   }
   return Invalid("format ", Quoted(name),
-                 " is unknown; use npy, safetensors, raw, text, csv or tsv");
+                 " is unknown; use npy, npz, safetensors, raw, hex, json, text, csv or tsv");
 }
 
 std::optional<FileFormat> FormatOfPath(const std::string& path) {
@@ -101,18 +125,23 @@ std::optional<FileFormat> FormatOfPath(const std::string& path) {
 
 absl::StatusOr<TensorFile> Decode(const absl::Cord& bytes, const std::string& path,
                                   const ReadOptions& options) {
-  const FileFormat format = options.format.value_or(Detect(bytes.TryFlat().value_or(""), path));
+  ABSL_ASSIGN_OR_RETURN(const FileFormat format, options.format
+                                                     ? *options.format
+                                                     : Detect(bytes.TryFlat().value_or(""), path));
   absl::StatusOr<TensorFile> file = DecodeAs(format, bytes, options);
   if (!file.ok() || !options.shape) return file;
-  if (format == kSafetensors)
-    return Invalid("--shape is not for .safetensors, which states its own");
+  if (HoldsSeveral(format))
+    return Invalid("--shape is not for .safetensors or .npz, which state their own");
   NARROWCAST_RETURN_IF_ERROR(Reshape(*options.shape, file->tensors.front()));
   return file;
 }
 
 absl::StatusOr<absl::Cord> Encode(const TensorFile& file) {
   if (file.format == kSafetensors) return EncodeSafetensors(file);
+  if (file.format == kNpz) return EncodeNpz(file);
   const NamedTensor& tensor = file.tensors.front();
+  if (file.format == kHex) return EncodeHex(tensor);
+  if (file.format == kJson) return EncodeJsonArray(tensor);
   if (file.format == kRaw) return tensor.data;
   if (file.format == kNpy) return EncodeNpy(tensor);
   return EncodeText(tensor, file.format == kCsv ? ',' : file.format == kTsv ? '\t' : ' ');

@@ -33,7 +33,13 @@ struct NamedTensor {
   int64_t elements() const { return ElementCount(shape).value_or(0); }
 };
 
-enum class FileFormat : uint8_t { kNpy, kSafetensors, kRaw, kText, kCsv, kTsv };
+enum class FileFormat : uint8_t { kNpy, kSafetensors, kNpz, kRaw, kHex, kJson, kText, kCsv, kTsv };
+
+// Its numbers have no type until they are read as one.
+constexpr bool IsDecimalText(FileFormat format) { return format >= FileFormat::kJson; }
+constexpr bool HoldsSeveral(FileFormat format) {
+  return format == FileFormat::kSafetensors || format == FileFormat::kNpz;
+}
 
 struct TensorFile {
   FileFormat format{};
@@ -44,7 +50,9 @@ struct TensorFile {
 
 struct TextOptions {
   char decimal_mark = 0;  // '.' or ',', or 0 to find out.
-  int64_t skip_lines = 0;
+  std::optional<int64_t> skip_lines;
+  std::string columns;  // Headings, numbers from 1 and ranges, with commas between. Empty for all.
+  DataType patterns_of{};  // If it is set, a word such as 0x3c00 is the bits of one of this type.
   // For numbers that are to be rounded to a narrower float, so that only that rounding counts.
   bool to_odd = false;
 };
@@ -54,6 +62,7 @@ struct ReadOptions {
   DataType type{};                   // For a file that does not state one.
   std::optional<Shape> shape;
   TextOptions text;
+  std::vector<std::string> members;  // If a .npz file has any of these, it reads no others.
 };
 
 // One entry may be -1.
@@ -65,7 +74,7 @@ std::optional<FileFormat> FormatOfPath(const std::string& path);
 // `bytes` is flat. `path` is only a hint of the format.
 absl::StatusOr<TensorFile> Decode(const absl::Cord& bytes, const std::string& path,
                                   const ReadOptions& options);
-// All formats but safetensors hold one tensor, and no scales.
+// Only safetensors holds scales.
 absl::StatusOr<absl::Cord> Encode(const TensorFile& file);
 
 }  // namespace narrowcast::files

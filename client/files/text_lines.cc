@@ -1,6 +1,10 @@
 #include "narrowcast/client/files/text_lines.h"
 
+#include <iconv.h>
+
 #include <algorithm>
+#include <memory>
+#include <optional>
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -16,26 +20,23 @@ std::string_view Trim(std::string_view text, std::string_view characters) {
   return text.substr(0, text.find_last_not_of(characters) + 1);
 }
 
-// Where each unit's high byte is, or -1 if the text is not UTF-16.
-int HighByteOfUtf16(std::string_view bytes) {
-  if (bytes.size() < 2) return -1;
-  if (bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0)) return 1;
-  return bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0) ? 0 : -1;
+// Null if the text is not UTF-16. Its first character is a byte order mark, or else ASCII.
+const char* Utf16Encoding(std::string_view bytes) {
+  if (bytes.size() < 2) return nullptr;
+  if (bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0)) return "UTF-16LE";
+  return bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0) ? "UTF-16BE" : nullptr;
 }
 
-std::string FromUtf16(std::string_view bytes, int high) {
-  std::string text;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    const unsigned unit =
-        static_cast<uint8_t>(bytes[i + high]) * 256U + static_cast<uint8_t>(bytes[i + 1 - high]);
-    if (unit == 0xFEFF) continue;
-    if (unit < 0x80) {
-      text += static_cast<char>(unit);
-    } else {
-      text += unit == 0x2212 ? "-" : unit == 0xA0 ? "\u00A0" : unit == 0x202F ? "\u202F" : "\uFFFD";
-    }
-  }
-  if (bytes.size() % 2 != 0) text += "\uFFFD";
+std::optional<std::string> ToUtf8(std::string_view bytes, const char* encoding) {
+  const std::unique_ptr<void, decltype(&iconv_close)> converter(iconv_open("UTF-8", encoding),
+                                                                iconv_close);
+  std::string text(2 * bytes.size(), '\0');
+  char* input = const_cast<char*>(bytes.data());
+  char* output = text.data();
+  size_t unread = bytes.size();
+  size_t room = text.size();
+  if (iconv(converter.get(), &input, &unread, &output, &room) != 0) return std::nullopt;
+  text.resize(text.size() - room);
   return text;
 }
 
@@ -52,12 +53,14 @@ bool LooksLikeText(std::string_view bytes) {
 }
 
 absl::StatusOr<std::string> NormalizeText(std::string_view bytes) {
-  const int high = HighByteOfUtf16(bytes);
-  std::string text = high < 0 ? std::string(bytes) : FromUtf16(bytes, high);
-  if (std::ranges::any_of(text, IsControl)) {
+  const char* const encoding = Utf16Encoding(bytes);
+  std::optional<std::string> decoded =
+      encoding == nullptr ? std::string(bytes) : ToUtf8(bytes, encoding);
+  if (!decoded || std::ranges::any_of(*decoded, IsControl)) {
     return absl::InvalidArgumentError(
         "it is binary, not text; if it is raw, give --input-format raw");
   }
+  std::string text = *std::move(decoded);
   // A space that does not break is one between thousands, so it must not split a cell.
   absl::StrReplaceAll({{"\r\n", "\n"},
                        {"\r", "\n"},

@@ -13,7 +13,7 @@ namespace narrowcast::files {
 bool LooksLikeText(std::string_view bytes);
 
 // Undoes byte order marks, UTF-16 and Windows and old Mac line ends, and makes typographic spaces
-// and minus signs ASCII. Other characters can only be in a header, so they need not survive.
+// and minus signs ASCII.
 absl::StatusOr<std::string> NormalizeText(std::string_view bytes);
 
 struct Line {

@@ -106,9 +106,9 @@ void Cutter::PrepareResults(PieceTask& prepared) const {
   const Piece& piece = prepared.piece;
   Task& task = prepared.task;
   task.scaled = whole_.scaled;
+  task.scaled.cast.first_index += piece.first_element;
   task.scaled.grid = piece.grid;
   task.report_error = whole_.report_error;
-  task.first_index = whole_.first_index + piece.first_element;
   if (whole_.has_scales()) {
     task.scales = cpu::internal::ScalesFrom(whole_.scaled, whole_.scales, piece.first_block);
   } else {
@@ -163,14 +163,13 @@ absl::Status Cutter::FindRangeError(const Task& task) {
   if (!input.ok()) return input.status();
   absl::Status error =
       task.has_scales()
-          ? cpu::internal::FindScaledRangeError(task.scaled, *input, task.scales, task.first_index)
-          : cpu::internal::FindRangeError(task.scaled.cast, *input, task.scaled.grid.elements,
-                                          task.first_index);
+          ? cpu::internal::FindScaledRangeError(task.scaled, *input, task.scales)
+          : cpu::internal::FindRangeError(task.scaled.cast, *input, task.scaled.grid.elements);
   if (error.ok()) error = absl::OutOfRangeError("an input element overflowed, and then changed");
   const absl::MutexLock lock(mutex_);
-  if (range_error_.ok() || task.first_index < range_error_piece_) {
+  if (range_error_.ok() || task.scaled.cast.first_index < range_error_piece_) {
     range_error_ = std::move(error);
-    range_error_piece_ = task.first_index;
+    range_error_piece_ = task.scaled.cast.first_index;
   }
   return absl::OkStatus();
 }

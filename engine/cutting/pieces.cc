@@ -25,7 +25,9 @@ Request RequestForPiece(const Request& whole, const Piece& piece, absl::Cord dat
                               .scale_type = whole.scaling.scale_type,
                               .global_scale = whole.scaling.global_scale},
                   .report_error = whole.report_error,
-                  .first_index = whole.first_index + piece.first_element};
+                  .first_index = whole.first_index + piece.first_element,
+                  .subnormals = whole.subnormals,
+                  .seed = whole.seed};
   if (piece.columns == 0) return request;
   request.input.shape = {grid.elements / piece.columns, piece.columns};
   request.scaling.block_shape = {1, whole.scaling.block_shape.back()};

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
+#include "narrowcast/kernels/resolve_scaled.h"
 
 namespace narrowcast::engine {
 namespace {
@@ -22,7 +23,7 @@ Counts CastChunks(const Task& task) {
   int64_t done = 0;
   const auto convert = [&](const char* input, int64_t groups) {
     const int64_t count = std::min(groups * kGroup, elements - done);
-    counts += kernel(cast, reinterpret_cast<const uint8_t*>(input),
+    counts += kernel(cast.Skipping(done), reinterpret_cast<const uint8_t*>(input),
                      task.output.host() + ByteSize(cast.to, done), count);
     done += count;
   };
@@ -109,7 +110,7 @@ double CpuWorkPerElement(const ScaledCast& scaled) {
   }
   const bool slow =
       scalar({cast.from, DataType::kFloat32, Rounding::kHalfEven, Overflow::kNonfinite}) ||
-      scalar({DataType::kFloat32, cast.to, cast.rounding, cast.overflow});
+      scalar(internal::RoundingStep(cast));
   return (slow ? kScalarElement : 0) +
          kBlock * static_cast<double>(grid.blocks) / static_cast<double>(grid.elements);
 }

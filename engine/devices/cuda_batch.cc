@@ -216,7 +216,7 @@ absl::Status CudaBatch::StageCasts() {
       *segment++ = {.input = placed.input + ByteSize(cast.from, first),
                     .output = placed.output + ByteSize(cast.to, first),
                     .count = std::min(step, elements - first),
-                    .cast = cast};
+                    .cast = cast.Skipping(first)};
     }
   }
   return absl::OkStatus();

@@ -22,12 +22,10 @@ CastKernel KernelFor(const Cast& cast);
 std::string_view SimdName();
 
 // OUT_OF_RANGE for input[index].
-absl::Status RangeError(const Cast& cast, const uint8_t* input, int64_t index, int64_t first_index,
+absl::Status RangeError(const Cast& cast, const uint8_t* input, int64_t index,
                         std::string_view condition = "");
 
 // OUT_OF_RANGE for the first element that Overflow::kError rejects, or OK if there is none.
-// `first_index` is the place of input[0] in the whole tensor.
-absl::Status FindRangeError(const Cast& cast, const uint8_t* input, int64_t count,
-                            int64_t first_index);
+absl::Status FindRangeError(const Cast& cast, const uint8_t* input, int64_t count);
 
 }  // namespace narrowcast::cpu::internal

@@ -19,7 +19,7 @@ absl::StatusOr<Counts> Run(const absl::StatusOr<ScaledCast>& resolved, const voi
   const Counts counts =
       internal::ConvertScaled(*resolved, bytes, static_cast<uint8_t*>(output), scales);
   if (!BreaksErrorRule(resolved->cast, counts)) return counts;
-  return internal::FindScaledRangeError(*resolved, bytes, scales, 0);
+  return internal::FindScaledRangeError(*resolved, bytes, scales);
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ constexpr int64_t kCachedElements = 16384;
 
 // Whether scaling in float32 lanes, then casting, gives the bits and counts that ScaledRule does.
 bool SuitsLanes(const Cast& cast, bool has_zero_points) {
+  if (FlushesInputs(cast.subnormals)) return false;
   if (!IsWideFloat(cast.from)) return true;
   const Format& to = FormatOf(cast.to);
   if (to.has_infinity)
@@ -34,9 +35,10 @@ Counts ApplyScales(const ScaledCast& scaled, const uint8_t* input, uint8_t* outp
                    const Scales& scales) {
   const Cast& cast = scaled.cast;
   const Format& to = FormatOf(cast.to);
-  const Cast narrow{DataType::kFloat32, cast.to, cast.rounding, cast.overflow};
+  const Cast narrow = RoundingStep(cast);
   const CastKernel narrow_kernel = KernelFor(narrow);
-  const ScaledRule rule(FormatOf(DataType::kFloat32), to, cast);
+  const ScaledRule rule(FormatOf(cast.from), FormatOf(DataType::kFloat32), to, cast);
+  RandomWords random(cast);
   const auto scale_lanes = Quantizes(scaled) ? BestFloatOps().divide : BestFloatOps().multiply;
   const bool suits_lanes = SuitsLanes(cast, scales.zero_point != nullptr);
   ValueReader reader(cast.from, input);
@@ -50,7 +52,7 @@ Counts ApplyScales(const ScaledCast& scaled, const uint8_t* input, uint8_t* outp
     block_scales.Read(first, count);
     if (suits_lanes && block_scales.moderate()) {
       scale_lanes(values.data(), block_scales.scales(), block_scales.zero_points(), count);
-      const Counts part = narrow_kernel(narrow, values.bytes(), target, count);
+      const Counts part = narrow_kernel(narrow.Skipping(first), values.bytes(), target, count);
       // A cast writes 0 for NaN, where the zero point belongs.
       if (part.nan == 0 || scales.zero_point == nullptr) {
         counts += part;
@@ -61,7 +63,9 @@ Counts ApplyScales(const ScaledCast& scaled, const uint8_t* input, uint8_t* outp
     Tally tally;
     for (int64_t quad = 0; quad < count; quad += kQuad) {
       StoreQuad(target, to.bits, quad, static_cast<int>(std::min<int64_t>(kQuad, count - quad)),
-                [&](int64_t i) { return rule.Apply(values[i], block_scales[i], tally); });
+                [&](int64_t i) {
+                  return rule.Apply(values[i], block_scales[i], tally, random[first + i]);
+                });
     }
     counts += tally.ToCounts();
   });
@@ -151,6 +155,7 @@ Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* ou
     const Piece piece = BlockRows(grid, first, rows_per_piece);
     const uint8_t* const from = input + ByteSize(scaled.cast.from, piece.first_element);
     const Scales piece_scales = ScalesFrom(scaled, scales, piece.first_block);
+    of_piece.cast = scaled.cast.Skipping(piece.first_element);
     of_piece.grid = piece.grid;
     ranges.assign(piece.grid.blocks, {});
     MeasureRanges(of_piece, from, ranges.data());
@@ -162,9 +167,11 @@ Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* ou
 }
 
 absl::Status FindScaledRangeError(const ScaledCast& scaled, const uint8_t* input,
-                                  const Scales& scales, int64_t first_index) {
+                                  const Scales& scales) {
   const DefaultFloatEnvironment environment;
-  const ScaledRule rule(FormatOf(DataType::kFloat32), FormatOf(scaled.cast.to), scaled.cast);
+  const ScaledRule rule(FormatOf(scaled.cast.from), FormatOf(DataType::kFloat32),
+                        FormatOf(scaled.cast.to), scaled.cast);
+  RandomWords random(scaled.cast);
   ValueReader reader(scaled.cast.from, input);
   ScaleReader block_scales(scaled, scales);
   absl::Status status;
@@ -174,9 +181,9 @@ absl::Status FindScaledRangeError(const ScaledCast& scaled, const uint8_t* input
     block_scales.Read(first, count);
     for (int64_t i = 0; i < count && status.ok(); ++i) {
       Tally tally;
-      rule.Apply(reader.values()[i], block_scales[i], tally);
+      rule.Apply(reader.values()[i], block_scales[i], tally, random[first + i]);
       if (BreaksErrorRule(scaled.cast, tally.ToCounts())) {
-        status = RangeError(scaled.cast, input, first + i, first_index, " under its scale");
+        status = RangeError(scaled.cast, input, first + i, " under its scale");
       }
     }
   });

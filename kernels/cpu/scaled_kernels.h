@@ -30,7 +30,7 @@ Scales ScalesFrom(const ScaledCast& scaled, const Scales& scales, int64_t block)
 
 // As FindRangeError, once all scales are in place.
 absl::Status FindScaledRangeError(const ScaledCast& scaled, const uint8_t* input,
-                                  const Scales& scales, int64_t first_index);
+                                  const Scales& scales);
 
 // With importance: what each column counts for, and the values that were rounded.
 struct ErrorWeights {

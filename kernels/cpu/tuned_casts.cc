@@ -14,15 +14,17 @@
 #include "hwy/highway.h"
 #include "narrowcast/kernels/cpu/block_writer-inl.h"
 #include "narrowcast/kernels/cpu/lanes-inl.h"
+#include "narrowcast/kernels/cpu/stochastic-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::cpu::internal::HWY_NAMESPACE {
 namespace {
 
-using BlockKernel = Counts (*)(const uint8_t* input, uint8_t* output, int64_t blocks);
+using BlockKernel = Counts (*)(const Cast& cast, const uint8_t* input, uint8_t* output,
+                               int64_t blocks);
 
 template <DataType kFrom, DataType kTo, Rounding kRounding>
-Counts ConvertBlocks(const uint8_t* input, uint8_t* output, int64_t blocks) {
+Counts ConvertBlocks(const Cast& cast, const uint8_t* input, uint8_t* output, int64_t blocks) {
   constexpr int kFromBits = kFormat<kFrom>.bits;
   constexpr int kToBits = kFormat<kTo>.bits;
   constexpr int64_t kOutputBytes = kBlockElements * kToBits / 8;
@@ -30,7 +32,10 @@ Counts ConvertBlocks(const uint8_t* input, uint8_t* output, int64_t blocks) {
   BlockWriter::Scratch scratch;
   BlockWriter writer(scratch, output, blocks * kOutputBytes);
   LaneTally tally = ZeroTally();
-  for (; blocks > 0; --blocks) {
+  BlockWords random;
+  for (int64_t done = 0; done < blocks; ++done) {
+    if constexpr (kRounding == Rounding::kStochastic)
+      random.Draw(cast.Skipping(done * kBlockElements));
     uint8_t* const block = writer.Begin();
     HWY_UNROLL(4)
     for (size_t i = 0; i < kBlockElements; i += lanes) {
@@ -39,6 +44,9 @@ Counts ConvertBlocks(const uint8_t* input, uint8_t* output, int64_t blocks) {
       PrefetchAhead(from);
       if constexpr (kFrom == DataType::kInt32 && kTo == DataType::kBfloat16) {
         StoreFloats<kFrom, kTo, kRounding>(LoadInt32ForBfloat16(from), to, tally);
+      } else if constexpr (kRounding == Rounding::kStochastic) {
+        StoreFloats<kFrom, kTo, Rounding::kHalfEven>(
+            PickNeighbour<kTo>(LoadFloats<kFrom>(from), random.At(i)), to, tally);
       } else {
         StoreFloats<kFrom, kTo, kRounding>(LoadFloats<kFrom>(from), to, tally);
       }
@@ -52,6 +60,12 @@ Counts ConvertBlocks(const uint8_t* input, uint8_t* output, int64_t blocks) {
 BlockKernel TunedKernel(const Cast& cast) {
   using enum Rounding;
   BlockKernel kernel = nullptr;
+  if (cast.rounding == kStochastic) {
+    narrowcast::internal::VisitType(
+        narrowcast::internal::StochasticTargets{}, cast.to,
+        [&]<DataType kTo>() { kernel = ConvertBlocks<DataType::kFloat32, kTo, kStochastic>; });
+    return kernel;
+  }
   narrowcast::internal::VisitHotPair(cast.from, cast.to, [&]<DataType kFrom, DataType kTo>() {
     kernel = ConvertBlocks<kFrom, kTo, kHalfEven>;
     if constexpr (kFormat<kTo>.is_integer()) {
@@ -83,7 +97,9 @@ Counts ConvertTuned(const Cast& cast, const uint8_t* input, uint8_t* output, int
   const DefaultFloatEnvironment environment;
   const auto convert_blocks = HWY_DYNAMIC_DISPATCH(TunedKernel)(cast);
   Counts counts;
+  Cast rest = cast;
   const auto advance = [&](int64_t elements) {
+    rest.first_index += elements;
     input += ByteSize(cast.from, elements);
     output += ByteSize(cast.to, elements);
     count -= elements;
@@ -93,7 +109,7 @@ Counts ConvertTuned(const Cast& cast, const uint8_t* input, uint8_t* output, int
     std::array<uint8_t, kBlockElements * sizeof(float)> from{};
     std::array<uint8_t, kBlockElements * sizeof(float)> to;
     std::memcpy(from.data(), input, ByteSize(cast.from, elements));
-    counts += convert_blocks(from.data(), to.data(), 1);
+    counts += convert_blocks(rest, from.data(), to.data(), 1);
     std::memcpy(output, to.data(), ByteSize(cast.to, elements));
     advance(elements);
   };
@@ -105,7 +121,7 @@ Counts ConvertTuned(const Cast& cast, const uint8_t* input, uint8_t* output, int
   }
   while (count >= kBlockElements) {
     const int64_t blocks = std::min(count / kBlockElements, kMostBlocks);
-    counts += convert_blocks(input, output, blocks);
+    counts += convert_blocks(rest, input, output, blocks);
     advance(blocks * kBlockElements);
   }
   if (count > 0) convert_part(count);

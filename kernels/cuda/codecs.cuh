@@ -107,16 +107,38 @@ __device__ __forceinline__ int32_t RoundToInt32(float x) {
 // The bits of 2^23. The last place of a number from there on is 1, so its low bits count in ones.
 inline constexpr uint32_t kCountingBits = 0x4B000000;
 
-// kCountingBits plus the magnitude's code in e2m1, half to even. Its steps are 0.5, 1 and 2, so the
-// code is the least of three lines.
-template <bool kSaturates>
-__device__ __forceinline__ uint32_t EncodeE2m1Magnitude(float x) {
-  const float magnitude = fabsf(x);
-  const auto line = [](float value, float slope, float offset) {
-    return __float_as_uint(fmaf(value, slope, 0x1p23F + offset));
+// kCountingBits plus a magnitude's code in e2m1, half to even. Its steps are 0.5, 1 and 2, so the
+// code is the least of three lines. It is 8 for an overflow, and `magnitude` must be 8 at most.
+__device__ __forceinline__ uint32_t EncodeE2m1Magnitude(float magnitude) {
+  const auto line = [magnitude](float slope, float offset) {
+    return __float_as_uint(fmaf(magnitude, slope, 0x1p23F + offset));
   };
-  return __vimin3_u32(line(magnitude, 2, 0), line(magnitude, 1, 2),
-                      line(kSaturates ? fminf(magnitude, 6.0F) : magnitude, 0.5F, 4));
+  return __vimin3_u32(line(2, 0), line(1, 2), line(0.5F, 4));
+}
+
+// It finds and saturates overflows in a word's eight codes at once. With kBounded, the caller
+// vouches that no magnitude is over 8. Without, a NaN is counted as an overflow.
+template <bool kBounded, int kCount>
+__device__ __forceinline__ Vector<DataType::kFloat4E2m1fn, kCount> NarrowToE2m1(
+    const float (&x)[kCount], Tally& tally) {
+  constexpr uint32_t kTopBits = 0x88888888;
+  Vector<DataType::kFloat4E2m1fn, kCount> packed;
+#pragma unroll
+  for (int word = 0; word < packed.kWords; ++word) {
+    uint32_t magnitudes = 0;
+    uint32_t signs = 0;
+#pragma unroll
+    for (int i = std::min(8 * word + 8, kCount) - 1; i >= 8 * word; --i) {
+      magnitudes =
+          16 * magnitudes + EncodeE2m1Magnitude(kBounded ? fabsf(x[i]) : fminf(fabsf(x[i]), 8));
+      signs = __funnelshift_l(__float_as_uint(x[i]), signs, 4);
+    }
+    magnitudes -= kCountingBits * 17;  // Only the last two elements' have not been shifted out.
+    const uint32_t overflows = magnitudes & kTopBits;
+    tally.overflow += __popc(overflows);
+    packed.words[word] = (magnitudes - (overflows >> 3)) | (signs & kTopBits);
+  }
+  return packed;
 }
 
 // Half to even with saturation, for a float of 8 bits.
@@ -160,36 +182,23 @@ __device__ __forceinline__ Vector<kType, kCount> NarrowToInteger(const float (&x
 }
 
 // Half to even. The code for a NaN is left to the caller.
-template <DataType kType, bool kSaturates, int kCount>
+template <DataType kType, int kCount>
 __device__ __forceinline__ Vector<kType, kCount> NarrowToFloat(const float (&x)[kCount]) {
   Vector<kType, kCount> packed{};
-  if constexpr (kType == DataType::kFloat4E2m1fn) {
 #pragma unroll
-    for (int i = kCount - 1; i >= 0; --i) {
-      uint32_t& word = packed.words[i / 8];
-      word = __funnelshift_l(__float_as_uint(x[i]), word, 1) * 8 +
-             EncodeE2m1Magnitude<kSaturates>(x[i]);
-    }
-    // Only the last two elements' kCountingBits have not been shifted out.
-#pragma unroll
-    for (uint32_t& word : packed.words) word -= kCountingBits * 17;
-  } else {
-#pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
-      const float2 pair = make_float2(x[i], x[i + 1]);
-      if constexpr (kType == DataType::kFloat32) {
-        memcpy(packed.words + i, &pair, sizeof(pair));
-      } else if constexpr (kType == DataType::kBfloat16) {
-        packed.words[i / 2] = BitCast<uint32_t>(__float22bfloat162_rn(pair));
-      } else if constexpr (kType == DataType::kFloat16) {
-        packed.words[i / 2] = BitCast<uint32_t>(__float22half2_rn(pair));
-      } else {
-        const uint32_t codes =
-            kHardwareFloat8
-                ? __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, kFloat8Kind<kType>)
-                : EncodeSmallFloat<kType>(pair.x) | EncodeSmallFloat<kType>(pair.y) << 8;
-        packed.words[i / 4] |= codes << (i % 4 * 8);
-      }
+  for (int i = 0; i < kCount; i += 2) {
+    const float2 pair = make_float2(x[i], x[i + 1]);
+    if constexpr (kType == DataType::kFloat32) {
+      memcpy(packed.words + i, &pair, sizeof(pair));
+    } else if constexpr (kType == DataType::kBfloat16) {
+      packed.words[i / 2] = BitCast<uint32_t>(__float22bfloat162_rn(pair));
+    } else if constexpr (kType == DataType::kFloat16) {
+      packed.words[i / 2] = BitCast<uint32_t>(__float22half2_rn(pair));
+    } else {
+      const uint32_t codes =
+          kHardwareFloat8 ? __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, kFloat8Kind<kType>)
+                          : EncodeSmallFloat<kType>(pair.x) | EncodeSmallFloat<kType>(pair.y) << 8;
+      packed.words[i / 4] |= codes << (i % 4 * 8);
     }
   }
   return packed;
@@ -204,8 +213,11 @@ __device__ __forceinline__ Vector<kType, kCount> Narrow(const float (&x)[kCount]
   Vector<kType, kCount> packed;
   if constexpr (To::kIsInteger) {
     packed = NarrowToInteger<kType, kRounding, kMayOverflow>(x, tally);
+  } else if constexpr (kType == DataType::kFloat4E2m1fn) {
+    constexpr bool kBounded = !kMayBeNan && !kMayOverflow;
+    packed = NarrowToE2m1<kBounded>(x, tally);
   } else {
-    packed = NarrowToFloat < kType, kMayBeNan || kMayOverflow > (x);
+    packed = NarrowToFloat<kType>(x);
     if constexpr (kMayOverflow && kType != DataType::kFloat32) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
@@ -221,6 +233,7 @@ __device__ __forceinline__ Vector<kType, kCount> Narrow(const float (&x)[kCount]
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         tally.nan += isnan(x[i]);
+        if (kType == DataType::kFloat4E2m1fn) tally.overflow -= isnan(x[i]);
         if (!To::kIsInteger && isnan(x[i])) packed.Set(i, To::kNanCode);
       }
     }

@@ -3,6 +3,7 @@
 #include "narrowcast/kernels/cuda/device_formats.cuh"
 #include "narrowcast/kernels/cuda/segment.cuh"
 #include "narrowcast/kernels/packing.h"
+#include "narrowcast/kernels/random_words.h"
 
 namespace narrowcast::gpu::internal {
 namespace {
@@ -31,19 +32,20 @@ __device__ __forceinline__ Tally ConvertShared(Format from, Format to, const Cas
     from.kind = kFromKind;
     to.kind = kToKind;
   }
-  const CastRule rule(from, to, cast.rounding, cast.overflow);
+  const CastRule rule(from, to, cast);
+  RandomWords random(cast);
   Tally tally;
   if (to.bits == 64) {  // Quads this wide would collide in shared memory's banks.
 #pragma unroll 2
     for (uint32_t i = threadIdx.x; i < count; i += kThreads) {
-      StoreWord<uint64_t>(output, i, rule.Apply(LoadCode(input, from.bits, i), tally));
+      StoreWord<uint64_t>(output, i, rule.Apply(LoadCode(input, from.bits, i), tally, random[i]));
     }
     return tally;
   }
 #pragma unroll 1
   for (int first = threadIdx.x * kQuad; first < count; first += kThreads * kQuad) {
     const auto code_of = [&](uint32_t i) {
-      return rule.Apply(LoadCode(input, from.bits, i), tally);
+      return rule.Apply(LoadCode(input, from.bits, i), tally, random[i]);
     };
     if (first + kQuad <= count) {
       StoreQuad(output, to.bits, static_cast<uint32_t>(first), kQuad, code_of);

@@ -169,12 +169,13 @@ __global__ void __launch_bounds__(kThreads)
 
   constexpr Format kFloat32 = kFormat<DataType::kFloat32>;
   const Format to = DeviceFormatOf(problem.cast.to);
-  const ScaledRule rule(kFloat32, to, problem.cast);
+  const ScaledRule rule(DeviceFormatOf(problem.cast.from), kFloat32, to, problem.cast);
+  RandomWords random(problem.cast.Skipping(segment.first()));
   Tally tally;
   segment.ForEachOwnRun([&](int begin, int end, int64_t block) {
     const BlockScale scale = problem.recipe.Load(problem.scales, block, global);
     for (int i = begin; i < end; ++i) {
-      shared[i] = static_cast<uint32_t>(rule.Apply(shared.value(i), scale, tally));
+      shared[i] = static_cast<uint32_t>(rule.Apply(shared.value(i), scale, tally, random[i]));
     }
   });
   segment.StoreCodes();

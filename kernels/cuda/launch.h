@@ -31,7 +31,7 @@ cudaError_t Launch(void (*kernel)(Work), int64_t blocks, int threads, Work work,
                           dim3(static_cast<unsigned>(blocks)), dim3(threads), &argument, 0, stream);
 }
 
-struct alignas(32) Segment {
+struct alignas(64) Segment {
   const uint8_t* input = nullptr;
   uint8_t* output = nullptr;
   int64_t count = 0;
@@ -62,7 +62,8 @@ inline constexpr int kMinSegmentElements = 2048;
 // Serves any mix of casts.
 CastKernel GeneralKernel();
 
-// The tuned kernel, which serves every tuned mode of its pair, or else the general one.
+// A tuned kernel, or else the general one. One kernel serves all of a pair's tuned modes, but for
+// stochastic rounding.
 CastKernel KernelFor(const Cast& cast);
 
 cudaError_t LaunchTensor(const CastKernel& kernel, const Cast& cast, const void* input,

@@ -62,16 +62,17 @@ void PlanQuantize(ScaledPlan& plan, const QuantizeKernels& kernels, const Vector
   problem.vector_grid = vectors;
   const int64_t block_vectors = int64_t{vectors.block_rows.value()} * vectors.block_columns.value();
   const int64_t team = DivideUp(block_vectors, kQuantizeVectorsPerThread);
+  const int in_order = VectorsInOrder(FormatOf(problem.cast.from).bits);
   StageLaunch& convert = plan.stages[kConvert];
   problem.fused = problem.recipe.rule() != ScaleRule::kGiven && team <= kMaxTeamThreads;
   if (!problem.fused) {
     if (kernels.given_scales == nullptr) return;
-    convert = PerVector(kernels.given_scales, vectors.vectors, kQuantizeVectorsPerThread);
+    convert = PerVector(kernels.given_scales, vectors.vectors, in_order);
   } else if (kernels.small_blocks != nullptr &&
              (block_vectors == 1 ||
               (block_vectors == 2 && problem.grid.rank == 1 && vectors.vectors % 2 == 0))) {
     problem.vector_grid.team_shift = block_vectors - 1;
-    convert = PerVector(kernels.small_blocks, vectors.vectors, kQuantizeVectorsPerThread);
+    convert = PerVector(kernels.small_blocks, vectors.vectors, in_order);
   } else if (team <= kWarpSize) {
     const uint32_t shift = std::bit_width(static_cast<uint32_t>(team - 1));
     problem.vector_grid.team_shift = shift;

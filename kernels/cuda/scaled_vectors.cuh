@@ -14,9 +14,7 @@ using TunedNarrowTypes = TypeList<DataType::kInt8, DataType::kFloat8E4m3fn, Data
 
 // Whether the tuned kernels round and overflow as `cast` asks.
 constexpr bool HasDefaultRules(const Cast& cast) {
-  const Format& to = FormatOf(cast.to);
-  return cast.rounding == Rounding::kHalfEven &&
-         WrittenAs(to, cast.overflow) == DefaultOverflow(to);
+  return cast.rounding == Rounding::kHalfEven && HasDefaultRange(cast);
 }
 
 // This thread's i-th vector, in a kernel that takes the vectors in order.
@@ -43,16 +41,17 @@ static __device__ __noinline__ Tally ConvertByRule(const ScaledProblem& problem,
   constexpr Format kFloat32 = kFormat<DataType::kFloat32>;
   const Format& from = DeviceFormatOf(problem.cast.from);
   const Format& to = DeviceFormatOf(problem.cast.to);
-  const ScaledRule rule(kFloat32, to, problem.cast);
+  const ScaledRule rule(from, kFloat32, to, problem.cast);
   const uint64_t quads = uint64_t{vector} * (width / kQuad);
   const uint8_t* input = problem.input + quads * (from.bits / 2);
   uint8_t* output = problem.output + quads * (to.bits / 2);
+  RandomWords random(problem.cast.Skipping(int64_t{vector} * width));
   Tally tally;
 #pragma unroll 1
   for (int first = 0; first < width; first += kQuad) {
     // A count that the compiler cannot see keeps this loop rolled, and its registers few.
     StoreQuad(output, to.bits, first, min(kQuad, width - first), [&](int i) {
-      return rule.Apply(ToFloat(from, LoadCode(input, from.bits, i)), scale, tally);
+      return rule.Apply(ToFloat(from, LoadCode(input, from.bits, i)), scale, tally, random[i]);
     });
   }
   return tally;

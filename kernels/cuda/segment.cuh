@@ -12,9 +12,9 @@ __device__ __forceinline__ Segment SegmentOfBlock(const CastWork& work, int from
                                                   int turn = 0) {
   if (work.table != nullptr) {
     // The table may lie across PCIe, so one thread reads the row for all.
-    __shared__ uint4 row[2];
+    __shared__ uint4 row[4];
     static_assert(sizeof(row) == sizeof(Segment));
-    if (threadIdx.x < 2) {
+    if (threadIdx.x < 4) {
       row[threadIdx.x] = reinterpret_cast<const uint4*>(work.table + blockIdx.x)[threadIdx.x];
     }
     __syncthreads();
@@ -27,7 +27,7 @@ __device__ __forceinline__ Segment SegmentOfBlock(const CastWork& work, int from
           .output = work.output + block * (kSegmentElements / 8 * to_bits),
           .count = max(min(int64_t{kSegmentElements}, work.count - block * kSegmentElements),
                        int64_t{0}),
-          .cast = work.cast};
+          .cast = work.cast.Skipping(block * kSegmentElements)};
 }
 
 __device__ __forceinline__ uint32_t WarpSum(uint32_t value) {

@@ -2,6 +2,7 @@
 // keep enough bytes in flight to fill the memory bus.
 #include "narrowcast/kernels/cuda/codecs.cuh"
 #include "narrowcast/kernels/cuda/segment.cuh"
+#include "narrowcast/kernels/cuda/stochastic.cuh"
 
 namespace narrowcast::gpu::internal {
 namespace {
@@ -19,8 +20,10 @@ struct Tuning {
   static_assert(kSegmentElements >= kMinSegmentElements);
 };
 
+// `offset` is the vector's place in the segment.
 template <DataType kFrom, DataType kTo, Rounding kRounding, int kCount>
 __device__ __forceinline__ Vector<kTo, kCount> ConvertVector(const Vector<kFrom, kCount>& packed,
+                                                             const Cast& cast, int offset,
                                                              Tally& tally) {
   constexpr bool kMayBeNan = Traits<kFrom>::kNanCode != 0;
   constexpr bool kMayOverflow = Traits<kFrom>::kMaxValue > Traits<kTo>::kMaxValue;
@@ -31,7 +34,10 @@ __device__ __forceinline__ Vector<kTo, kCount> ConvertVector(const Vector<kFrom,
   } else {
     Widen<kFrom>(packed, x);
   }
-  return Narrow<kTo, kRounding, kMayBeNan, kMayOverflow>(x, tally);
+  constexpr bool kStochastic = kRounding == Rounding::kStochastic;
+  if constexpr (kStochastic) PickNeighbours<kTo>(cast, offset, x);
+  constexpr Rounding kLastStep = kStochastic ? Rounding::kHalfEven : kRounding;
+  return Narrow<kTo, kLastStep, kMayBeNan, kMayOverflow>(x, tally);
 }
 
 template <DataType kFrom, DataType kTo, Rounding kRounding>
@@ -53,7 +59,8 @@ __device__ __forceinline__ Tally ConvertSegment(const Segment& segment) {
       loaded[i] = In::Load(input + i * kThreads * In::kBytes);
 #pragma unroll
     for (int i = 0; i < Tuned::kVectorsPerThread; ++i) {
-      ConvertVector<kFrom, kTo, kRounding>(loaded[i], tally)
+      ConvertVector<kFrom, kTo, kRounding>(loaded[i], segment.cast,
+                                           (i * kThreads + threadIdx.x) * kCount, tally)
           .Store(output + i * kThreads * Out::kBytes);
     }
     return tally;
@@ -61,7 +68,9 @@ __device__ __forceinline__ Tally ConvertSegment(const Segment& segment) {
 #pragma unroll 1
   for (int left = count - static_cast<int>(threadIdx.x) * kCount; left > 0;
        left -= kThreads * kCount) {
-    ConvertVector<kFrom, kTo, kRounding>(In::LoadSome(input, left), tally).StoreSome(output, left);
+    ConvertVector<kFrom, kTo, kRounding>(In::LoadSome(input, left), segment.cast, count - left,
+                                         tally)
+        .StoreSome(output, left);
     input += kThreads * In::kBytes;
     output += kThreads * Out::kBytes;
   }
@@ -84,24 +93,29 @@ __device__ __forceinline__ Tally ConvertInMode(const Segment& segment) {
   return ConvertSegment<kFrom, kTo, kHalfEven>(segment);
 }
 
-template <DataType kFrom, DataType kTo>
+template <DataType kFrom, DataType kTo, bool kStochastic>
 __global__ void __launch_bounds__(kThreads) ConvertTuned(const CastWork work) {
   Tally tally;
 #pragma unroll 1
   for (int turn = 0; turn < work.segments_per_block; ++turn) {
     const Segment segment = SegmentOfBlock<Tuning<kFrom, kTo>::kSegmentElements>(
         work, Traits<kFrom>::kBits, Traits<kTo>::kBits, turn);
-    tally += ConvertInMode<kFrom, kTo>(segment);
+    if constexpr (kStochastic) {
+      tally += ConvertSegment<kFrom, kTo, Rounding::kStochastic>(segment);
+    } else {
+      tally += ConvertInMode<kFrom, kTo>(segment);
+    }
   }
   ReportTally(tally, work);
 }
 
+template <bool kStochastic>
 struct KernelPicker {
   CastKernel& kernel;
 
   template <DataType kFrom, DataType kTo>
   void operator()() const {
-    kernel = {.entry = ConvertTuned<kFrom, kTo>,
+    kernel = {.entry = ConvertTuned<kFrom, kTo, kStochastic>,
               .segment_elements = Tuning<kFrom, kTo>::kSegmentElements,
               .segments_per_block = Tuning<kFrom, kTo>::kSegmentsPerBlock};
   }
@@ -111,7 +125,13 @@ struct KernelPicker {
 
 CastKernel KernelFor(const Cast& cast) {
   CastKernel kernel = GeneralKernel();
-  if (IsTuned(cast)) VisitHotPair(cast.from, cast.to, KernelPicker{kernel});
+  if (!IsTuned(cast)) return kernel;
+  if (cast.rounding != Rounding::kStochastic) {
+    VisitHotPair(cast.from, cast.to, KernelPicker<false>{kernel});
+  } else if (StartsOnQuad(cast)) {
+    VisitPair(TypeList<DataType::kFloat32>{}, StochasticTargets{}, cast.from, cast.to,
+              KernelPicker<true>{kernel});
+  }
   return kernel;
 }
 

@@ -1,6 +1,7 @@
 // The tuned quantize kernels. The fused ones hold a block in registers while they find its scale,
 // so they read memory once.
 #include "narrowcast/kernels/cuda/scaled_vectors.cuh"
+#include "narrowcast/kernels/cuda/stochastic.cuh"
 
 namespace narrowcast::gpu::internal {
 namespace {
@@ -111,7 +112,7 @@ class Divider {
 
 // These kernels are bound by instructions on the fastest memory, and under most rules few vectors
 // overflow. So it looks for that only where `largest` allows it.
-template <DataType kFrom, DataType kTo>
+template <DataType kFrom, DataType kTo, bool kStochastic = false>
 __device__ __forceinline__ void QuantizeVector(const ScaledProblem& problem,
                                                const Input<kFrom>& packed, uint32_t vector,
                                                uint32_t largest, const Divider& divider,
@@ -120,17 +121,22 @@ __device__ __forceinline__ void QuantizeVector(const ScaledProblem& problem,
   float x[kCount];
   Widen<kFrom>(packed, x);
   divider.Divide(x);
-  if (divider.Bound(largest) > To::kLastBeforeOverflow + (To::kIsInteger ? 0.5F : 0)) {
+  if constexpr (kStochastic) PickNeighbours<kTo>(problem.cast, int64_t{vector} * kCount, x);
+  if constexpr (kTo == DataType::kFloat4E2m1fn) {  // Narrow deals with overflows up to 8.
+    if (divider.Bound(largest) > 8) {
+#pragma unroll
+      for (float& value : x) value = copysignf(fminf(fabsf(value), 8), value);
+    }
+  } else if (divider.Bound(largest) > To::kLastBeforeOverflow + (To::kIsInteger ? 0.5F : 0)) {
+    static_assert(!kStochastic, "that would overflow sooner");
 #pragma unroll
     for (float& value : x) {
       if constexpr (To::kIsInteger) {
         const float whole = rintf(value);
         value = fminf(fmaxf(whole, -1 - To::kMaxValue), To::kMaxValue);
         tally.overflow += value != whole;
-      } else {
+      } else {  // The conversion to 8 bits saturates by itself.
         tally.overflow += fabsf(value) > To::kLastBeforeOverflow;
-        // The conversion to 8 bits saturates by itself.
-        if (To::kBits < 8) value = copysignf(fminf(fabsf(value), To::kMaxValue), value);
       }
     }
   }
@@ -243,22 +249,23 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
 
 // Takes the vectors in order, so that a warp's stores are whole sectors. Either their scales are
 // given, or each block is the vector of one thread or, if team_shift is 1, of two neighbours.
-template <DataType kFrom, DataType kTo, bool kOwnBlock>
+template <DataType kFrom, DataType kTo, bool kOwnBlock, bool kStochastic = false>
 __global__ void __maxnreg__(kMaxRegisters)
     QuantizeByVector(const __grid_constant__ ScaledProblem problem) {
+  constexpr int kInOrder = VectorsInOrder(Traits<kFrom>::kBits);
   const VectorGrid& grid = problem.vector_grid;
-  Input<kFrom> loaded[kVectors];
+  Input<kFrom> loaded[kInOrder];
 #pragma unroll
-  for (int i = 0; i < kVectors; ++i) {
+  for (int i = 0; i < kInOrder; ++i) {
     loaded[i] = LoadVector<Input<kFrom>>(problem.input,
-                                         min(OwnVector<kVectors>(i), grid.vectors - 1), true);
+                                         min(OwnVector<kInOrder>(i), grid.vectors - 1), true);
   }
   const float global = GlobalScaleOrOne(problem.scales);
   Tally tally;
   uint32_t left_over = 0;
 #pragma unroll
-  for (int i = 0; i < kVectors; ++i) {
-    const uint32_t vector = OwnVector<kVectors>(i);
+  for (int i = 0; i < kInOrder; ++i) {
+    const uint32_t vector = OwnVector<kInOrder>(i);
     const uint32_t largest = LargestMagnitude<kFrom>(loaded[i]);
     uint32_t amax = Amax<kFrom>(loaded[i], largest, problem.recipe.rule());
     if (kOwnBlock && grid.team_shift != 0) amax = max(amax, __shfl_xor_sync(kWholeWarp, amax, 1));
@@ -274,13 +281,13 @@ __global__ void __maxnreg__(kMaxRegisters)
     }
     const float divisor = DivisorFor(largest, scale);
     if (Divider::Covers(largest, divisor)) [[likely]] {
-      QuantizeVector<kFrom, kTo>(problem, loaded[i], vector, largest,
-                                 Divider(divisor, problem.recipe.rule()), tally);
+      QuantizeVector<kFrom, kTo, kStochastic>(problem, loaded[i], vector, largest,
+                                              Divider(divisor, problem.recipe.rule()), tally);
     } else {
       left_over |= 1U << i;
     }
   }
-  ReportTally(ConvertLeftOver<kVectors>(problem, left_over, kCount, tally), problem.counts,
+  ReportTally(ConvertLeftOver<kInOrder>(problem, left_over, kCount, tally), problem.counts,
               nullptr);
 }
 
@@ -323,6 +330,15 @@ struct KernelPicker {
   }
 };
 
+struct StochasticPicker {
+  QuantizeKernels& kernels;
+
+  template <DataType kFrom>
+  void operator()() const {
+    kernels.small_blocks = QuantizeByVector<kFrom, DataType::kFloat4E2m1fn, true, true>;
+  }
+};
+
 }  // namespace
 
 QuantizeKernels QuantizeKernelsFor(const Cast& cast, bool has_zero_points) {
@@ -331,6 +347,9 @@ QuantizeKernels QuantizeKernelsFor(const Cast& cast, bool has_zero_points) {
   VisitType(WideFloats{}, cast.from, KernelPicker{kernels});
   if (HasDefaultRules(cast)) {
     VisitPair(WideFloats{}, TunedNarrowTypes{}, cast.from, cast.to, KernelPicker{kernels});
+  } else if (cast.rounding == Rounding::kStochastic && cast.to == DataType::kFloat4E2m1fn &&
+             HasDefaultRange(cast) && StartsOnQuad(cast)) {
+    VisitType(WideFloats{}, cast.from, StochasticPicker{kernels});
   }
   return kernels;
 }

@@ -285,8 +285,8 @@ def test_an_output_keeps_its_link_and_its_mode(cli, tmp_path):
 def test_info_shows_the_devices_limits_and_formats(cli, server):
     info = json.loads(cli("info", "--json", f"--server={server.address}").stdout)
     assert info["limits"]["max_batch_bytes"] == 4 << 20
-    assert len(info["formats"]) == 25
-    for entry in info["formats"][:-1]:
+    assert len(info["formats"]) == 28
+    for entry in (each for each in info["formats"] if each["name"] != "bool"):
         limits = (ml_dtypes.finfo if "float" in entry["name"] else ml_dtypes.iinfo)(
             getattr(ml_dtypes, entry["name"], entry["name"])
         )

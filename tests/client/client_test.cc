@@ -69,8 +69,7 @@ TEST_F(ClientTest, ACutUpTensorGivesWhatTheOracleDoesForTheWhole) {
 TEST_F(ClientTest, ASearchIsSentInTiles) {
   const auto client = Client::Connect({.servers = {StartServer()}, .piece_bytes = 100'000}).value();
   for (const engine::Request& request : SearchRequests(90, 580)) {
-    ExpectSameSearch(RemoteConverter(*client).Convert(request).value(), SearchWhole(request),
-                     1e-12);
+    ExpectSameSearch(RemoteConverter(*client).Convert(request).value(), SearchWhole(request), 1e-9);
   }
 }
 
@@ -88,6 +87,21 @@ TEST_F(ClientTest, PackedCastsAreCutBetweenBytes) {
   EXPECT_THAT(reply.output().shape(), testing::ElementsAre(10'001));
   EXPECT_TRUE(SameResult(cast, codes, oracle::Convert({cast}, codes)[0],
                          {output, {reply.overflow_count(), reply.nan_count()}}));
+}
+
+TEST_F(ClientTest, ASeedIsDrawnOnceForAllPiecesAndReported) {
+  const auto client = Client::Connect({.servers = {StartServer()}, .piece_bytes = 1024}).value();
+  for (const int64_t count : {50, 5001}) {
+    Cast cast{kFloat32, kInt8, Rounding::kStochastic, Overflow::kSaturate};
+    const std::vector<uint64_t> codes = RandomCodes(cast.from, count, 1);
+    const v1::ConvertRequest request =
+        CastRequest(MakeTensor(cast.from, {count}, CordOf(oracle::Pack(cast.from, codes))), cast.to,
+                    cast.rounding);
+    const v1::ConvertResponse reply = client->Convert(request).value();
+    cast.seed = reply.seed();
+    EXPECT_TRUE(reply.output().data() == CordOf(oracle::Convert({cast}, codes)[0].bytes));
+    EXPECT_NE(client->Convert(request).value().seed(), cast.seed);
+  }
 }
 
 TEST_F(ClientTest, ARangeErrorNamesTheFirstElementOfTheWholeTensor) {

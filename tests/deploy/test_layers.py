@@ -6,6 +6,7 @@ import pytest
 
 RPC = ("grpc", "google/protobuf", "narrowcast/v1/")
 ENGINE = ("kernels", "engine")
+TOOLS = ("client/files", "client/checkpoint", "client/reference")
 # What each folder may include besides itself. Only those that may see proto/ may see gRPC.
 LAYERS = {
     "kernels": (),
@@ -15,8 +16,9 @@ LAYERS = {
     "client/cpp": (*ENGINE, "proto"),
     "client/files": ENGINE,
     "client/checkpoint": (*ENGINE, "client/files"),
-    "client/python": (*ENGINE, "client/files", "client/checkpoint"),
-    "client/cli": (*ENGINE, "proto", "client/cpp", "client/files", "client/checkpoint"),
+    "client/reference": (*ENGINE, "client/files"),
+    "client/python": (*ENGINE, *TOOLS),
+    "client/cli": (*ENGINE, "proto", "client/cpp", *TOOLS),
 }
 
 

@@ -4,7 +4,13 @@ import os
 import re
 import subprocess
 
+import numpy as np
 import pytest
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+import narrowcast
+from bench.checkpoints import reference_text
 
 PAGES = [
     "cli",
@@ -15,12 +21,19 @@ PAGES = [
 ]
 
 
+def blocks_of(text):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, root, build_dir, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{build_dir}/bin{os.pathsep}{os.environ['PATH']}")
     text = (root / f"docs/{page}.md").read_text().replace("localhost:50051", server.address)
-    blocks, names = re.findall(r"^```(sh|python)\n(.*?)^```", text, re.MULTILINE | re.DOTALL), {}
+    # The checkout has no installed scripts.
+    text = text.replace("narrowcast-calibrate", "python -m narrowcast._calibrate")
+    monkeypatch.setenv("PYTHONPATH", str(root / "client/python"))
+    blocks, names = blocks_of(text), {}
     assert blocks
     for language, code in blocks:
         if language == "sh":
@@ -33,3 +46,30 @@ def test_every_link_leads_to_a_file(root):
     for page in [root / "README.md", *root.glob("docs/**/*.md")]:
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_embeddings_guide_keeps_recall_on_real_embeddings(root):
+    model = "sentence-transformers/all-MiniLM-L6-v2"
+    tokenizer, encoder = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model)
+    paragraphs = [each for each in reference_text().split("\n\n") if len(each) > 120][:1200]
+    tokens = tokenizer(
+        paragraphs, truncation=True, max_length=20, padding=True, return_tensors="pt"
+    )
+    with torch.no_grad():
+        vectors = torch.nn.functional.normalize(encoder(**tokens)[0].mean(1)).numpy()
+    queries, index = vectors[::6], np.delete(vectors, np.s_[::6], 0)
+    guide = {"np": np, "narrowcast": narrowcast, "sample": index[::2]}
+    exec(blocks_of((root / "docs/guides/quantize-embeddings.md").read_text())[1][1], guide)
+
+    def recall(quantize):
+        found = guide["scores"](quantize(queries), quantize(index))
+        best = (np.argsort(-each)[:, :10] for each in (found, queries @ index.T))
+        return np.mean([np.isin(a, b).mean() for a, b in zip(*best, strict=True)])
+
+    ranges = guide["sample"].min(0), guide["sample"].max(0)
+    by_dimension = {"dtype": "int8", "rule": "minmax", "block_shape": (-1, 1)}
+    worse = recall(lambda x: narrowcast.quantize(x, value_range=ranges, **by_dimension))
+    print(
+        f"recall {recall(guide['quantize']):.3f}, and {worse:.3f} with a range for each dimension"
+    )
+    assert recall(guide["quantize"]) > 0.98 > 0.9 > worse

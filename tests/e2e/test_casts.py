@@ -25,6 +25,7 @@ GFLOAT_MODES = {
     "ceil": gfloat.RoundMode.TowardPositive,
 }
 WITH_NAN = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
+WITH_NAN += ["float8_e4m3", "float8_e3m4", "float8_e4m3b11fnuz"]
 WITHOUT_NAN = ["float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

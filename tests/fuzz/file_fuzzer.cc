@@ -16,9 +16,10 @@ void CheckFile(const absl::Cord& bytes, const ReadOptions& options) {
   absl::StatusOr<absl::Cord> encoded = Encode(*file);
   if (!encoded.ok() || file->format == FileFormat::kRaw) return;
   encoded->Flatten();
-  if (file->format >= FileFormat::kText) {  // Whole numbers may come back as another type.
-    const TensorFile again = Decode(*encoded, "", {.format = file->format}).value();
-    CHECK(again.tensors.front().shape == file->tensors.front().shape);
+  if (IsDecimalText(file->format)) {  // Whole numbers may come back as another type.
+    const TensorFile again =
+        Decode(*encoded, "", {.format = file->format, .text = {.skip_lines = 0}}).value();
+    CHECK_EQ(again.tensors.front().elements(), file->tensors.front().elements());
     return;
   }
   const TensorFile again =
@@ -45,9 +46,18 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view text(reinterpret_cast<const char*>(data + 1), size - 1);
   const absl::Cord bytes = absl::MakeCordFromExternal(text, [] {});
   const std::array marks = {'\0', '.', ','};
-  files::CheckFile(
-      bytes, {.type = static_cast<DataType>(data[0] % (kFormats.size() + 1)),
-              .text = {.decimal_mark = marks[data[0] % marks.size()], .to_odd = data[0] >= 128}});
+  const auto type = static_cast<DataType>(data[0] % (kFormats.size() + 1));
+  files::ReadOptions options{.type = type,
+                             .text = {.decimal_mark = marks[data[0] % marks.size()],
+                                      .patterns_of = type,
+                                      .to_odd = data[0] >= 128}};
+  files::CheckFile(bytes, options);
+  // These two are never told by their content.
+  for (const files::FileFormat format : {files::FileFormat::kHex, files::FileFormat::kJson}) {
+    files::CheckFile(bytes, {.format = format, .type = type});
+  }
+  options.text.columns = text.substr(0, text.find('\n'));
+  files::CheckFile(bytes, options);
   files::CheckConfig(text);
   return 0;
 }

@@ -18,6 +18,12 @@ def npy(array, version):
     return file.getvalue()
 
 
+def npz(array):
+    file = io.BytesIO()
+    np.savez_compressed(file, a=array, b=array.T)
+    return file.getvalue()
+
+
 x = np.arange(6, dtype=np.float32).reshape(2, 3)
 notes = {
     "version": 1,
@@ -32,11 +38,16 @@ files = [
     b'title\r\n"a";b\r\n1,5;-2E-3\r\n\r\nNaN;1.234,5\r\n',
     "1\t2.5 # note\n18446744073709551615\t-inf\n".encode("utf-16"),
     b'{"key": [NaN, "a\\"b"], "other": {"key": -Infinity}}',
+    b"// words\n@0 3c_00 /* two */ 0x7e, f\n",
+    b'[[1, -0, NaN], [2.5e3, "inf", true]]',
+    b"2-,a\n,a,b\n0,0x3c,2.5\n1,3,4\n",
+    npz(x),
 ]
 requests = [bad for bad, _ in BAD_REQUESTS if bad.ByteSize() < 1000]
 requests += [
     cast(x, "float4_e2m1fn", quantize={"rule": r, "block_shape": [1, 2]}) for r in range(7)
 ]
+requests.append(cast(x, "bfloat16", rounding=13, seed=1, subnormals=4, first_index=3))
 weights = {"group_size": 16, "block_structure": [2, 16]}
 configs = [
     {"model_type": "gpt2", "dtype": "float16"},

@@ -6,6 +6,7 @@
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/names.h"
+#include "narrowcast/kernels/random_words.h"
 #include "narrowcast/kernels/resolve.h"
 #include "narrowcast/tests/support/matchers.h"
 #include "narrowcast/tests/support/samples.h"
@@ -95,6 +96,16 @@ TEST_P(SimdCastTest, WritesAnOutputLargerThanTheCachesAtAnyAlignment) {
   }
 }
 
+TEST_P(SimdCastTest, RoundsStochasticallyFromAnyIndexAndAroundTheCaches) {
+  for (const auto& [first_index, count] : {std::pair(1, 700), {2, 700}, {3, 2'200'000}}) {
+    const Cast cast{
+        kFloat32, kBfloat16,  Rounding::kStochastic, Overflow::kNonfinite, Subnormals::kKeep,
+        5,        first_index};
+    const Bytes input = oracle::Pack(kFloat32, RandomCodes(kFloat32, count, 1));
+    EXPECT_TRUE(Tuned(cast, input, count, 2).bytes == General(cast, input, count, 0).bytes);
+  }
+}
+
 TEST_P(SimdCastTest, IgnoresTheCallersRoundingMode) {
   const Converter under_round_up = [](const Cast& cast, const Bytes& input, int64_t count, int) {
     std::fesetround(FE_UPWARD);
@@ -118,6 +129,18 @@ Out CastOne(const Cast& cast, In value) {
   EXPECT_TRUE(cpu::Convert(cast, input.data(), output.data(), std::ssize(input)).ok());
   EXPECT_EQ(output.front(), output.back());
   return output.front();
+}
+
+// The known answers that come with Random123, by the generator's authors.
+TEST(PhiloxTest, GivesThePublishedVectors) {
+  using internal::Philox;
+  using testing::ElementsAre;
+  EXPECT_THAT(Philox({{0, 0, 0, 0}}, 0).words,
+              ElementsAre(0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8));
+  EXPECT_THAT(Philox({{~0U, ~0U, ~0U, ~0U}}, ~uint64_t{0}).words,
+              ElementsAre(0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD));
+  EXPECT_THAT(Philox({{0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344}}, 0x299F31D0A4093822).words,
+              ElementsAre(0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1));
 }
 
 TEST(KnownTrapsTest, IntegersSaturateAndNanIsZero) {

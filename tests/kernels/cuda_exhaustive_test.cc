@@ -68,7 +68,7 @@ class ChunkChecker {
     const Counts counts = cpu::Convert(cast, codes_.data(), from_cpu_.data(), kChunk).value();
     ExpectGpuAgrees(gpu::internal::KernelFor(cast), cast, counts);
     ExpectGpuAgrees(gpu::internal::GeneralKernel(), cast, counts);
-    if (cast.rounding == Rounding::kHalfEven) return;
+    if (cast.rounding == Rounding::kHalfEven || cast.rounding == Rounding::kStochastic) return;
     if (cast.to == kInt8) {
       EXPECT_TRUE(MatchesDoubleArithmetic<int8_t>(cast, codes_, from_cpu_, counts));
     } else if (cast.to == kInt32) {
@@ -109,7 +109,7 @@ TEST_F(ExhaustiveTest, EveryThirtyTwoBitInputAgreesOnEveryPath) {
       return oracle::Bits(cast.from) == 32 && cast.overflow != Overflow::kError;
     });
   }
-  ASSERT_EQ(casts.size(), 24);
+  ASSERT_EQ(casts.size(), 29);
   std::atomic<int64_t> next = 0;
   std::vector<std::jthread> threads(std::thread::hardware_concurrency());
   for (std::jthread& thread : threads) {

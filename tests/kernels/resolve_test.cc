@@ -18,10 +18,13 @@ TEST(ResolveTest, AcceptsJustTheCastsThatHaveAMeaning) {
   for (const DataType from : oracle::AllTypes()) {
     for (const DataType to : oracle::AllTypes()) {
       const std::vector<Cast> meaningful = oracle::AllCasts(from, to);
-      for (int i = 0; i < 12 * 5; ++i) {
+      for (int i = 0; i < 14 * 5; ++i) {
         const Cast cast{from, to, static_cast<Rounding>(1 + i / 5),
                         static_cast<Overflow>(1 + i % 5)};
-        ASSERT_EQ(Resolve(cast).ok(), std::ranges::count(meaningful, cast) == 1)
+        const auto alike = [&](const Cast& other) {
+          return other.rounding == cast.rounding && other.overflow == cast.overflow;
+        };
+        ASSERT_EQ(Resolve(cast).ok(), std::ranges::any_of(meaningful, alike))
             << testing::PrintToString(cast);
       }
     }

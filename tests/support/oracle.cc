@@ -6,6 +6,8 @@
 #include <cmath>
 #include <optional>
 
+#include "narrowcast/kernels/random_words.h"
+
 namespace narrowcast::oracle {
 
 static_assert(LDBL_MANT_DIG >= 64);
@@ -52,6 +54,9 @@ const std::vector<Type>& Types() {
       {kUint32, 32, 0, UINT32_MAX},
       {kUint64, 64, 0, UINT64_MAX},
       {kBool, 8, 0, 1},
+      {kFloat8E4m3, 8, -240, 240, 4, -6, 0x7C, 0x78},
+      {kFloat8E3m4, 8, -15.5, 15.5, 5, -2, 0x78, 0x70},
+      {kFloat8E4m3b11fnuz, 8, -30, 30, 4, -10, 0x80},
   };
   return types;
 }
@@ -70,6 +75,15 @@ long double SmallFloatValue(const Type& type, uint64_t code) {
                                  : std::ldexp(1 + fraction, type.min_exponent + field - 1);
   if (value > type.max) value = unsigned_code == type.infinity ? INFINITY : NAN;
   return code >= TopBit(type) ? -value : value;
+}
+
+uint64_t Flush(DataType id, Subnormals asked, Subnormals side, uint64_t code) {
+  if (asked != side && asked != Subnormals::kFlush) return code;
+  const Type& type = Find(id);
+  const long double value = Value(id, code);
+  if (type.precision < 2 || value == 0 || !(std::fabs(value) < std::ldexp(1.0L, type.min_exponent)))
+    return code;
+  return value < 0 && type.nan != TopBit(type) ? TopBit(type) : 0;
 }
 
 // Every finite value of a float of 16 bits or fewer, with +0 standing for both zeros.
@@ -115,11 +129,35 @@ std::vector<Cast> AllCasts(DataType from, DataType to) {
   if (IsInteger(to)) rules.push_back(Overflow::kWrap);
   if (Find(to).nan) rules.push_back(Overflow::kNonfinite);
   std::vector<Cast> casts;
-  for (int mode = 1; mode <= (from == kFloat32 && IsInteger(to) ? 11 : 10); ++mode) {
-    for (const Overflow rule : rules)
-      casts.push_back({from, to, static_cast<Rounding>(mode), rule});
+  for (int number = 1; number <= 13; ++number) {
+    const auto mode = static_cast<Rounding>(number);
+    if (mode == Rounding::kAddHalfFloor && (from != kFloat32 || !IsInteger(to))) continue;
+    for (const Overflow rule : rules) {
+      Cast& cast = casts.emplace_back(from, to, mode, rule);
+      if (mode != Rounding::kStochastic) continue;
+      cast.seed = 0x243F6A8885A308D3;
+      cast.first_index = (int64_t{1} << 34) - 100;  // The counter soon carries into its next word.
+    }
+  }
+  using enum Subnormals;
+  for (const auto& [mode, subnormals] : {std::pair(Rounding::kCeil, kFlushInputs),
+                                         {Rounding::kHalfEven, kFlushOutputs},
+                                         {Rounding::kAwayFromZero, kFlush}}) {
+    casts.push_back({from, to, mode, Overflow::kSaturate, subnormals});
   }
   return casts;
+}
+
+uint64_t InputOf(const Cast& cast, uint64_t code) {
+  return Flush(cast.from, cast.subnormals, Subnormals::kFlushInputs, code);
+}
+
+uint32_t RandomWord(const Cast& cast, size_t offset) {
+  if (cast.rounding != Rounding::kStochastic) return 0;
+  const uint64_t index = cast.first_index + offset;
+  const internal::FourWords counter = {
+      {static_cast<uint32_t>(index / 4), static_cast<uint32_t>(index / 4 >> 32U), 0, 0}};
+  return internal::Philox(counter, cast.seed).words[index % 4];
 }
 
 std::vector<uint8_t> Pack(DataType type, const std::vector<uint64_t>& codes) {
@@ -165,6 +203,11 @@ void Rounder::Set(long double value) {
   mpfr_set_ld(scaled_, value, MPFR_RNDN);
   mpfr_div_2si(scaled_, scaled_, step_exponent, MPFR_RNDN);
 
+  mpfr_frac(scratch_, scaled_, MPFR_RNDN);
+  mpfr_abs(scratch_, scratch_, MPFR_RNDN);
+  mpfr_mul_2si(scratch_, scratch_, 32, MPFR_RNDN);
+  fraction_ = mpfr_get_ui(scratch_, MPFR_RNDD);
+
   mpfr_floor(steps_, scaled_);
   mpfr_add_d(scratch_, steps_, 0.5, MPFR_RNDN);
   versus_midpoint_ = mpfr_cmp(scaled_, scratch_);
@@ -195,13 +238,15 @@ uint64_t Rounder::CodeOf(long double value) const {
   return negative_zero ? TopBit(to_) : codes_.at(value);
 }
 
-bool Rounder::TakesUpper(Rounding rounding) const {
+bool Rounder::TakesUpper(Rounding rounding, uint32_t random) const {
   using enum Rounding;
   const bool negative = value_ < 0;
   if (rounding == kFloor || rounding == kAddHalfFloor) return false;
   if (rounding == kCeil) return true;
   if (rounding == kTowardZero) return negative;
   if (rounding == kAwayFromZero) return !negative;
+  if (rounding == kOdd) return lower_is_even_;
+  if (rounding == kStochastic) return (fraction_ + random >= uint64_t{1} << 32) != negative;
   if (versus_midpoint_ != 0) return versus_midpoint_ > 0;
   if (rounding == kHalfEven) return !lower_is_even_;
   if (rounding == kHalfOdd) return lower_is_even_;
@@ -216,20 +261,26 @@ Expected Rounder::OutOfRange(uint64_t wrapped, Rounding rounding, Overflow overf
   if (overflow == Overflow::kWrap) return {.code = wrapped, .overflow = true};
   if (overflow == Overflow::kSaturate) return saturated;
   if (overflow == Overflow::kError && !to_.infinity) return saturated;
-  const bool inward =
-      rounding == Rounding::kTowardZero || rounding == (below ? Rounding::kCeil : Rounding::kFloor);
+  const bool inward = rounding == Rounding::kTowardZero || rounding == Rounding::kOdd ||
+                      rounding == (below ? Rounding::kCeil : Rounding::kFloor);
   if (inward && std::isfinite(value_) && to_.id != kFloat8E8m0fnu) return saturated;
   if (!to_.infinity) return {.code = to_.nan.value_or(0), .overflow = true};
   return {.code = *to_.infinity + (below ? TopBit(to_) : 0), .overflow = std::isfinite(value_)};
 }
 
-Expected Rounder::Get(Rounding rounding, Overflow overflow) const {
+Expected Rounder::Get(Rounding rounding, Overflow overflow, uint32_t random) const {
   if (to_.id == kBool) return {.code = value_ != 0 ? 1U : 0U, .nan = std::isnan(value_)};
   if (std::isnan(value_)) return {.code = to_.nan.value_or(0), .nan = true};
   if (std::isinf(value_)) return OutOfRange(0, rounding, overflow);
-  const Neighbour& chosen = TakesUpper(rounding) ? upper_ : lower_;
+  const Neighbour& chosen = TakesUpper(rounding, random) ? upper_ : lower_;
   return chosen.in_range ? Expected{.code = chosen.code}
                          : OutOfRange(chosen.code, rounding, overflow);
+}
+
+Expected Rounder::Get(const Cast& cast, size_t offset) const {
+  Expected expected = Get(cast.rounding, cast.overflow, RandomWord(cast, offset));
+  expected.code = Flush(cast.to, cast.subnormals, Subnormals::kFlushOutputs, expected.code);
+  return expected;
 }
 
 std::vector<Result> Convert(const std::vector<Cast>& casts, const std::vector<uint64_t>& codes) {
@@ -237,6 +288,7 @@ std::vector<Result> Convert(const std::vector<Cast>& casts, const std::vector<ui
   const DataType to = casts.front().to;
   Rounder plain(to);
   Rounder half_added(to);
+  Rounder flushed(to);
   std::vector<Result> results(casts.size());
   std::vector<std::vector<uint64_t>> outputs(casts.size());
   for (const uint64_t code : codes) {
@@ -244,8 +296,11 @@ std::vector<Result> Convert(const std::vector<Cast>& casts, const std::vector<ui
     plain.Set(value);
     if (from == kFloat32) half_added.Set(static_cast<float>(value) + 0.5F);
     for (size_t i = 0; i < casts.size(); ++i) {
-      const Rounder& rounder = casts[i].rounding == Rounding::kAddHalfFloor ? half_added : plain;
-      const Expected expected = rounder.Get(casts[i].rounding, casts[i].overflow);
+      const uint64_t input = InputOf(casts[i], code);
+      if (input != code) flushed.Set(Value(from, input));
+      const bool adds_half = casts[i].rounding == Rounding::kAddHalfFloor;
+      const Rounder& rounder = adds_half ? half_added : input != code ? flushed : plain;
+      const Expected expected = rounder.Get(casts[i], outputs[i].size());
       outputs[i].push_back(expected.code);
       results[i].counts += {.overflow = expected.overflow ? 1U : 0U, .nan = expected.nan ? 1U : 0U};
     }

@@ -31,7 +31,10 @@ inline engine::Request RequestFor(const oracle::ScaledCase& problem) {
       .rounding = cast.rounding,
       .overflow = cast.overflow,
       .scaling = {problem.block_shape, problem.rule, problem.scale_type},
-      .report_error = quantizes};
+      .report_error = quantizes,
+      .first_index = cast.first_index,
+      .subnormals = cast.subnormals};
+  if (cast.rounding == Rounding::kStochastic) request.seed = cast.seed;
   const oracle::ScaleValues& given = problem.given;
   const Shape blocks = ScaleShape(problem.shape, problem.block_shape);
   engine::Scaling& scaling = request.scaling;

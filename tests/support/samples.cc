@@ -14,7 +14,7 @@ namespace narrowcast {
 
 void PrintTo(const Cast& cast, std::ostream* out) {
   *out << Name(cast.from) << " to " << Name(cast.to) << ", " << Name(cast.rounding) << ", "
-       << Name(cast.overflow);
+       << Name(cast.overflow) << ", " << Name(cast.subnormals) << ", from " << cast.first_index;
 }
 
 void PrintTo(const Counts& counts, std::ostream* out) {

@@ -94,6 +94,16 @@ class ElementScaler {
  public:
   explicit ElementScaler(const Cast& cast) : cast_(cast), target_(cast.to) {}
 
+  // It takes the elements in order.
+  Expected Next(uint64_t code, float scale, int32_t zero_point) {
+    const float x = AsFloat(cast_.from, InputOf(cast_, code));
+    const Expected result =
+        IsWideFloat(cast_.from) ? Quantize(x, scale, zero_point) : Dequantize(x, scale, zero_point);
+    ++offset_;
+    return result;
+  }
+
+ private:
   Expected Quantize(float x, float scale, int32_t zero_point) {
     float quotient = x / scale;
     if (cast_.rounding == Rounding::kAddHalfFloor) quotient += 0.5F;
@@ -107,22 +117,23 @@ class ElementScaler {
     return Round((q - static_cast<float>(zero_point)) * scale, q);
   }
 
- private:
   // A huge value keeps its sign and its 16 low bits, and stays out of range.
   long double Whole(float value) {
     if (std::isinf(value)) return value;
     integer_.Set(std::clamp(value, -0x1p40F, 0x1p40F));
-    return Value(kInt64, integer_.Get(cast_.rounding, Overflow::kSaturate).code);
+    return Value(
+        kInt64, integer_.Get(cast_.rounding, Overflow::kSaturate, RandomWord(cast_, offset_)).code);
   }
 
   Expected Round(long double value, float input) {
     target_.Set(value);
-    Expected result = target_.Get(cast_.rounding, cast_.overflow);
+    Expected result = target_.Get(cast_, offset_);
     result.overflow |= std::isinf(value) && std::isfinite(input);
     return result;
   }
 
   Cast cast_;
+  size_t offset_ = 0;
   Rounder target_;
   Rounder integer_{kInt64};
 };
@@ -162,8 +173,7 @@ ScaledResult ConvertScaled(const ScaledCase& problem) {
     const float scale = AsFloat(problem.scale_type, scale_codes[block]) * scales.global.value_or(1);
     const int32_t zero_point = scales.zero_point.empty() ? 0 : scales.zero_point[block];
     const float x = AsFloat(cast.from, problem.codes[i]);
-    const Expected one = IsWideFloat(cast.from) ? scaler.Quantize(x, scale, zero_point)
-                                                : scaler.Dequantize(x, scale, zero_point);
+    const Expected one = scaler.Next(problem.codes[i], scale, zero_point);
     codes.push_back(one.code);
     result.tensor.counts += {.overflow = one.overflow ? 1U : 0U, .nan = one.nan ? 1U : 0U};
 

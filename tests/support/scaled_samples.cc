@@ -53,14 +53,24 @@ class CaseMaker {
     narrow_ = tuned_ || OneIn(4)
                   ? Pick({kInt8, kInt4, kFloat8E4m3fn, kFloat8E5m2, kFloat4E2m1fn, kFloat4E2m1fn})
                   : Pick({kInt2, kInt16, kUint2, kUint4, kUint8, kUint16, kFloat8E4m3fnuz,
-                          kFloat8E5m2fnuz, kFloat6E2m3fn, kFloat6E3m2fn});
+                          kFloat8E5m2fnuz, kFloat6E2m3fn, kFloat6E3m2fn, kFloat8E4m3, kFloat8E3m4,
+                          kFloat8E4m3b11fnuz});
     const bool quantize = !OneIn(4);
     case_.cast = {quantize ? wide : narrow_, quantize ? narrow_ : wide, Rounding::kHalfEven,
                   quantize ? Overflow::kSaturate : Overflow::kNonfinite};
+    if (OneIn(narrow_ == kFloat4E2m1fn ? 3 : 10)) {
+      case_.cast.rounding = Rounding::kStochastic;
+      case_.cast.seed = random_();
+      case_.cast.first_index = Pick<int64_t>({0, 0, 0, 7, (int64_t{1} << 34) - 64});
+      return;
+    }
     if (!OneIn(tuned_ ? 8 : 2)) return;
     const std::vector<Cast> casts = oracle::AllCasts(kFloat32, case_.cast.to);
     const Cast& other = casts[random_() % casts.size()];
     case_.cast.rounding = other.rounding;
+    case_.cast.subnormals =
+        Pick({Subnormals::kKeep, Subnormals::kKeep, Subnormals::kKeep, Subnormals::kFlushInputs,
+              Subnormals::kFlushOutputs, Subnormals::kFlush});
     if (other.overflow != Overflow::kError) case_.cast.overflow = other.overflow;
   }
 

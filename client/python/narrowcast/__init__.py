@@ -19,6 +19,7 @@ from narrowcast._files import load, save
 from narrowcast._in_process import convert, dequantize, quantize
 from narrowcast._operands import pack
 from narrowcast._packed import Packed
+from narrowcast._reference import Identification, identify, vectors
 from narrowcast._results import Counts, QuantizationError, Quantized
 from narrowcast._scaling import SCHEMES
 
@@ -31,6 +32,7 @@ __all__ = [
     "Counts",
     "DeadlineExceededError",
     "Error",
+    "Identification",
     "InvalidArgumentError",
     "LoaderWarning",
     "OutOfRangeError",
@@ -44,9 +46,11 @@ __all__ = [
     "convert",
     "dequantize",
     "dequantize_checkpoint",
+    "identify",
     "load",
     "pack",
     "quantize",
     "quantize_checkpoint",
     "save",
+    "vectors",
 ]

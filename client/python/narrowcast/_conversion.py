@@ -13,13 +13,14 @@ from narrowcast._call import Call
 from narrowcast._dtypes import Array, bits_of, fill_tensor, name_of, numpy_type, read_tensor
 from narrowcast._errors import Error, InvalidArgumentError
 from narrowcast._kinds import NUMPY
+from narrowcast._modes import Modes
 from narrowcast._operands import Shape, as_numpy, is_cuda, is_torch, shape_of, storage_of
 from narrowcast._operations import Request, Result
 from narrowcast._pieces import Piece, cut, cut_tiles, measure
 from narrowcast._results import Counts, QuantizationError
 from narrowcast._scaling import Scaling, as_float32, scale_shape
 from narrowcast._transport import Transport
-from narrowcast._wire import DATA_TYPES, OVERFLOWS, ROUNDINGS, SCALE_RULES, ConvertRequest, Message
+from narrowcast._wire import DATA_TYPES, SCALE_RULES, ConvertRequest, Message
 
 T = TypeVar("T")
 
@@ -45,6 +46,8 @@ class Conversion:
         searched = all(reply.scaling.search for _, reply in self._replies)
         if self.scaling and self.scaling.search and not searched:
             raise Error("the server is too old to search; upgrade it", "UNIMPLEMENTED")
+        if self.request.modes.flushes and not all(reply.subnormals for _, reply in self._replies):
+            raise Error("the server is too old to flush subnormals; upgrade it", "UNIMPLEMENTED")
         if self.request.report_error:
             result.error = self._error()
         if self.scaling and self.scaling.quantizes:
@@ -181,7 +184,7 @@ class Conversion:
         extremes = ranges((-1,) * x.ndim, lambda _: ()) if known is None else known
         amax = np.abs(extremes).max().reshape(1)
         by_rule = Scaling(True, (-1,), rule, None, None, None, None)
-        probe = Request(NUMPY, amax, self.dtype, None, None, by_rule)
+        probe = Request(NUMPY, amax, self.dtype, Modes(), by_rule)
         self._given["global_scale"] = (
             Conversion(self.transport, self.call, probe).run().global_scale
         )
@@ -190,10 +193,9 @@ class Conversion:
         request = ConvertRequest(
             input={"dtype": DATA_TYPES.number(name_of(self.x.dtype)), "shape": shape},
             output_dtype=DATA_TYPES.number(self.dtype),
-            rounding=ROUNDINGS.number(self.request.rounding),
-            overflow=OVERFLOWS.number(self.request.overflow),
             report_error=self.request.report_error,
             first_index=piece.first_index,
+            **self.request.modes._asdict(),
         )
         if self.scaling is None:
             return request

@@ -17,7 +17,7 @@ from narrowcast._operands import Shape, as_numpy, is_torch, shape_of, storage_of
 from narrowcast._operations import Operations, Request, Result
 from narrowcast._results import Counts, QuantizationError
 from narrowcast._scaling import Scaling, as_float32
-from narrowcast._wire import DATA_TYPES, OVERFLOWS, ROUNDINGS, SCALE_RULES
+from narrowcast._wire import DATA_TYPES, SCALE_RULES
 
 if TYPE_CHECKING:
     from narrowcast import _native
@@ -76,8 +76,7 @@ class InProcess(Operations):
         arguments = (
             source,
             target,
-            ROUNDINGS.number(request.rounding),
-            OVERFLOWS.number(request.overflow),
+            *request.modes,
             None if scaling is None else _describe(request, scaling, scaling_on_gpu, memory),
         )
         if kind.gpu is None:
@@ -106,7 +105,7 @@ class InProcess(Operations):
         gpu: int,
         scaling_on_gpu: bool,
     ) -> Result:
-        kind, checks = request.kind, _refuses_overflow(request)
+        kind, checks = request.kind, request.modes.refuses_overflow
         stream, counted = kind.stream(), request.wants_counts or checks
         engine.convert_on_gpu(
             arguments, memory.allocate, gpu, stream, scaling_on_gpu, counted, request.report_error
@@ -152,14 +151,10 @@ def _fetch_counts(kind: Kind, counts: Any) -> Counts:
     return Counts(*_fetch(kind, counts).view(np.uint64).tolist())
 
 
-def _refuses_overflow(request: Request) -> bool:
-    return OVERFLOWS.number(request.overflow) == OVERFLOWS.number("error")
-
-
 def _is_used_where_it_lies(request: Request, scaling: Scaling) -> bool:
     """Otherwise the scaling's tensors are brought to the host, where their values are checked."""
     gpu = request.kind.gpu
-    if gpu is None or scaling.value_range is not None or _refuses_overflow(request):
+    if gpu is None or scaling.value_range is not None or request.modes.refuses_overflow:
         return False
     given = (scaling.scale, scaling.zero_point, scaling.global_scale)
     if not all(tensor is None or kind_of(tensor).gpu == gpu for tensor in given):

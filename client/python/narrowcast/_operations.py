@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from narrowcast._dtypes import is_paired, name_of
 from narrowcast._errors import InvalidArgumentError
 from narrowcast._kinds import Kind
+from narrowcast._modes import Modes, read_modes
 from narrowcast._operands import as_numpy, checked_torch, is_torch, shape_of, storage_of
 from narrowcast._packed import Packed
-from narrowcast._results import LazyCounts, QuantizationError, Quantized, fetched
+from narrowcast._results import Counts, LazyCounts, QuantizationError, Quantized, fetched
 from narrowcast._scaling import Scaling, find_scheme, resolve_block
 
 
@@ -23,8 +24,7 @@ class Request:
     x: Any
     """Adopted by `kind`."""
     dtype: str
-    rounding: str | None
-    overflow: str | None
+    modes: Modes
     scaling: Scaling | None = None
     wants_counts: bool = True
     report_error: bool = False
@@ -57,17 +57,21 @@ class Operations(ABC):
         *,
         rounding: str | None = None,
         overflow: str | None = None,
+        subnormals: str | None = None,
+        seed: int | None = None,
         out: Any = None,
         return_counts: bool = False,
         timeout: float | None = None,
     ) -> Any:
-        """Casts `x` with one rounding. With `return_counts`, returns (result, Counts)."""
+        """Casts `x` with one rounding. With `return_counts`, returns (result, Counts).
+
+        Stochastic rounding draws a seed unless it is given one, and Counts reports it.
+        """
         kind = self._kind_of(x)
-        request = Request(
-            kind, kind.adopt(x), name_of(dtype), rounding, overflow, None, return_counts
-        )
+        modes = read_modes(rounding, overflow, subnormals, seed)
+        request = Request(kind, kind.adopt(x), name_of(dtype), modes, None, return_counts)
         result = self._deliver(request, is_paired(dtype), out, timeout)
-        return (result.values, fetched(result.counts)) if return_counts else result.values
+        return (result.values, _report(result, modes)) if return_counts else result.values
 
     def quantize(
         self,
@@ -86,6 +90,8 @@ class Operations(ABC):
         importance: Any = None,
         rounding: str | None = None,
         overflow: str | None = None,
+        subnormals: str | None = None,
+        seed: int | None = None,
         report_error: bool = False,
         timeout: float | None = None,
     ) -> Quantized:
@@ -113,7 +119,8 @@ class Operations(ABC):
             True, block, rule, scale_type, scale, zero_point, global_scale, value_range
         )
         scaling.search, scaling.importance = bool(search) or importance is not None, importance
-        request = Request(kind, x, name_of(dtype), rounding, overflow, scaling, True, report_error)
+        modes = read_modes(rounding, overflow, subnormals, seed)
+        request = Request(kind, x, name_of(dtype), modes, scaling, True, report_error)
         result = self._deliver(request, is_paired(dtype), None, timeout)
         return Quantized(
             result.values,
@@ -124,6 +131,7 @@ class Operations(ABC):
             name_of(x.dtype),
             result.counts,
             result.error,
+            modes.seed,
         )
 
     def dequantize(
@@ -133,6 +141,8 @@ class Operations(ABC):
         *,
         rounding: str | None = None,
         overflow: str | None = None,
+        subnormals: str | None = None,
+        seed: int | None = None,
         out: Any = None,
         return_counts: bool = False,
         timeout: float | None = None,
@@ -147,9 +157,10 @@ class Operations(ABC):
         x = kind.adopt(q.values)
         scaling = Scaling.of_quantized(q, shape_of(x))
         to = name_of(q.source_dtype if dtype is None else dtype)
-        request = Request(kind, x, to, rounding, overflow, scaling, return_counts)
+        modes = read_modes(rounding, overflow, subnormals, seed)
+        request = Request(kind, x, to, modes, scaling, return_counts)
         result = self._deliver(request, False, out, timeout)
-        return (result.values, fetched(result.counts)) if return_counts else result.values
+        return (result.values, _report(result, modes)) if return_counts else result.values
 
     def _deliver(self, request: Request, paired: bool, out: Any, timeout: float | None) -> Result:
         """`paired` asks for torch's float4_e2m1fn_x2."""
@@ -177,6 +188,10 @@ class Operations(ABC):
         if out is not None:
             result.values = out
         return result
+
+
+def _report(result: Result, modes: Modes) -> Counts:
+    return replace(fetched(result.counts), seed=modes.seed)
 
 
 def _as_wide_float(x: Any, typed: bool) -> Any:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from narrowcast._dtypes import byte_size, name_of
@@ -16,6 +16,8 @@ class Counts:
     overflow: int = 0
     """Elements that lay outside the target's range once they were rounded."""
     nan: int = 0
+    seed: int | None = field(default=None, compare=False, repr=False)
+    """What a stochastic `convert` or `dequantize` used."""
 
 
 LazyCounts = Counts | Callable[[], Counts]
@@ -56,6 +58,8 @@ class Quantized:
     counts: _CountsField = _CountsField()
     """Counts. After an in-process call on a GPU, reading this waits for that GPU."""
     error: QuantizationError | None = None
+    seed: int | None = None
+    """What stochastic rounding used."""
 
     @property
     def nbytes(self) -> int:

@@ -70,14 +70,17 @@ TYPE_ALIASES = {
     "float6_e2m3fn": "fp6_e2m3 e2m3",
     "float6_e3m2fn": "fp6_e3m2 e3m2",
     "float4_e2m1fn": "fp4_e2m1 e2m1",
+    "float8_e3m4": "e3m4",
 }
 ROUNDING_ALIASES = {
     "half-even": "rne nearest-even",
     "half-away": "rna",
     "toward-zero": "rtz trunc truncate",
+    "to-odd": "odd round-to-odd",
 }
 
 DATA_TYPES = Enum("DataType", "dtype", "_", TYPE_ALIASES)
 ROUNDINGS = Enum("Rounding", "rounding", "-", ROUNDING_ALIASES)
 OVERFLOWS = Enum("Overflow", "overflow", "-", {})
+SUBNORMALS = Enum("Subnormals", "subnormals", "-", {})
 SCALE_RULES = Enum("ScaleRule", "rule", "-", {})

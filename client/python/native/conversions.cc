@@ -36,10 +36,13 @@ int ReadArguments(PyObject* object, void* arguments) {
   auto& [request, input, output, scale, zero_point, global_scale, range, importance] =
       *static_cast<Arguments*>(arguments);
   PyObject* scaling = nullptr;
-  if (PyArg_ParseTuple(object, "O&O&bbO", ReadOperand, &input, ReadOperand, &output,
-                       &request.rounding, &request.overflow, &scaling) == 0) {
+  PyObject* seed = nullptr;
+  if (PyArg_ParseTuple(object, "O&O&bbbOO", ReadOperand, &input, ReadOperand, &output,
+                       &request.rounding, &request.overflow, &request.subnormals, &seed,
+                       &scaling) == 0) {
     return 0;
   }
+  if (seed != Py_None) request.seed = PyLong_AsUnsignedLongLongMask(seed);
   if (scaling == Py_None) return 1;
   int quantizes = 0;
   int search = 0;

@@ -18,4 +18,7 @@ PyObject* ReadFile(PyObject* arguments);
 
 PyObject* RewriteCheckpoint(PyObject* arguments);
 
+PyObject* MakeVectors(PyObject* arguments);
+PyObject* IdentifyRule(PyObject* arguments);
+
 }  // namespace narrowcast::python

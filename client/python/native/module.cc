@@ -30,6 +30,8 @@ auto methods = std::to_array<PyMethodDef>({
     {"write_file", Guarded<WriteFile>, METH_VARARGS},
     {"read_file", Guarded<ReadFile>, METH_VARARGS},
     {"rewrite_checkpoint", Guarded<RewriteCheckpoint>, METH_VARARGS},
+    {"make_vectors", Guarded<MakeVectors>, METH_VARARGS},
+    {"identify", Guarded<IdentifyRule>, METH_VARARGS},
     {},
 });
 

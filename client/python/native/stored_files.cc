@@ -1,4 +1,6 @@
 // Writes and reads .safetensors files, with the CLI's own code.
+#include <fcntl.h>
+
 #include <string>
 
 #include "narrowcast/client/files/file.h"
@@ -90,7 +92,12 @@ PyObject* WriteFile(PyObject* arguments) {
 PyObject* ReadFile(PyObject* arguments) {
   const char* path = nullptr;
   if (PyArg_ParseTuple(arguments, "y", &path) == 0) return nullptr;
-  const absl::StatusOr<absl::Cord> bytes = WithoutGil([&] { return files::ReadWhole(path); });
+  const absl::StatusOr<absl::Cord> bytes = WithoutGil([&]() -> absl::StatusOr<absl::Cord> {
+    const absl::StatusOr<files::File> opened = files::File::Open(path, O_RDONLY);
+    if (!opened.ok()) return opened.status();
+    // Not mapped, or a file that is truncated meanwhile would kill the interpreter.
+    return opened->size() > 0 ? opened->ReadAt(0, opened->size()) : opened->ReadAll();
+  });
   if (!bytes.ok()) return Raise(bytes.status());
   const absl::StatusOr<files::TensorFile> file = files::DecodeSafetensors(*bytes);
   if (!file.ok()) return Raise(Prefixed(file.status(), files::Quoted(path), ": "));

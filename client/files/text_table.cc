@@ -1,0 +1,184 @@
+#include "narrowcast/client/files/text_table.h"
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "narrowcast/client/files/file.h"
+#include "narrowcast/client/files/text_number.h"
+#include "narrowcast/kernels/status.h"
+#include "re2/re2.h"
+
+namespace narrowcast::files {
+namespace {
+
+bool IsNumber(std::string_view cell) { return ParseNumber(cell, '.') || ParseNumber(cell, ','); }
+
+// "1.5x" is more likely a damaged number than a heading.
+bool ResemblesNumber(std::string_view cell) {
+  static const LazyRE2 kStart{R"([-+(<>$#]?[.,]?\d\S*|#[A-Z]\S+|(?i:n/a|na|null|none))",
+                              RE2::Latin1};
+  return IsNumber(cell) || RE2::FullMatch(cell, *kStart);
+}
+
+// By the last line, which is data even if the first are not.
+char FindDelimiter(Lines lines, char decimal_mark) {
+  static const LazyRE2 kSpacedDecimalCommas{R"(\d,\d[^, ]* +[^, ]|[^, ] +[^, ]*\d,\d)",
+                                            RE2::Latin1};
+  const std::string_view last = lines.back().text;
+  const auto splits = [&](char delimiter) {
+    return SplitCells(last, delimiter).size() > 1 ||
+           absl::StripTrailingAsciiWhitespace(last).ends_with(delimiter);
+  };
+  for (const char delimiter : {';', '|'}) {
+    if (splits(delimiter)) return delimiter;
+  }
+  const bool commas_end_cells = absl::StrContains(last, ", ") || absl::StrContains(last, ",\t");
+  // Tabs that pad columns are blanks. Otherwise two in a row enclose an empty cell.
+  if (!commas_end_cells && SplitCells(last, '\t').size() > 1) return '\t';
+  if (decimal_mark == ',' || !splits(',')) return ' ';
+  return !commas_end_cells && RE2::PartialMatch(last, *kSpacedDecimalCommas) ? ' ' : ',';
+}
+
+// Names from the first line, numbers from 1, and ranges such as 2-5 or 2-.
+absl::StatusOr<std::vector<size_t>> PickColumns(std::string_view wanted, const Cells& headings,
+                                                size_t count) {
+  static const LazyRE2 kRange{R"((\d{1,9})(-(\d{0,9}))?)"};
+  std::vector<size_t> columns;
+  for (std::string_view entry : absl::StrSplit(wanted, ',')) {
+    entry = absl::StripAsciiWhitespace(entry);
+    size_t first = 0;
+    std::string dash;
+    std::string end;
+    if (!RE2::FullMatch(entry, *kRange, &first, &dash, &end)) {
+      if (std::ranges::count(headings, entry) != 1) {
+        return Invalid("--columns names ", Quoted(entry),
+                       ", but the first line must have just one such heading");
+      }
+      columns.push_back(std::ranges::find(headings, entry) - headings.begin());
+      continue;
+    }
+    size_t last = first;
+    if (!dash.empty() && !absl::SimpleAtoi(end, &last)) last = count;
+    if (first < 1 || first > last || last > count) {
+      return Invalid("--columns has ", Quoted(entry), ", but the columns are 1 to ", count);
+    }
+    for (; first <= last; ++first) columns.push_back(first - 1);
+  }
+  return columns;
+}
+
+// pandas heads columns that have no names with 0, 1, 2 and so on.
+bool CountsFromZero(const Cells& cells) {
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i] != absl::StrCat(i)) return false;
+  }
+  return !cells.empty();
+}
+
+void TakeHeader(TextTable& table, std::vector<std::string>& notes) {
+  table.header = &table.rows.front();
+  table.rows = table.rows.subspan(1);
+  notes.push_back(absl::StrCat("took line ", table.header->number,
+                               " for a header: ", Quoted(table.header->text)));
+}
+
+// pandas writes an index as a first column with no heading.
+void DropPandasIndex(TextTable& table, std::vector<std::string>& notes) {
+  const Cells headings = SplitCells(table.rows.front().text, table.delimiter);
+  if (table.rows.size() < 2 || headings.size() < 2 || !headings[0].empty() ||
+      headings.size() != SplitCells(table.rows.back().text, table.delimiter).size()) {
+    return;
+  }
+  const Cells rest(headings.begin() + 1, headings.end());
+  if (!CountsFromZero(rest) && std::ranges::any_of(rest, ResemblesNumber)) return;
+  TakeHeader(table, notes);
+  if (!table.columns.empty()) return;
+  for (size_t column = 1; column < headings.size(); ++column) table.columns.push_back(column);
+  notes.emplace_back("left out column 1, which has no heading, as an index; --columns 1- keeps it");
+}
+
+absl::Status DropTitles(TextTable& table, std::vector<std::string>& notes) {
+  const size_t columns = SplitCells(table.rows.back().text, table.delimiter).size();
+  while (table.rows.size() > 1) {
+    const Line& line = table.rows.front();
+    const Cells cells = table.CellsOf(line);
+    const bool full = SplitCells(line.text, table.delimiter).size() == columns;
+    const auto numbers = std::ranges::count_if(cells, ResemblesNumber);
+    const auto words = std::ssize(cells) - numbers - std::ranges::count(cells, "");
+    // A line of numbers with another delimiter is a fault in the data, not a title.
+    const bool numeric =
+        line.text.find_first_not_of("0123456789+-.eE,;| \t\"[]") == std::string_view::npos;
+    if (words == 0 || numeric) break;
+    // A word in a column that the last line has a word in too is no heading.
+    const Cells last = table.CellsOf(table.rows.back());
+    if (numbers > 0 && full && std::ranges::count_if(last, ResemblesNumber) == numbers) break;
+    if (numbers > 0 && full) {
+      return RefuseLine(
+          line, absl::StrCat(Quoted(*std::ranges::find_if_not(cells, ResemblesNumber)),
+                             " is not a number; if the line is a header, give --skip-lines ",
+                             line.number));
+    }
+    TakeHeader(table, notes);
+  }
+  return absl::OkStatus();
+}
+
+// A first line that counts from 0 is a header if fractions follow, most likely, but may be data.
+absl::Status QuestionCountingLine(const TextTable& table, std::vector<std::string>& notes) {
+  const Line& line = table.rows.front();
+  const Cells cells = SplitCells(line.text, table.delimiter);
+  if (table.rows.size() < 2 || cells.size() < 2 || !CountsFromZero(cells)) return absl::OkStatus();
+  const std::string doubt =
+      absl::StrCat(Quoted(line.text), " may be the header that pandas writes; give --skip-lines ",
+                   line.number, " if so");
+  if (cells.size() > 2 && absl::StrContains(table.rows[1].text, '.')) {
+    return RefuseLine(line, doubt + ", or --skip-lines 0 if it is data");
+  }
+  notes.push_back(absl::StrCat("read line ", line.number, " as data, but ", doubt));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TextTable> TextTable::Find(Lines all, const TextOptions& options,
+                                          std::vector<std::string>& notes) {
+  TextTable table{.rows = all, .delimiter = FindDelimiter(all, options.decimal_mark)};
+  if (!options.columns.empty()) {
+    ABSL_ASSIGN_OR_RETURN(
+        table.columns, PickColumns(options.columns, SplitCells(all.front().text, table.delimiter),
+                                   SplitCells(all.back().text, table.delimiter).size()));
+  }
+  DropPandasIndex(table, notes);
+  if (table.header == nullptr) NARROWCAST_RETURN_IF_ERROR(DropTitles(table, notes));
+  if (table.header == nullptr && !options.skip_lines) {
+    NARROWCAST_RETURN_IF_ERROR(QuestionCountingLine(table, notes));
+  }
+  static const LazyRE2 kIdentifier{R"((?i)(.*[_ ])?(id|idx|index|key)|unnamed: 0)", RE2::Latin1};
+  if (table.header != nullptr && table.columns.empty()) {
+    const Cells headings = table.CellsOf(*table.header);
+    if (headings.size() > 1 && RE2::FullMatch(headings[0], *kIdentifier)) {
+      notes.push_back("read the column " + Quoted(headings[0]) +
+                      " as data; --columns 2- leaves it out");
+    }
+  }
+  return table;
+}
+
+Cells TextTable::CellsOf(const Line& line) const {
+  Cells cells = SplitCells(line.text, delimiter);
+  if (columns.empty()) return cells;
+  Cells picked;
+  picked.reserve(columns.size());
+  for (const size_t column : columns) picked.push_back(column < cells.size() ? cells[column] : "");
+  return picked;
+}
+
+absl::Status RefuseLine(const Line& line, std::string_view why) {
+  return Invalid("line ", line.number, ": ", why);
+}
+
+}  // namespace narrowcast::files
