@@ -79,7 +79,7 @@ def run_service(build_dir: Path) -> None:
 def write_calibration(model: Path, layers: int, target: Path) -> None:
     moments = {name: random_moments(shape[1], "cpu") for name, shape in LAYERS["llama"].items()}
     name = "model.layers.0.mlp.up_proj.weight"
-    with safe_open(min(model.glob("*.safetensors")), "pt") as file:  # type: ignore[no-untyped-call]
+    with safe_open(min(model.glob("*.safetensors")), "pt") as file:
         start = file.get_slice(name)[0, :16].view(torch.uint8).numpy().tobytes()
     same = {f"model.layers.{i}.{part}": part for i in range(layers) for part in moments}
     about = {"version": 1, "samples": {name: start.hex()}, "same": same}

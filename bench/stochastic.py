@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 import narrowcast
-from bench.measure import copy_bandwidth, gpu_seconds, require_same
+from bench.measure import Job, copy_bandwidth, gpu_seconds, require_same
 from bench.report import print_table
 
 SEED = 7
 LOW = 0xFFFFFFFF
 
 
-def philox_words(count: int, device: torch.device) -> torch.Tensor:
-    """In int64, for fewer than 2^34 elements."""
-    index = torch.arange(count, device=device)
-    a, zero = index // 4, torch.zeros_like(index)
-    b, c, d, keys = zero, zero, zero, (SEED, 0)
+def philox_words(count: int, zero: torch.Tensor) -> torch.Tensor:
+    """For fewer than 2^34 elements. With `zero` as an int64 tensor, torch.compile cannot take the
+    products for indices, which it would compute in 32 bits."""
+    index = torch.arange(count, device=zero.device) + zero
+    a, b, c, d, keys = index >> 2, zero, zero, zero, (SEED, 0)
     for _ in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
         a, c = (second >> 32 & LOW) ^ b ^ keys[0], (first >> 32 & LOW) ^ d ^ keys[1]
@@ -32,8 +33,8 @@ def add_and_truncate(x: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
     return (x.view(torch.int32) + noise.int() >> 16).short().view(torch.bfloat16)
 
 
-def with_our_words(x: torch.Tensor) -> torch.Tensor:
-    return add_and_truncate(x, philox_words(x.numel(), x.device) >> 16)
+def with_our_words(x: torch.Tensor, zero: torch.Tensor) -> torch.Tensor:
+    return add_and_truncate(x, philox_words(x.numel(), zero) >> 16)
 
 
 def with_its_own_words(x: torch.Tensor) -> torch.Tensor:
@@ -41,21 +42,24 @@ def with_its_own_words(x: torch.Tensor) -> torch.Tensor:
 
 
 def rows(x: torch.Tensor, ceiling: float) -> Iterator[list[str]]:
-    def share(job: partial[object], moved: float) -> str:
+    def share(job: Job, moved: float) -> str:
         return f"{moved / gpu_seconds(job, 7) / ceiling:.1%}"
 
-    start, rule = x[: 1 << 16].cpu(), {"rounding": "stochastic", "seed": SEED}
+    start = x[: 1 << 16].cpu()
+    rule: dict[str, Any] = {"rounding": "stochastic", "seed": SEED}
     for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2", "int8"):
         ours = partial(narrowcast.convert, x, name, **rule)
         result = ours()
         require_same(result[: len(start)].cpu(), narrowcast.convert(start, name, **rule), name)
-        jobs = [ours]
+        jobs: list[Any] = [ours]
         if name == "bfloat16":
-            jobs += [partial(torch.compile(f), x) for f in (with_our_words, with_its_own_words)]
+            zero = torch.zeros(1, dtype=torch.int64, device=x.device)
+            jobs.append(partial(torch.compile(with_our_words), x, zero))
+            jobs.append(partial(torch.compile(with_its_own_words), x))
             require_same(jobs[1](), result, "torch.compile")
         yield [f"float32 to {name}", *(share(job, x.nbytes + result.nbytes) for job in jobs)]
     for scheme in ("mxfp4", "nvfp4"):
-        quantize = partial(narrowcast.quantize, scheme=scheme, **rule)
+        quantize: Any = partial(narrowcast.quantize, scheme=scheme, **rule)
         q = quantize(x)
         wanted = narrowcast.dequantize(quantize(start, global_scale=q.global_scale))
         require_same(narrowcast.dequantize(q)[: len(start)].cpu(), wanted, scheme)

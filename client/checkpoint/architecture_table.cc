@@ -95,7 +95,9 @@ std::span<const ArchitectureRow> ArchitectureRows() {
                    "it reorders the rows of this model's queries and keys, but not their blocks or "
                    "zero points"},
                   {kVllm, R"(int4.*asym|int8-channel \(weights only\))", kExperts,
-                   "it takes this model's packed experts only in symmetric groups"}},
+                   "it takes this model's packed experts only in symmetric groups"},
+                  {kVllm, "mxfp4|nvfp4|mxfp8.*", kExperts,
+                   "its output is a fifth off with this model's experts in MX or NVFP4"}},
        .stacked = &kLlama4Stack},
       {.model_types = "granitemoe", .limits = {kOnlyStackedExperts}, .stacked = &kGraniteStack},
       {.model_types = "gpt_oss",

@@ -36,16 +36,22 @@ __device__ __forceinline__ Vector LoadVector(const uint8_t* input, uint32_t vect
 }
 
 // Converts one vector by the definition. It takes the rare values that the quick ways cannot.
+// Unless kAnyModes, the cast must have the default rules. The code for the others takes registers,
+// for which a caller spills in its quick way too, and loses 5 to 15 points on an H200.
+template <bool kAnyModes>
 static __device__ __noinline__ Tally ConvertByRule(const ScaledProblem& problem, uint32_t vector,
                                                    int width, BlockScale scale) {
   constexpr Format kFloat32 = kFormat<DataType::kFloat32>;
   const Format& from = DeviceFormatOf(problem.cast.from);
   const Format& to = DeviceFormatOf(problem.cast.to);
-  const ScaledRule rule(from, kFloat32, to, problem.cast);
+  const Cast cast = kAnyModes
+                        ? problem.cast
+                        : Cast{from.type, to.type, Rounding::kHalfEven, problem.cast.overflow};
+  const ScaledRule rule(from, kFloat32, to, cast);
   const uint64_t quads = uint64_t{vector} * (width / kQuad);
   const uint8_t* input = problem.input + quads * (from.bits / 2);
   uint8_t* output = problem.output + quads * (to.bits / 2);
-  RandomWords random(problem.cast.Skipping(int64_t{vector} * width));
+  RandomWords random(cast.Skipping(int64_t{vector} * width));
   Tally tally;
 #pragma unroll 1
   for (int first = 0; first < width; first += kQuad) {
@@ -59,7 +65,7 @@ static __device__ __noinline__ Tally ConvertByRule(const ScaledProblem& problem,
 
 // Converts those of this thread's vectors whose bits are set in `left_over`. A call costs
 // registers, so a kernel saves these for last, when it holds nothing else.
-template <int kVectorsPerThread>
+template <int kVectorsPerThread, bool kAnyModes = false>
 __device__ __forceinline__ Tally ConvertLeftOver(const ScaledProblem& problem, uint32_t left_over,
                                                  int width, Tally tally) {
 #pragma unroll 1
@@ -68,7 +74,7 @@ __device__ __forceinline__ Tally ConvertLeftOver(const ScaledProblem& problem, u
     const float scale =
         problem.recipe.LoadScale(problem.scales, BlockOfVector(problem.vector_grid, vector),
                                  GlobalScaleOrOne(problem.scales));
-    tally += ConvertByRule(problem, vector, width, {.scale = scale});
+    tally += ConvertByRule<kAnyModes>(problem, vector, width, {.scale = scale});
   }
   return tally;
 }

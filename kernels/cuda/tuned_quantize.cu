@@ -182,12 +182,14 @@ __device__ __forceinline__ TeamShare ShareOfThread(const ScaledProblem& problem)
   return share;
 }
 
+template <bool kAnyModes>
 __device__ __forceinline__ Tally ConvertShareByRule(const ScaledProblem& problem,
                                                     const TeamShare& share, BlockScale scale) {
   Tally tally;
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) {
-    if (share.present[i]) tally += ConvertByRule(problem, share.vectors[i], kCount, scale);
+    if (share.present[i])
+      tally += ConvertByRule<kAnyModes>(problem, share.vectors[i], kCount, scale);
   }
   return tally;
 }
@@ -225,7 +227,7 @@ __global__ void __maxnreg__(kMaxRegisters)
         QuantizeVector<kFrom, kTo>(problem, loaded[i], share.vectors[i], largest, divider, tally);
     }
   } else {
-    tally = ConvertShareByRule(problem, share, computed.block);
+    tally = ConvertShareByRule<false>(problem, share, computed.block);
   }
   ReportTally(tally, problem.counts, nullptr);
 }
@@ -244,7 +246,7 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   range.above = TeamMax(range.above, problem.vector_grid.team_shift, shared[1]);
   const ComputedScale computed = problem.recipe.Compute(range, GlobalScaleOrOne(problem.scales));
   if (share.leads) problem.recipe.Store(problem.scales, share.block, computed);
-  ReportTally(ConvertShareByRule(problem, share, computed.block), problem.counts, nullptr);
+  ReportTally(ConvertShareByRule<true>(problem, share, computed.block), problem.counts, nullptr);
 }
 
 // Takes the vectors in order, so that a warp's stores are whole sectors. Either their scales are
@@ -287,8 +289,8 @@ __global__ void __maxnreg__(kMaxRegisters)
       left_over |= 1U << i;
     }
   }
-  ReportTally(ConvertLeftOver<kInOrder>(problem, left_over, kCount, tally), problem.counts,
-              nullptr);
+  ReportTally(ConvertLeftOver<kInOrder, kStochastic>(problem, left_over, kCount, tally),
+              problem.counts, nullptr);
 }
 
 template <DataType kFrom>

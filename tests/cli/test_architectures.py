@@ -19,7 +19,7 @@ MERGED = {"fp8-block", "int8-channel", "mxfp8", "nvfp4", "int4-group64-asym"}
 WARNED = (
     dict.fromkeys(["mixtral", "qwen2_moe", "qwen3_moe", "qwen3_next", "olmoe"], MERGED)
     | dict.fromkeys(["glm4_moe", "deepseek_v3", "jamba", "qwen3_5_moe"], MERGED)
-    | dict.fromkeys(["granitemoe", "qwen3_vl_moe"], set(SCHEMES))
+    | dict.fromkeys(["granitemoe", "qwen3_vl_moe"], frozenset(SCHEMES))
     | dict.fromkeys(["mamba", "mamba2", "t5", "siglip"], PACKED)
 )
 

@@ -67,7 +67,9 @@ def test_real_converters_are_described(converter):
     assert not any(rule.startswith("no rule") for rule in rules.values()), rules
     assert rules["float32", "float16"].startswith("rounding half-even; overflow nonfinite; sub")
     for pair in [("float64", "bfloat16"), ("int32", "bfloat16")]:
-        assert rules[pair].endswith("via float32") == ("PyTorch" in converter)
+        # ml_dtypes did so too before its release 0.7.
+        twice = "PyTorch" in converter or ml_dtypes.__version__.startswith(("0.5.", "0.6."))
+        assert rules[pair].endswith("via float32") == twice
     assert "via" not in rules["float32", "bfloat16"]
     overflow = "saturate" if "GPU" in converter else "wrap-lowest-int32"
     assert rules["float32", "int32"].startswith(f"rounding toward-zero; overflow {overflow};")

@@ -29,7 +29,7 @@ class Grid:
         info = ml_dtypes.iinfo(dtype)
         return Grid(F(info.min), F(info.max), True)
 
-    def nearest(self, y, zero=F(0)):
+    def nearest(self, y, zero=0):
         """Less the zero point."""
         if self.integers:
             return np.clip(np.rint(y), self.lowest - zero, self.highest - zero)

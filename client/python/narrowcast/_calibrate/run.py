@@ -72,13 +72,13 @@ def expert_entries(
         parts = dict(zip(("gate", "up", "down"), (*both.chunk(2), down), strict=True))
         for part, matrix in parts.items():
             stack = stacks[part == "down"]
-            own = (
+            key = (
                 f"{stack}.{index}" if stack else stored.find(matrix, f"{name}.{index}.{part}_proj")
             )
             if inputs.tokens >= LEAST_TOKENS:
-                yield own, hidden if part == "down" else inputs
+                yield key, hidden if part == "down" else inputs
             elif part != "down":
-                yield own, pooled
+                yield key, pooled
 
 
 def entries(model: Any, recorder: Recorder, stored: StoredNames) -> dict[str, Moments]:

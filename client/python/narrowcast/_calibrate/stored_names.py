@@ -41,7 +41,7 @@ class StoredNames:
         self._names: dict[object, list[str]] = defaultdict(list)
         self._starts: dict[str, bytes] = {}
         for shard in _shards(folder):
-            with safe_open(shard, "pt") as file:  # type: ignore[no-untyped-call]
+            with safe_open(shard, "pt") as file:
                 for name in file.keys():  # noqa: SIM118
                     stored = file.get_slice(name)
                     shape = stored.get_shape()
