@@ -152,7 +152,8 @@ def run(build_dir: Path) -> None:
     (build_dir / "quality.json").write_text(json.dumps(results))
     for model, rows in results.items():
         print_table(
-            f"{model}: KL divergence from the original, and seconds, with {jobs} jobs at once",
+            f"{model}: KL divergence from the original, and seconds, with {jobs} jobs at once; "
+            "`python -m bench.chart` draws it",
             ["recipe", *schemes],
             (
                 [recipe, *("{:.4f} ({:.0f} s)".format(*rows[recipe][s]) for s in schemes)]

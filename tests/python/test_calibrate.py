@@ -43,9 +43,11 @@ def calibrate(tmp_path, monkeypatch, capsys):
 
 def entries(path):
     with safe_open(path, "pt") as file:
-        same = json.loads(file.metadata()["narrowcast-calibration"])["same"]
+        about = json.loads(file.metadata()["narrowcast-calibration"])
+    assert about.keys() == {"version", "tokens", "samples", "same"}
+    assert about["version"] == 1
     tensors = load_file(path)
-    return tensors | {name: tensors[first] for name, first in same.items()}
+    return tensors | {name: tensors[first] for name, first in about["same"].items()}
 
 
 def test_it_writes_the_moments_of_each_layers_inputs(model, calibrate, tmp_path):
