@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "narrowcast/client/checkpoint/experts.h"
 #include "narrowcast/client/checkpoint/targets.h"

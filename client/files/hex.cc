@@ -68,7 +68,8 @@ absl::StatusOr<NamedTensor> DecodeHex(std::string_view bytes, DataType type) {
       at += word.size();
     }
     if (status.ok()) continue;
-    return Prefixed(status, "line ", 1 + std::count(text.data(), rest.data(), '\n'), ": ");
+    const auto before = text.end() - std::ssize(rest);
+    return Prefixed(status, "line ", 1 + std::count(text.begin(), before, '\n'), ": ");
   }
   if (codes.empty()) return Invalid("it has no numbers");
   return NamedTensor{

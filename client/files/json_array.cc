@@ -144,9 +144,10 @@ absl::StatusOr<NamedTensor> DecodeJsonArray(std::string_view bytes, const TextOp
 
 absl::Cord EncodeJsonArray(const NamedTensor& tensor) {
   absl::Cord packed = tensor.data;
+  const char* const data = packed.Flatten().data();
   std::string text;
   int64_t index = 0;
-  AppendArray(tensor, packed.Flatten().data(), 0, index, text);
+  AppendArray(tensor, data, 0, index, text);
   text += '\n';
   return absl::Cord(std::move(text));
 }

@@ -121,7 +121,8 @@ absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions
                                        std::vector<std::string>& notes) {
   if (IsMeantAsJson(bytes, options)) return DecodeJsonArray(bytes, options);
   ABSL_ASSIGN_OR_RETURN(const std::string text, NormalizeText(bytes));
-  const std::vector<Line> all = ContentLines(text, options.skip_lines.value_or(0));
+  const std::vector<Line> all =
+      ContentLines(text, options.skip_lines.value_or(0), /*has_prose=*/!options.columns.empty());
   if (all.empty()) return Invalid("it has no numbers");
   ABSL_ASSIGN_OR_RETURN(const TextTable table, TextTable::Find(all, options, notes));
   if (options.decimal_mark != 0) return ReadRows(table, {options.decimal_mark, options});

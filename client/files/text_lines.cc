@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "re2/re2.h"
 
 namespace narrowcast::files {
 namespace {
@@ -45,6 +45,26 @@ bool IsControl(char c) {
          std::string_view("\t\n\r\f\x1A").find(c) == std::string_view::npos;
 }
 
+// "#N/A" and "#DIV/0!" are a spreadsheet's errors, which must be refused and not dropped.
+std::string_view WithoutComment(std::string_view line) {
+  const size_t hash = line.find('#');
+  const bool spreadsheet_error = hash != std::string_view::npos && hash + 2 < line.size() &&
+                                 absl::ascii_isupper(line[hash + 1]) &&
+                                 (absl::ascii_isupper(line[hash + 2]) || line[hash + 2] == '/');
+  return spreadsheet_error ? line : line.substr(0, hash);
+}
+
+// It goes on past a line's end only in a cell that is quoted exactly as RFC 4180 says, so that a
+// stray quote does not swallow rows.
+std::string_view FirstRecord(std::string_view text) {
+  static const LazyRE2 kRecord{
+      R"((?m)(?:"(?:[^"]|"")*"|[^,;|\t\n]*)(?:[,;|\t](?:"(?:[^"]|"")*"|[^,;|\t\n]*))*$)",
+      RE2::Latin1};
+  std::string_view rest = text;
+  RE2::Consume(&rest, *kRecord);
+  return text.substr(0, text.size() - rest.size());
+}
+
 }  // namespace
 
 bool LooksLikeText(std::string_view bytes) {
@@ -79,18 +99,16 @@ absl::StatusOr<std::string> NormalizeText(std::string_view bytes) {
   return text;
 }
 
-std::vector<Line> ContentLines(std::string_view text, int64_t skip) {
+std::vector<Line> ContentLines(std::string_view text, int64_t skip, bool has_prose) {
   std::vector<Line> lines;
-  int64_t number = 0;
-  for (std::string_view line : absl::StrSplit(text, '\n')) {
-    if (++number <= skip) continue;
-    // "#N/A" and "#DIV/0!" are a spreadsheet's errors, which must be refused and not dropped.
-    const size_t hash = line.find('#');
-    const bool spreadsheet_error = hash != std::string_view::npos && hash + 2 < line.size() &&
-                                   absl::ascii_isupper(line[hash + 1]) &&
-                                   (absl::ascii_isupper(line[hash + 2]) || line[hash + 2] == '/');
-    if (!spreadsheet_error) line = line.substr(0, hash);
-    if (!Trim(line, " \t\"'[],;|").empty()) lines.push_back({number, line});
+  for (int64_t number = 1; !text.empty();) {
+    const bool preamble = number <= skip || (lines.empty() && text.starts_with("# "));
+    const bool prose = has_prose && !preamble;
+    const std::string_view line = prose ? FirstRecord(text) : text.substr(0, text.find('\n'));
+    const std::string_view content = prose ? line : WithoutComment(line);
+    if (number > skip && !Trim(content, " \t\"'[],;|").empty()) lines.push_back({number, content});
+    number += 1 + std::ranges::count(line, '\n');
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
   }
   return lines;
 }
@@ -100,7 +118,10 @@ std::vector<std::string_view> SplitCells(std::string_view line, char delimiter) 
   bool quoted = false;
   size_t start = 0;
   for (size_t i = 0; i <= line.size(); ++i) {
-    if (i < line.size() && line[i] == '"') quoted = !quoted;
+    if (i < line.size() && line[i] == '"') {
+      // In a cell that does not start with one, a quote is just a character.
+      quoted = !quoted && line[line.find_first_not_of(" \t[", start)] == '"';
+    }
     const bool splits =
         i == line.size() ||
         (!quoted && (line[i] == delimiter || (delimiter == ' ' && line[i] == '\t')));

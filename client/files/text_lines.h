@@ -21,8 +21,9 @@ struct Line {
   std::string_view text;
 };
 
-// Without comments, and without lines that hold nothing but delimiters.
-std::vector<Line> ContentLines(std::string_view text, int64_t skip);
+// Without comments, and without lines that hold nothing but delimiters. In a table that has prose
+// beside its numbers, a quoted cell may span lines, and only lines above the table are comments.
+std::vector<Line> ContentLines(std::string_view text, int64_t skip, bool has_prose);
 
 // A delimiter of ' ' stands for any run of blanks. The cells have no quotes, brackets or blanks
 // around them, and empty ones at the end are dropped.

@@ -15,6 +15,10 @@
 namespace narrowcast::files {
 namespace {
 
+bool HasWords(std::string_view line) {
+  return line.find_first_not_of("0123456789+-.eE,;| \t\"[]") != std::string_view::npos;
+}
+
 bool IsNumber(std::string_view cell) { return ParseNumber(cell, '.') || ParseNumber(cell, ','); }
 
 // "1.5x" is more likely a damaged number than a heading.
@@ -43,22 +47,48 @@ char FindDelimiter(Lines lines, char decimal_mark) {
   return !commas_end_cells && RE2::PartialMatch(last, *kSpacedDecimalCommas) ? ' ' : ',';
 }
 
-// Names from the first line, numbers from 1, and ranges such as 2-5 or 2-.
-absl::StatusOr<std::vector<size_t>> PickColumns(std::string_view wanted, const Cells& headings,
-                                                size_t count) {
+// Prose has blanks and punctuation of its own, so this goes by what sets the most numbers apart.
+char FindDelimiterBesideProse(Lines lines) {
+  constexpr size_t kSampledLines = 32;
+  char best = ' ';
+  int64_t most = 0;
+  for (const char delimiter : {'\t', ';', '|', ','}) {
+    int64_t numbers = 0;
+    for (const Line& line : lines.last(std::min(lines.size(), kSampledLines))) {
+      numbers += std::ranges::count_if(SplitCells(line.text, delimiter), IsNumber);
+    }
+    if (numbers > most) best = delimiter;
+    most = std::max(most, numbers);
+  }
+  return best;
+}
+
+// Makes the line that has this heading the table's first, since titles may stand above it.
+absl::StatusOr<size_t> FindHeading(TextTable& table, std::string_view name) {
+  constexpr size_t kMostTitles = 20;
+  for (size_t row = 0; row < std::min(table.rows.size(), kMostTitles); ++row) {
+    const Cells headings = SplitCells(table.rows[row].text, table.delimiter);
+    const auto count = std::ranges::count(headings, name);
+    if (count == 0) continue;
+    if (count > 1) return RefuseLine(table.rows[row], "several columns are " + Quoted(name));
+    table.rows = table.rows.subspan(row);
+    return std::ranges::find(headings, name) - headings.begin();
+  }
+  return Invalid("--columns names ", Quoted(name), ", but there is no such heading in ",
+                 Quoted(table.rows.front().text));
+}
+
+// Headings, numbers from 1, and ranges such as 2-5 or 2-.
+absl::Status PickColumns(TextTable& table, std::string_view wanted) {
   static const LazyRE2 kRange{R"((\d{1,9})(-(\d{0,9}))?)"};
-  std::vector<size_t> columns;
+  const size_t count = SplitCells(table.rows.back().text, table.delimiter).size();
   for (std::string_view entry : absl::StrSplit(wanted, ',')) {
     entry = absl::StripAsciiWhitespace(entry);
     size_t first = 0;
     std::string dash;
     std::string end;
     if (!RE2::FullMatch(entry, *kRange, &first, &dash, &end)) {
-      if (std::ranges::count(headings, entry) != 1) {
-        return Invalid("--columns names ", Quoted(entry),
-                       ", but the first line must have just one such heading");
-      }
-      columns.push_back(std::ranges::find(headings, entry) - headings.begin());
+      ABSL_ASSIGN_OR_RETURN(table.columns.emplace_back(), FindHeading(table, entry));
       continue;
     }
     size_t last = first;
@@ -66,9 +96,9 @@ absl::StatusOr<std::vector<size_t>> PickColumns(std::string_view wanted, const C
     if (first < 1 || first > last || last > count) {
       return Invalid("--columns has ", Quoted(entry), ", but the columns are 1 to ", count);
     }
-    for (; first <= last; ++first) columns.push_back(first - 1);
+    for (; first <= last; ++first) table.columns.push_back(first - 1);
   }
-  return columns;
+  return absl::OkStatus();
 }
 
 // pandas heads columns that have no names with 0, 1, 2 and so on.
@@ -110,9 +140,7 @@ absl::Status DropTitles(TextTable& table, std::vector<std::string>& notes) {
     const auto numbers = std::ranges::count_if(cells, ResemblesNumber);
     const auto words = std::ssize(cells) - numbers - std::ranges::count(cells, "");
     // A line of numbers with another delimiter is a fault in the data, not a title.
-    const bool numeric =
-        line.text.find_first_not_of("0123456789+-.eE,;| \t\"[]") == std::string_view::npos;
-    if (words == 0 || numeric) break;
+    if (words == 0 || !HasWords(line.text)) break;
     // A word in a column that the last line has a word in too is no heading.
     const Cells last = table.CellsOf(table.rows.back());
     if (numbers > 0 && full && std::ranges::count_if(last, ResemblesNumber) == numbers) break;
@@ -146,11 +174,15 @@ absl::Status QuestionCountingLine(const TextTable& table, std::vector<std::strin
 
 absl::StatusOr<TextTable> TextTable::Find(Lines all, const TextOptions& options,
                                           std::vector<std::string>& notes) {
-  TextTable table{.rows = all, .delimiter = FindDelimiter(all, options.decimal_mark)};
-  if (!options.columns.empty()) {
-    ABSL_ASSIGN_OR_RETURN(
-        table.columns, PickColumns(options.columns, SplitCells(all.front().text, table.delimiter),
-                                   SplitCells(all.back().text, table.delimiter).size()));
+  const bool has_prose =
+      !options.columns.empty() && std::ranges::any_of(all, HasWords, &Line::text);
+  TextTable table{.rows = all,
+                  .delimiter = has_prose ? FindDelimiterBesideProse(all)
+                                         : FindDelimiter(all, options.decimal_mark)};
+  if (!options.columns.empty()) NARROWCAST_RETURN_IF_ERROR(PickColumns(table, options.columns));
+  if (table.rows.size() < all.size()) {
+    notes.push_back(absl::StrCat("left out what stands above the headings on line ",
+                                 table.rows.front().number));
   }
   DropPandasIndex(table, notes);
   if (table.header == nullptr) NARROWCAST_RETURN_IF_ERROR(DropTitles(table, notes));

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/parallel_for.h"
 #include "narrowcast/kernels/bit_copy.h"
@@ -96,10 +97,9 @@ absl::Status Cutter::MeasureAll(int threads) {
 
 absl::Status Cutter::Prepare(PieceTask& prepared) const {
   PrepareResults(prepared);
-  absl::StatusOr<TensorBytes> input =
-      prepared.tile_copy ? prepared.tile_copy->GatherInput() : InputOf(prepared.piece);
-  if (input.ok()) prepared.task.input = *std::move(input);
-  return input.status();
+  ABSL_ASSIGN_OR_RETURN(prepared.task.input, prepared.tile_copy ? prepared.tile_copy->GatherInput()
+                                                                : InputOf(prepared.piece));
+  return absl::OkStatus();
 }
 
 void Cutter::PrepareResults(PieceTask& prepared) const {

@@ -292,7 +292,7 @@ def test_info_shows_the_devices_limits_and_formats(cli, server):
         )
         assert entry["bits"] == limits.bits
         assert float(entry["max_value"]) == pytest.approx(float(limits.max), rel=1e-7)
-    assert "float8_e4m3fn    8     448" in cli("info").stdout.decode()
+    assert b"float8_e4m3fn 8 448" in b" ".join(cli("info").stdout.split())
 
 
 def test_bench_fails_on_a_failed_call(cli, start_server):

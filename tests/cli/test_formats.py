@@ -1,9 +1,11 @@
 """Bit patterns, .npz, JSON and tables; and that no other format is misread or mislabelled."""
 
+import csv
 import gzip
 import io
 import json
 import os
+import random
 import signal
 import subprocess
 import zipfile
@@ -216,12 +218,31 @@ ROWS = [[0.5, 1, 2], [3, 4, 5]]
         ("id,a,b,c\ndoc-1,0.5,1,2\ndoc-2,3,4,5\n", ["--columns=2-"], "for a header"),
         ('c,text,a,b\n2,"one, two",0.5,1\n5,,3,4\n', ["--columns=a,4,c"], "for a header"),
         ("doc;0,5;1;2\nother;3;4;5\n", ["--columns=2-4"], ""),
+        ("sep=,\nRun 3\nid,a,b,c\nx,0.5,1,2\ny,3,4,5\n", ["--columns=a,b,c"], "on line 3"),
+        ("# savetxt\n#first,0.5,1,2\n# second; 3|4,3,4,5\n", ["--columns=2-"], ""),
+        ('0.5,1,2,"a ""b"",\n7,8,9,c"\n3,4,5,d\n', ["--columns=1-3"], ""),
+        ('a "b; c\t0.5\t1\t2\nd"; e\t3\t4\t5\n', ["--columns=2-"], ""),
+        ('a 5" b,7" c,0.5,1,2\nitem 1,item 2,3,4,5\n', ["--columns=3-5"], ""),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_tables_with_labels_give_their_numbers(read, text, options, note):
     assert read("x.csv", text, *options) == ROWS
     assert note in read.notes
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_prose_beside_the_numbers_never_changes_them(read, seed):
+    """Python's csv module writes the table, as pandas does. The prose is made to confuse."""
+    choose = random.Random(seed)
+    words = [",", ";", "|", "\t", " ", "\n", '"', "#", "7", "8.5", "word"]
+    rows = [[choose.random(), choose.random()] for _ in range(6)]
+    place, text = seed % 3, io.StringIO()
+    table = csv.writer(text, delimiter=",;\t"[seed // 3 % 3])
+    for row in [["a", "b"], *rows]:
+        prose = "text" if row[0] == "a" else "".join(choose.choices(words, k=8))
+        table.writerow([*row[:place], prose, *row[place:]])
+    assert read("x.csv", text.getvalue(), "--columns=a,b") == rows, text.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -232,8 +253,10 @@ def test_tables_with_labels_give_their_numbers(read, text, options, note):
         ("a,b\n1.5,2\n", ["--columns=3"], "the columns are 1 to 2"),
         ("a,b\n1.5,2\n", ["--columns=c"], "--columns names 'c'"),
         ("t,a\nx,1.5\ny,7,2.5\nz,3.5\n", ["--columns=a"], "line 3"),
+        ("a,b,a\n1.5,2,3\n", ["--columns=a"], "several columns are 'a'"),
+        ('t,a\n"x\ny",1.5\n"z,2.5\nw,3.5\n', ["--columns=a"], "line 4: cell 2 is empty"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_table_that_is_in_doubt_is_refused(read, text, options, message):
     assert message in read("x.csv", text, *options)

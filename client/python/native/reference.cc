@@ -11,7 +11,7 @@ PyObject* MakeVectors(PyObject* arguments) {
   engine::Tensor vectors = reference::TensorOf(pair.from, reference::VectorsFor(pair));
   const std::string_view bytes = vectors.data.Flatten();
   return Py_BuildValue("LN", static_cast<long long>(vectors.shape[0]),
-                       PyByteArray_FromStringAndSize(bytes.data(), std::ssize(bytes)));
+                       PyByteArray_FromStringAndSize(bytes.data(), bytes.size()));
 }
 
 PyObject* IdentifyRule(PyObject* arguments) {
