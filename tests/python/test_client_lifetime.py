@@ -73,15 +73,20 @@ print("parent", wrong + wrong_results(4))
 
 
 def test_a_child_that_was_forked_beside_an_open_rpc_is_told_why_it_cannot_call(root, region_server):
+    """gRPC's own threads abort some such children, so it forks until one has lived to call."""
     script = f"""{FORKING}
 held = client.zeros(10, "int8")
-if os.fork() == 0:
-    in_child()
-os.wait()
+for _ in range(20):
+    if os.fork() == 0:
+        in_child()
+    if os.waitstatus_to_exitcode(os.wait()[1]) != -signal.SIGABRT:
+        break
 print("parent", wrong_results(1))
 """
-    child, parent = output_of(start_script(root, script, region_server.address, True))
-    assert child.startswith("child this process was forked while its parent had a call in flight")
+    *children, parent = output_of(start_script(root, script, region_server.address, True))
+    refusal = "child this process was forked while its parent had a call in flight"
+    assert children
+    assert all(child.startswith(refusal) for child in children)
     assert parent == "parent 0"
 
 

@@ -1,7 +1,8 @@
 """Keeps track of whether gRPC can be used in a forked process.
 
 It can, unless a thread was inside it at the moment of the fork. Then a child's next call may hang
-or abort the process, so it is refused. An open RPC has such a thread.
+or abort the process, so it is refused. An open RPC has such a thread. gRPC restarts its own threads
+in that child before any Python runs, and nothing here can keep them from aborting it.
 """
 
 import os
