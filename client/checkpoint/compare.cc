@@ -34,10 +34,10 @@ absl::Status CompareWeights(const Weight& first, MatrixReader& first_reader, con
   for (const DataType type : {first_type, second_type}) {
     if (!IsValid(type) || FormatOf(type).bits < 8) return Invalid("its type cannot be compared");
   }
-  // A weight has one part, or else one for each expert. So the finer one's pieces suit both.
+  // A weight has one part, or else one for each expert. So the finer one's bands suit both.
   const Weight& finer = first.parts.size() > second.parts.size() ? first : second;
-  for (const Part& piece : finer.Pieces(1)) {
-    const Window window = piece.place();
+  for (const Part& band : finer.Bands(1)) {
+    const Window window = band.place();
     ABSL_ASSIGN_OR_RETURN(absl::Cord a, first_reader.Read(first.Slice(window), first_type));
     ABSL_ASSIGN_OR_RETURN(absl::Cord b, second_reader.Read(second.Slice(window), second_type));
     NARROWCAST_RETURN_IF_ERROR(difference.Add(first_type, a.Flatten().data(), second_type,

@@ -41,8 +41,9 @@ absl::Status CheckFinite(DataType type, const void* data, int64_t count, std::st
 }
 
 absl::StatusOr<absl::Cord> MatrixReader::Read(const Matrix& matrix, DataType type) {
-  // A stripe stays in a core's cache between its read and its transposition.
-  constexpr int64_t kStripeElements = int64_t{1} << 17;
+  // A stripe stays in a core's cache between its read and its transposition, and has rows enough
+  // to fill several cache lines of each row that it is written to.
+  constexpr int64_t kStripeElements = int64_t{1} << 19;
   const Window& window = matrix.window;
   const std::span<uint8_t> piece = piece_.Take(ByteSize(type, window.rows * window.columns));
   if (!matrix.transposed) {

@@ -115,7 +115,7 @@ class Progress {
         plan_(plan),
         options_(options),
         workspace_(workspace),
-        runner_(plan, *options.converter, [this](int64_t bytes) {
+        runner_(plan, *options.converter, threads_, [this](int64_t bytes) {
           done_bytes_ += bytes;
           return !failed_;
         }) {}

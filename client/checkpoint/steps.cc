@@ -19,6 +19,7 @@ namespace {
 using files::File;
 
 constexpr int64_t kCopyBytes = kMiB;
+constexpr int64_t kTransposedBytesOfAllThreads = 128 * kMiB;
 
 // A piece is written by itself, so it holds whole blocks and whole words of zero points.
 // With calibration it is sent with the moments of all its columns, which need many rows to pay.
@@ -71,12 +72,14 @@ absl::StatusOr<std::optional<QuantizationError>> StepRunner::Join(size_t index, 
     last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
                                   [&](int64_t piece) { return Copy(step, piece, shard, worker); });
   } else {
-    const std::vector<Part> pieces = step.input.Pieces(UnitRows(step, plan_));
-    last = shared.converting.Join(std::ssize(pieces), [&](int64_t number) -> absl::Status {
-      const Part& piece = pieces[number];
-      NARROWCAST_RETURN_IF_ERROR(step.scheme ? Quantize(index, piece, global_scale, shard, worker)
-                                             : WritePlain(step, piece, shard, worker));
-      return Advance(ByteSize(step.input.type(), piece.matrix.rows() * piece.matrix.columns()));
+    const std::vector<Part> bands =
+        step.input.Bands(UnitRows(step, plan_), kTransposedBytesOfAllThreads / threads_);
+    last = shared.converting.Join(std::ssize(bands), [&](int64_t number) -> absl::Status {
+      const Part& band = bands[number];
+      NARROWCAST_RETURN_IF_ERROR(step.scheme
+                                     ? QuantizeBand(index, band, global_scale, shard, worker)
+                                     : WritePlain(step, band, shard, worker));
+      return Advance(ByteSize(step.input.type(), band.matrix.rows() * band.matrix.columns()));
     });
   }
   NARROWCAST_RETURN_IF_ERROR(shared.converting.status());
@@ -105,30 +108,45 @@ absl::Status StepRunner::Copy(const Step& step, int64_t piece, const File& shard
   return Advance(size);
 }
 
-absl::Status StepRunner::WritePlain(const Step& step, const Part& piece, const File& shard,
+absl::Status StepRunner::WritePlain(const Step& step, const Part& band, const File& shard,
                                     Worker& worker) const {
   const Encoding& output = step.output;
-  ABSL_ASSIGN_OR_RETURN(const absl::Cord data, worker.reader.Read(piece.matrix, output.type));
-  const int64_t start = output.elements().offset + piece.row * output.row_bytes() +
-                        ByteSize(output.type, piece.column);
-  const int64_t width = ByteSize(output.type, piece.matrix.columns());
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord data, worker.reader.Read(band.matrix, output.type));
+  const int64_t start =
+      output.elements().offset + band.row * output.row_bytes() + ByteSize(output.type, band.column);
+  const int64_t width = ByteSize(output.type, band.matrix.columns());
   if (width == output.row_bytes()) return shard.WriteAt(start, data);
-  for (int64_t row = 0; row < piece.matrix.rows(); ++row) {
+  for (int64_t row = 0; row < band.matrix.rows(); ++row) {
     NARROWCAST_RETURN_IF_ERROR(
         shard.WriteAt(start + row * output.row_bytes(), data.Subcord(row * width, width)));
   }
   return absl::OkStatus();
 }
 
-absl::Status StepRunner::Quantize(size_t index, const Part& piece, float global_scale,
-                                  const File& shard, Worker& worker) {
+absl::Status StepRunner::QuantizeBand(size_t index, const Part& band, float global_scale,
+                                      const File& shard, Worker& worker) {
+  const Step& step = plan_.steps[index];
+  const DataType type = step.input.type();
+  const int64_t columns = band.matrix.columns();
+  ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(band.matrix, type));
+  const char* const start = data.Flatten().data();
+  for (const Part& piece : band.Pieces(UnitRows(step, plan_))) {
+    const int64_t offset = ByteSize(type, (piece.row - band.row) * columns);
+    const int64_t count = piece.matrix.rows() * columns;
+    NARROWCAST_RETURN_IF_ERROR(
+        CheckFinite(type, start + offset, count, "; give --ignore to leave it as it is"));
+    NARROWCAST_RETURN_IF_ERROR(QuantizePiece(
+        index, piece, data.Subcord(offset, ByteSize(type, count)), global_scale, shard, worker));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::QuantizePiece(size_t index, const Part& piece, absl::Cord data,
+                                       float global_scale, const File& shard, Worker& worker) {
   const Step& step = plan_.steps[index];
   const Encoding& output = step.output;
   const DataType type = step.input.type();
   const int64_t count = piece.matrix.rows() * output.columns;
-  ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(piece.matrix, type));
-  NARROWCAST_RETURN_IF_ERROR(
-      CheckFinite(type, data.Flatten().data(), count, "; give --ignore to leave it as it is"));
   engine::Request request{.operation = engine::Operation::kQuantize,
                           .input = {type, {piece.matrix.rows(), output.columns}, std::move(data)},
                           .to = output.type,
@@ -164,7 +182,7 @@ absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, Worker& wo
     Weight weight = plan_.steps[member].input;
     // The largest magnitude does not depend on the order, so it is read as it is stored.
     for (Part& part : weight.parts) part.matrix.transposed = false;
-    const std::vector<Part> pieces = weight.Pieces(1);
+    const std::vector<Part> pieces = weight.Bands(1);
     Shared& shared = shared_[member];
     shared.measuring.Join(std::ssize(pieces), [&](int64_t number) -> absl::Status {
       const Matrix& matrix = pieces[number].matrix;

@@ -6,6 +6,26 @@
 #include "narrowcast/kernels/block_runs.h"
 
 namespace narrowcast::checkpoint {
+namespace {
+
+int64_t PieceRows(const Matrix& matrix, int64_t unit_rows) {
+  // Small enough to stay in a core's cache from the read to the write.
+  constexpr int64_t kPieceElements = int64_t{1} << 19;
+  // A transposed matrix's rows are stored columns, and a read must start on a byte.
+  constexpr int64_t kTransposedUnit = 32;
+  const int64_t unit = matrix.transposed ? std::lcm(unit_rows, kTransposedUnit) : unit_rows;
+  return std::max<int64_t>(kPieceElements / matrix.columns() / unit, 1) * unit;
+}
+
+void AppendRuns(const Part& part, int64_t run_rows, std::vector<Part>& runs) {
+  const auto& [matrix, row, column] = part;
+  for (int64_t first = 0; first < matrix.rows(); first += run_rows) {
+    const int64_t rows = std::min(run_rows, matrix.rows() - first);
+    runs.push_back({matrix.Slice({first, rows, 0, matrix.columns()}), row + first, column});
+  }
+}
+
+}  // namespace
 
 using internal::DivideUp;
 
@@ -37,6 +57,12 @@ Matrix Matrix::Slice(const Window& within) const {
   return {encoding, stored, transposed};
 }
 
+std::vector<Part> Part::Pieces(int64_t unit_rows) const {
+  std::vector<Part> pieces;
+  AppendRuns(*this, PieceRows(matrix, unit_rows), pieces);
+  return pieces;
+}
+
 Weight Weight::Whole(files::SafetensorsEntry entry, Encoding encoding) {
   const size_t shard = encoding.elements().shard;
   const Window all{0, encoding.rows, 0, encoding.columns};
@@ -60,25 +86,15 @@ bool Weight::IsVerbatim() const {
          window == Window{0, encoding->rows, 0, encoding->columns};
 }
 
-std::vector<Part> Weight::Pieces(int64_t unit_rows) const {
-  // Small enough to stay in a core's cache from the read to the write.
-  constexpr int64_t kPieceElements = int64_t{1} << 19;
-  // A transposed piece takes a read for each of its columns, so it needs more rows to be worth it.
-  constexpr int64_t kTransposedBytes = int64_t{5} << 20;
-  // Its rows are stored columns, and must start on a byte.
-  constexpr int64_t kTransposedUnit = 32;
-  std::vector<Part> pieces;
-  for (const auto& [matrix, row, column] : parts) {
-    const int64_t unit = matrix.transposed ? std::lcm(unit_rows, kTransposedUnit) : unit_rows;
-    const int64_t elements =
-        matrix.transposed ? kTransposedBytes / ByteSize(type(), 1) : kPieceElements;
-    const int64_t step = std::max<int64_t>(elements / matrix.columns() / unit, 1) * unit;
-    for (int64_t first = 0; first < matrix.rows(); first += step) {
-      const int64_t rows = std::min(step, matrix.rows() - first);
-      pieces.push_back({matrix.Slice({first, rows, 0, matrix.columns()}), row + first, column});
-    }
+std::vector<Part> Weight::Bands(int64_t unit_rows, int64_t transposed_bytes) const {
+  std::vector<Part> bands;
+  for (const Part& part : parts) {
+    const int64_t piece_rows = PieceRows(part.matrix, unit_rows);
+    const int64_t piece_bytes = ByteSize(type(), piece_rows * part.matrix.columns());
+    const int64_t pieces = part.matrix.transposed ? transposed_bytes / piece_bytes : 1;
+    AppendRuns(part, std::max<int64_t>(pieces, 1) * piece_rows, bands);
   }
-  return pieces;
+  return bands;
 }
 
 }  // namespace narrowcast::checkpoint

@@ -81,6 +81,9 @@ struct Part {
   int64_t column = 0;
 
   Window place() const { return {row, matrix.rows(), column, matrix.columns()}; }
+  // Cut by rows into pieces that fit a core's cache. Each has a multiple of `unit_rows`, but for
+  // the last.
+  std::vector<Part> Pieces(int64_t unit_rows) const;
 };
 
 struct Weight : files::SafetensorsEntry {
@@ -91,9 +94,9 @@ struct Weight : files::SafetensorsEntry {
   Matrix Slice(const Window& window) const;
   // Whether its bytes are those of one stored tensor.
   bool IsVerbatim() const;
-  // The parts, cut by rows into pieces that are quick to read. Each has a multiple of `unit_rows`,
-  // but for the last of its part.
-  std::vector<Part> Pieces(int64_t unit_rows) const;
+  // The parts, cut into runs of whole pieces that are read at once. A band is one piece, unless it
+  // is transposed: that takes a read for each of its columns, so it gets up to `transposed_bytes`.
+  std::vector<Part> Bands(int64_t unit_rows, int64_t transposed_bytes = int64_t{8} << 20) const;
 
   size_t shard = 0;
   // They cover its rows and columns, which are as in Encoding::Plain, in the order of their rows.

@@ -103,11 +103,11 @@ def test_stacked_fp8_experts_are_dequantized(cli, tmp_path):
     torch.testing.assert_close(tensors_in(tmp_path / "back"), wanted, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(("dtype", "width"), [(torch.bfloat16, 1376), (torch.float32, 4128)])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_stacks_quantize_as_their_experts_would(cli, tmp_path, transposed, dtype):
-    # Large enough for several pieces and stripes, and with odd edges.
-    gate_up, down = weights(2, 2 * 1376, 2080).to(dtype), weights(2, 2080, 1376).to(dtype)
+def test_stacks_quantize_as_their_experts_would(cli, tmp_path, transposed, dtype, width):
+    # Large enough for several pieces and stripes, in float32 for several bands, and with odd edges.
+    gate_up, down = weights(2, 2 * width, 2080).to(dtype), weights(2, 2080, width).to(dtype)
     separate = {
         f"{EXPERTS}.{e}.{name}_proj.weight": weight.clone()
         for e in range(2)
