@@ -12,6 +12,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_replace.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
@@ -56,7 +57,7 @@ std::string Printable(std::string_view text) {
   std::string safe;
   while (!text.empty()) {
     if (std::string_view run; RE2::Consume(&text, *kHarmless, &run)) {
-      safe += absl::Utf8SafeCEscape(run);
+      safe += absl::StrReplaceAll(run, {{"\\", "\\\\"}});
     } else {
       safe += absl::CEscape(text.substr(0, 1));
       text.remove_prefix(1);
@@ -67,7 +68,8 @@ std::string Printable(std::string_view text) {
 
 std::string Quoted(std::string_view text) {
   constexpr size_t kMostBytes = 200;
-  return absl::StrCat("'", Printable(text.substr(0, kMostBytes)),
+  return absl::StrCat("'",
+                      absl::StrReplaceAll(Printable(text.substr(0, kMostBytes)), {{"'", "\\'"}}),
                       text.size() > kMostBytes ? "...'" : "'");
 }
 

@@ -328,3 +328,13 @@ def test_dequantize_leaves_nothing_quantized_behind(cli, tmp_path, name, tensor,
     assert (
         refusal in done.stderr if refusal else list(tensors_in(tmp_path / "back")) == ["a.weight"]
     )
+
+
+def test_an_apostrophe_is_escaped_only_between_quotes(cli, tmp_path):
+    names = "layers.0.q_proj.weight", "it's\\\x1b.weight"
+    write_checkpoint(
+        tmp_path / "m", {name: torch.ones(4, 32) for name in names}, model_type="llama"
+    )
+    output = cli("quantize", "m", "-o", "q", "--scheme=mxfp4", "--ignore=o'clock").stdout.decode()
+    assert r"it's\\\033  outside the model's numbered layers" in output
+    assert r"the pattern 'o\'clock' matches" in output
