@@ -1,3 +1,5 @@
+#include <openssl/crypto.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <filesystem>
@@ -255,6 +257,8 @@ int Run(int argc, char** argv) {
 }  // namespace narrowcast::cli
 
 int main(int argc, char** argv) {
+  // gRPC's threads may outlive main, so OpenSSL must not be torn down under them.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   try {
     return narrowcast::cli::Run(argc, argv);
   } catch (const std::bad_alloc&) {
