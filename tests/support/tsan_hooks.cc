@@ -7,6 +7,7 @@
 
 #include "absl/synchronization/blocking_counter.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 
 namespace {
 
@@ -80,6 +81,19 @@ void Mutex::Dtor() {}
   const bool result = original(this, mutex, t);
   __tsan_acquire(mutex);
   return result;
+}
+
+// A wait that comes after the notification takes no lock.
+[[gnu::noinline]] void Notification::Notify() {
+  static auto* const original = Original<void(Notification*)>();
+  __tsan_release(this);
+  original(this);
+}
+
+[[gnu::noinline]] void Notification::WaitForNotification() const {
+  static auto* const original = Original<void(const Notification*)>();
+  original(this);
+  __tsan_acquire(const_cast<Notification*>(this));
 }
 
 [[gnu::noinline]] bool BlockingCounter::DecrementCount() {
