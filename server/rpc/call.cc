@@ -105,12 +105,11 @@ void Call::OnReadDone(bool ok) {
 }
 
 void Call::OnWriteDone(bool ok) {
-  if (!ok) return End(Cancellation("the client went away"));
   {
     const absl::MutexLock lock(mutex_);
     if (finished_) return;
   }
-  OnReplySent();
+  ok ? OnReplySent() : End(Cancellation("the client went away"));
 }
 
 void Call::OnCancel() {
