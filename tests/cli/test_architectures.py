@@ -157,13 +157,14 @@ def test_real_whisper_hears_the_same(cli, tmp_path):
     processor = WhisperProcessor.from_pretrained(source)
     sweep = torch.sin(torch.linspace(0, 150, 32000) ** 2)
     features = processor(sweep.numpy(), sampling_rate=16000, return_tensors="pt").input_features
-    start = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|> One, two, three, four,"
+    start = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|> Ladies and"
     text = processor.tokenizer(start, add_special_tokens=False, return_tensors="pt").input_ids
     with torch.no_grad():
         wanted, got = (
             WhisperForConditionalGeneration.from_pretrained(folder)(features, None, text).logits[0]
             for folder in (source, tmp_path / "q")
         )
+    assert wanted[-1].softmax(-1).max() > 0.5  # A near tie would fall either way, by the CPU.
     assert got[-1].argmax() == wanted[-1].argmax()
     divergence = wanted.softmax(-1) * (wanted.log_softmax(-1) - got.log_softmax(-1))
     assert divergence.sum(-1).mean() < 0.1

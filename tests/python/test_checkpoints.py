@@ -35,7 +35,10 @@ def test_it_writes_and_reports_what_the_cli_does(cli, model, tmp_path, capsys):
         assert summary[key] == wanted[key]
 
 
-def test_ctrl_c_stops_a_run_that_then_goes_on(model, tmp_path, monkeypatch):
+def test_ctrl_c_stops_a_run_that_then_goes_on(model, tmp_path, monkeypatch, request):
+    # A shell starts background jobs with SIGINT ignored, and Python leaves it so.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with monkeypatch.context() as patch:
         patch.setattr(tqdm, "update", lambda *_: signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
