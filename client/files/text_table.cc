@@ -170,6 +170,31 @@ absl::Status QuestionCountingLine(const TextTable& table, std::vector<std::strin
   return absl::OkStatus();
 }
 
+void QuestionIdentifierColumn(const TextTable& table, std::vector<std::string>& notes) {
+  static const LazyRE2 kIdentifier{R"((?i)(.*[_ ])?(id|idx|index|key)|unnamed: 0)", RE2::Latin1};
+  if (table.header == nullptr || !table.columns.empty()) return;
+  const Cells headings = table.CellsOf(*table.header);
+  if (headings.size() > 1 && RE2::FullMatch(headings[0], *kIdentifier)) {
+    notes.push_back("read the column " + Quoted(headings[0]) +
+                    " as data; --columns 2- leaves it out");
+  }
+}
+
+// Once its label's column is left out, a row of totals looks like data. It is kept all the same,
+// since the last row of a vocabulary's embeddings may well be "sum".
+void QuestionLastLine(const TextTable& table, std::vector<std::string>& notes) {
+  static const LazyRE2 kSummary{R"((?i)((grand |sub)?totals?|sum|mean|average|all):?)",
+                                RE2::Latin1};
+  if (table.columns.empty()) return;
+  const Line& line = table.rows.back();
+  for (const std::string_view cell : SplitCells(line.text, table.delimiter)) {
+    if (!RE2::FullMatch(cell, *kSummary)) continue;
+    notes.push_back(absl::StrCat("read line ", line.number, " as data, but it is labelled ",
+                                 Quoted(cell), "; remove it if it sums up the others"));
+    return;
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<TextTable> TextTable::Find(Lines all, const TextOptions& options,
@@ -189,14 +214,8 @@ absl::StatusOr<TextTable> TextTable::Find(Lines all, const TextOptions& options,
   if (table.header == nullptr && !options.skip_lines) {
     NARROWCAST_RETURN_IF_ERROR(QuestionCountingLine(table, notes));
   }
-  static const LazyRE2 kIdentifier{R"((?i)(.*[_ ])?(id|idx|index|key)|unnamed: 0)", RE2::Latin1};
-  if (table.header != nullptr && table.columns.empty()) {
-    const Cells headings = table.CellsOf(*table.header);
-    if (headings.size() > 1 && RE2::FullMatch(headings[0], *kIdentifier)) {
-      notes.push_back("read the column " + Quoted(headings[0]) +
-                      " as data; --columns 2- leaves it out");
-    }
-  }
+  QuestionIdentifierColumn(table, notes);
+  QuestionLastLine(table, notes);
   return table;
 }
 

@@ -269,6 +269,19 @@ def test_a_column_or_a_line_that_may_not_be_data_gets_a_note(read):
     assert "read line 1 as data" in read.notes
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "noted"),
+    [
+        ("name,a,b\nx,0.5,1\ny,2,3\nGrand Total,2.5,4\n", ["--columns=a,b"], True),
+        (",a,b\nx,0.5,1\ny,2,3\nAll,2.5,4\n", [], True),  # pandas' margins
+        ("name,a,b\nsum,0.5,1\ny,2,3\nsummer,2.5,4\n", ["--columns=a,b"], False),
+    ],
+)
+def test_a_last_row_that_is_labelled_as_totals_gets_a_note(read, text, options, noted):
+    assert read("x.csv", text, *options) == [[0.5, 1], [2, 3], [2.5, 4]]
+    assert ("read line 4 as data, but it is labelled" in read.notes) == noted
+
+
 @pytest.mark.memory
 def test_a_large_table_takes_a_few_times_its_size(build_dir, tmp_path):
     table = tmp_path / "x.csv"
