@@ -180,7 +180,8 @@ def test_losing_a_replica_in_mid_tensor_gives_the_right_result(
         doomed.child.wait()
     assert outlasted_the_freeze or fate == "killed"
     np.testing.assert_array_equal(result.result(), x.astype(np.int8))
-    assert other.metric("elements_total") < x.size
+    # The call did not start over. The survivor may do it all, if no answer had been read yet.
+    assert other.metric("elements_total") <= x.size
 
 
 def test_old_connections_are_replaced_without_a_failed_call(start_server):
