@@ -170,7 +170,8 @@ def test_losing_a_replica_in_mid_tensor_gives_the_right_result(
 
     with ThreadPoolExecutor() as threads:
         result = threads.submit(convert)
-        wait_until(lambda: doomed.metric("elements_total") > 0, "it has pieces")
+        # A piece is counted before its answer is read, so one is not enough to show progress.
+        wait_until(lambda: doomed.metric("elements_total") > x.size / 32, "it has done many pieces")
         doomed.child.send_signal(signal.SIGSTOP)  # A GPU's process takes a while to die.
         assert not result.done()
         if fate == "frozen":
@@ -180,8 +181,7 @@ def test_losing_a_replica_in_mid_tensor_gives_the_right_result(
         doomed.child.wait()
     assert outlasted_the_freeze or fate == "killed"
     np.testing.assert_array_equal(result.result(), x.astype(np.int8))
-    # The call did not start over. The survivor may do it all, if no answer had been read yet.
-    assert other.metric("elements_total") <= x.size
+    assert other.metric("elements_total") < x.size  # The call did not start over.
 
 
 def test_old_connections_are_replaced_without_a_failed_call(start_server):
