@@ -126,15 +126,26 @@ __global__ void __launch_bounds__(kFactorThreads)
   }
 }
 
+// The best of some candidates, and its place in the order of the definition, where the plain scale
+// is first. Only the plain scale's error may be NaN here, and then nothing displaces it.
+struct Choice {
+  float error = INFINITY;
+  int place = 0;
+
+  __device__ void Merge(const Choice& other) {
+    if (other.error < error || (other.error == error && other.place < place)) *this = other;
+  }
+};
+
 // A thread holds one run of a block in registers, and a block's threads are neighbours in a warp.
-// kVariants is 0 for floats.
-template <int kVariants>
+// kVariants is 0 for floats. kAlone says that a block is one run, which saves the shuffles.
+template <int kVariants, bool kAlone = false>
 __global__ void __launch_bounds__(kThreads)
     SearchScales(const __grid_constant__ SearchProblem problem) {
   constexpr int kSums = kVariants > 0 ? kVariants : 1;
   const Search& search = problem.search;
   const Candidates& candidates = problem.candidates;
-  const int team = static_cast<int>(search.width) / kSearchRun;
+  const int team = kAlone ? 1 : static_cast<int>(search.width) / kSearchRun;
   const int64_t row_runs = DivideUp(search.columns, search.width) * team;
   const int64_t run = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   const int64_t row = run / row_runs;
@@ -164,42 +175,73 @@ __global__ void __launch_bounds__(kThreads)
     if (kVariants == 0) unit = fabsf(unit);
   }
 
-  ComputedScale best = plain;
-  float least = 0;
+  // Making a candidate and weighing its sums takes nearly as long as trying it on a run. So in each
+  // round, every member does that for one candidate, and the whole team tries them all.
+  const auto candidate = [&](int number) {
+    return number == 0 ? plain : candidates.At(number - 1, plain, range, global);
+  };
+  const int member = static_cast<int>(threadIdx.x) & (team - 1);
+  Choice best;
 #pragma unroll 1
-  for (int index = -1; index < candidates.scales(); ++index) {
-    if (kVariants == 0 && index == candidates.scales() / 2) continue;  // The plain one again.
-    const ComputedScale first = index < 0 ? plain : candidates.At(index, plain, range, global);
-    const float ratio = plain.block.scale / first.block.scale;
-    Candidates::Bounds bounds[kSums];
-    float sums[kSums] = {};
+  for (int first = 0; first <= candidates.scales(); first += team) {
+    const ComputedScale own = candidate(first + member);
+    const float own_ratio = plain.block.scale / own.block.scale;
+    Candidates::Bounds own_bounds[kSums];
+    float own_sums[kSums];
 #pragma unroll
-    for (int variant = 0; variant < kVariants; ++variant) {
-      bounds[variant] = candidates.BoundsOf(candidates.Variant(first, variant).block);
+    for (int variant = 0; variant < kSums; ++variant) {
+      own_bounds[variant] = candidates.BoundsOf(candidates.Variant(own, variant).block);
+      own_sums[variant] = INFINITY;
     }
+#pragma unroll 1
+    for (int owner = 0; owner < team && first + owner <= candidates.scales(); ++owner) {
+      // For floats, the middle one is the plain one again.
+      if (kVariants == 0 && first + owner - 1 == candidates.scales() / 2) continue;
+      const auto of_owner = [&](float value) {
+        return kAlone ? value : __shfl_sync(kWholeWarp, value, owner, team);
+      };
+      const float ratio = of_owner(own_ratio);
+      Candidates::Bounds bounds[kSums];
+      float sums[kSums] = {};
 #pragma unroll
-    for (int i = 0; i < kSearchRun; ++i) {
-      const float y = units[i] * ratio;
-      const float nearest = kVariants == 0 ? NearestE2m1(y) : NearestInteger(y);
+      for (int variant = 0; variant < kVariants; ++variant) {
+        bounds[variant] = {of_owner(own_bounds[variant].lowest),
+                           of_owner(own_bounds[variant].highest)};
+      }
+#pragma unroll
+      for (int i = 0; i < kSearchRun; ++i) {
+        const float y = units[i] * ratio;
+        const float nearest = kVariants == 0 ? NearestE2m1(y) : NearestInteger(y);
+#pragma unroll
+        for (int variant = 0; variant < kSums; ++variant) {
+          const float miss = (kVariants == 0 ? nearest : Held(nearest, bounds[variant])) - y;
+          sums[variant] += miss * miss * weights[i];
+        }
+      }
+      for (int gap = 1; gap < team; gap *= 2) {
+#pragma unroll
+        for (float& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, gap);
+      }
 #pragma unroll
       for (int variant = 0; variant < kSums; ++variant) {
-        const float miss = (kVariants == 0 ? nearest : Held(nearest, bounds[variant])) - y;
-        sums[variant] += miss * miss * weights[i];
+        if (member == owner) own_sums[variant] = sums[variant];
       }
     }
 #pragma unroll
     for (int variant = 0; variant < kSums; ++variant) {
-      float sum = sums[variant];
-      for (int gap = 1; gap < team; gap *= 2) sum += __shfl_xor_sync(kWholeWarp, sum, gap);
-      const float error = sum / (ratio * ratio);
-      if (index < 0 ? variant == 0 : error < least) {
-        least = error;
-        best = candidates.Variant(first, variant);
+      const float error = own_sums[variant] / (own_ratio * own_ratio);
+      if (first + member == 0 ? variant == 0 : error < best.error) {
+        best = {error, (first + member) * kSums + variant};
       }
     }
   }
-  if (row < problem.rows && threadIdx.x % team == 0) {
-    problem.recipe.Store(problem.scales, run / team, best);
+  for (int gap = 1; gap < team; gap *= 2) {
+    best.Merge({__shfl_xor_sync(kWholeWarp, best.error, gap),
+                __shfl_xor_sync(kWholeWarp, best.place, gap)});
+  }
+  if (row < problem.rows && member == 0) {
+    problem.recipe.Store(problem.scales, run / team,
+                         candidates.Variant(candidate(best.place / kSums), best.place % kSums));
   }
 }
 
@@ -309,25 +351,30 @@ __global__ void __launch_bounds__(kFeedbackRows)
   }
 }
 
+using SearchKernel = void (*)(SearchProblem);
+
+SearchKernel ScaleKernelFor(const SearchProblem& problem) {
+  if (!problem.candidates.integers()) {
+    return problem.search.width == kSearchRun ? SearchScales<0, true> : SearchScales<0>;
+  }
+  const int variants = problem.candidates.variants();
+  return variants == 1 ? SearchScales<1> : variants == 2 ? SearchScales<2> : SearchScales<3>;
+}
+
 }  // namespace
 
 cudaError_t LaunchSearch(const SearchProblem& problem, cudaStream_t stream) {
   const Search& search = problem.search;
-  const Candidates& candidates = problem.candidates;
   const int64_t windows = HasFeedback(search) ? WindowCount(search) : 0;
   const int64_t runs =
       problem.rows * DivideUp(search.columns, search.width) * (search.width / kSearchRun);
   cudaError_t error = cudaSuccess;
-  const auto launch = [&](void (*kernel)(SearchProblem), int64_t blocks, int threads) {
+  const auto launch = [&](SearchKernel kernel, int64_t blocks, int threads) {
     if (error == cudaSuccess) error = Launch(kernel, blocks, threads, problem, stream);
   };
   launch(WeighColumns, search.window > 0 ? DivideUp(search.columns, kThreads) : 0, kThreads);
   launch(FactorWindows, windows, kFactorThreads);
-  launch(!candidates.integers()       ? SearchScales<0>
-         : candidates.variants() == 1 ? SearchScales<1>
-         : candidates.variants() == 2 ? SearchScales<2>
-                                      : SearchScales<3>,
-         DivideUp(runs, kThreads), kThreads);
+  launch(ScaleKernelFor(problem), DivideUp(runs, kThreads), kThreads);
   launch(FeedErrorsBack, windows * DivideUp(problem.rows, kFeedbackRows), kFeedbackRows);
   return error;
 }
