@@ -24,7 +24,7 @@ inline constexpr int kQuantizeVectorsPerThread = 2;
 // For each thread of a kernel that takes vectors in order: as many as fill half of its registers.
 constexpr int VectorsInOrder(int input_bits) { return 64 / input_bits; }
 inline constexpr int kMeasureVectorsPerThread = 4;
-inline constexpr int kDequantizeVectorsPerThread = 4;
+inline constexpr int kDequantizeVectorsPerThread = 8;
 // With fewer, the MX kernels spill and lose a tenth of their speed on an H100.
 inline constexpr int kMaxRegisters = 64;
 inline constexpr int kMaxTeamThreads = 1024;

@@ -71,10 +71,10 @@ __device__ __forceinline__ Tally ConvertLeftOver(const ScaledProblem& problem, u
 #pragma unroll 1
   for (; left_over != 0; left_over &= left_over - 1) {
     const uint32_t vector = OwnVector<kVectorsPerThread>(__ffs(left_over) - 1);
-    const float scale =
-        problem.recipe.LoadScale(problem.scales, BlockOfVector(problem.vector_grid, vector),
-                                 GlobalScaleOrOne(problem.scales));
-    tally += ConvertByRule<kAnyModes>(problem, vector, width, {.scale = scale});
+    const BlockScale scale =
+        problem.recipe.Load(problem.scales, BlockOfVector(problem.vector_grid, vector),
+                            GlobalScaleOrOne(problem.scales));
+    tally += ConvertByRule<kAnyModes>(problem, vector, width, scale);
   }
   return tally;
 }

@@ -110,25 +110,34 @@ class Divider {
   bool power_of_two_;
 };
 
+// What a kernel does to each quotient, besides rounding it half to even.
+enum class Extra : uint8_t { kNone, kStochastic, kZeroPoint };
+
 // These kernels are bound by instructions on the fastest memory, and under most rules few vectors
 // overflow. So it looks for that only where `largest` allows it.
-template <DataType kFrom, DataType kTo, bool kStochastic = false>
+template <DataType kFrom, DataType kTo, Extra kExtra = Extra::kNone>
 __device__ __forceinline__ void QuantizeVector(const ScaledProblem& problem,
                                                const Input<kFrom>& packed, uint32_t vector,
                                                uint32_t largest, const Divider& divider,
-                                               Tally& tally) {
+                                               Tally& tally, float zero_point = 0) {
   using To = Traits<kTo>;
   float x[kCount];
   Widen<kFrom>(packed, x);
   divider.Divide(x);
-  if constexpr (kStochastic) PickNeighbours<kTo>(problem.cast, int64_t{vector} * kCount, x);
+  if constexpr (kExtra == Extra::kStochastic) {
+    PickNeighbours<kTo>(problem.cast, int64_t{vector} * kCount, x);
+  } else if constexpr (kExtra == Extra::kZeroPoint) {
+#pragma unroll
+    for (float& value : x) value = rintf(value) + zero_point;
+  }
   if constexpr (kTo == DataType::kFloat4E2m1fn) {  // Narrow deals with overflows up to 8.
     if (divider.Bound(largest) > 8) {
 #pragma unroll
       for (float& value : x) value = copysignf(fminf(fabsf(value), 8), value);
     }
-  } else if (divider.Bound(largest) > To::kLastBeforeOverflow + (To::kIsInteger ? 0.5F : 0)) {
-    static_assert(!kStochastic, "that would overflow sooner");
+  } else if (kExtra == Extra::kZeroPoint ||
+             divider.Bound(largest) > To::kLastBeforeOverflow + (To::kIsInteger ? 0.5F : 0)) {
+    static_assert(kExtra != Extra::kStochastic, "that would overflow sooner");
 #pragma unroll
     for (float& value : x) {
       if constexpr (To::kIsInteger) {
@@ -251,7 +260,7 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
 
 // Takes the vectors in order, so that a warp's stores are whole sectors. Either their scales are
 // given, or each block is the vector of one thread or, if team_shift is 1, of two neighbours.
-template <DataType kFrom, DataType kTo, bool kOwnBlock, bool kStochastic = false>
+template <DataType kFrom, DataType kTo, bool kOwnBlock, Extra kExtra = Extra::kNone>
 __global__ void __maxnreg__(kMaxRegisters)
     QuantizeByVector(const __grid_constant__ ScaledProblem problem) {
   constexpr int kInOrder = VectorsInOrder(Traits<kFrom>::kBits);
@@ -272,25 +281,29 @@ __global__ void __maxnreg__(kMaxRegisters)
     uint32_t amax = Amax<kFrom>(loaded[i], largest, problem.recipe.rule());
     if (kOwnBlock && grid.team_shift != 0) amax = max(amax, __shfl_xor_sync(kWholeWarp, amax, 1));
     if (vector >= grid.vectors) continue;
-    float scale = 0;
+    BlockScale block;
     if constexpr (kOwnBlock) {
       const ComputedScale computed = problem.recipe.ComputeSymmetric(amax, global);
       // Both threads of a block store it, since either may need to read it back.
       problem.recipe.codec().Store(problem.scales.scale, vector >> grid.team_shift, computed.code);
-      scale = computed.block.scale;
+      block = computed.block;
+    } else if constexpr (kExtra == Extra::kZeroPoint) {
+      block = problem.recipe.Load(problem.scales, BlockOfVector(grid, vector), global);
     } else {
-      scale = problem.recipe.LoadScale(problem.scales, BlockOfVector(grid, vector), global);
+      block.scale = problem.recipe.LoadScale(problem.scales, BlockOfVector(grid, vector), global);
     }
-    const float divisor = DivisorFor(largest, scale);
+    const float divisor = DivisorFor(largest, block.scale);
     if (Divider::Covers(largest, divisor)) [[likely]] {
-      QuantizeVector<kFrom, kTo, kStochastic>(problem, loaded[i], vector, largest,
-                                              Divider(divisor, problem.recipe.rule()), tally);
+      QuantizeVector<kFrom, kTo, kExtra>(problem, loaded[i], vector, largest,
+                                         Divider(divisor, problem.recipe.rule()), tally,
+                                         static_cast<float>(block.zero_point));
     } else {
       left_over |= 1U << i;
     }
   }
-  ReportTally(ConvertLeftOver<kInOrder, kStochastic>(problem, left_over, kCount, tally),
-              problem.counts, nullptr);
+  ReportTally(
+      ConvertLeftOver<kInOrder, kExtra == Extra::kStochastic>(problem, left_over, kCount, tally),
+      problem.counts, nullptr);
 }
 
 template <DataType kFrom>
@@ -337,7 +350,17 @@ struct StochasticPicker {
 
   template <DataType kFrom>
   void operator()() const {
-    kernels.small_blocks = QuantizeByVector<kFrom, DataType::kFloat4E2m1fn, true, true>;
+    kernels.small_blocks =
+        QuantizeByVector<kFrom, DataType::kFloat4E2m1fn, true, Extra::kStochastic>;
+  }
+};
+
+struct ZeroPointPicker {
+  QuantizeKernels& kernels;
+
+  template <DataType kFrom>
+  void operator()() const {
+    kernels.given_scales = QuantizeByVector<kFrom, DataType::kInt4, false, Extra::kZeroPoint>;
   }
 };
 
@@ -345,7 +368,13 @@ struct StochasticPicker {
 
 QuantizeKernels QuantizeKernelsFor(const Cast& cast, bool has_zero_points) {
   QuantizeKernels kernels{.team_per_block = QuantizeAnyByTeam};
-  if (has_zero_points) return kernels;
+  if (has_zero_points) {
+    // This is the last step of a search for asymmetric int4.
+    if (HasDefaultRules(cast) && cast.to == DataType::kInt4) {
+      VisitType(WideFloats{}, cast.from, ZeroPointPicker{kernels});
+    }
+    return kernels;
+  }
   VisitType(WideFloats{}, cast.from, KernelPicker{kernels});
   if (HasDefaultRules(cast)) {
     VisitPair(WideFloats{}, TunedNarrowTypes{}, cast.from, cast.to, KernelPicker{kernels});

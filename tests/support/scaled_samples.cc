@@ -111,7 +111,8 @@ class CaseMaker {
   void GiveScales(const std::vector<float>& sizes) {
     oracle::Rounder rounder(case_.scale_type);
     const bool global = case_.scale_type == kFloat8E4m3fn && OneIn(2);
-    const bool zero_points = oracle::IsInteger(narrow_) && OneIn(tuned_ ? 8 : 2);
+    const bool zero_points =
+        oracle::IsInteger(narrow_) && OneIn(tuned_ && narrow_ != kInt4 ? 8 : 2);
     const bool may_be_nan = case_.scale_type == kFloat8E8m0fnu && !IsWideFloat(case_.cast.from);
     std::vector<uint64_t> codes;
     for (const float size : sizes) {
