@@ -39,13 +39,17 @@ oracle::Result Tuned(const Cast& cast, const Bytes& input, int64_t count, int of
   return RunKernel(gpu::internal::KernelFor(cast), cast, input, count, offset);
 }
 
-TEST_F(CudaCastTest, GeneralKernelMatchesTheOracleForEveryPairModeAndRule) {
-  for (const DataType from : oracle::AllTypes()) {
-    for (const DataType to : oracle::AllTypes()) {
-      ExpectMatchesOracle(oracle::AllCasts(from, to), TestCodes(from, to), General);
-    }
+// The oracle takes minutes, so there is a test for each source, and GTEST_TOTAL_SHARDS can spread
+// them.
+class CudaSourceTest : public GpuTest, public testing::WithParamInterface<DataType> {};
+
+TEST_P(CudaSourceTest, GeneralKernelMatchesTheOracleForEveryTargetModeAndRule) {
+  for (const DataType to : oracle::AllTypes()) {
+    ExpectMatchesOracle(oracle::AllCasts(GetParam(), to), TestCodes(GetParam(), to), General);
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Types, CudaSourceTest, testing::ValuesIn(oracle::AllTypes()));
 
 TEST_F(CudaCastTest, TunedKernelsMatchTheOracle) {
   for (const std::vector<Cast>& casts : TunedCasts()) {
