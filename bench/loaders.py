@@ -211,7 +211,7 @@ def run_vllm(build_dir: Path) -> None:
         "VLLM_USE_FLASHINFER_SAMPLER": "0",
     }
     generators = (n for n, tiny in MODELS.items() if tiny.task in ("CausalLM", "ImageTextToText"))
-    context = worker_context("vllm.entrypoints.llm", "vllm.v1.worker.gpu_worker")
+    context = worker_context("bench.vllm_imports")
     with tempfile.TemporaryDirectory() as work, ProcessForEachCall(context) as pool:
         program = build_dir / "bin/narrowcast"
         check = Check(program, Path(work), "vLLM", in_vllm, prompt_in_transformers)
