@@ -28,7 +28,8 @@ QWEN_MOE = QWEN3_MOE | {"shared_expert_intermediate_size": 128}
 MIXTRAL = GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2}
 LLAMA4 = MIXTRAL | {"intermediate_size_mlp": 512, "num_experts_per_tok": 1}
 DEEPSEEK = ROUTED | {"n_routed_experts": 8, "n_group": 2, "topk_group": 1}
-DEEPSEEK |= {"first_k_dense_replace": 1, "n_shared_experts": 1}
+# Rounding sends many of a random router's tokens to other experts, so those are not scaled up.
+DEEPSEEK |= {"first_k_dense_replace": 1, "n_shared_experts": 1, "routed_scaling_factor": 1.0}
 DELTA_NET = {
     "layer_types": ["linear_attention", "full_attention"],
     "linear_num_key_heads": 2,
@@ -36,6 +37,9 @@ DELTA_NET = {
     "linear_key_head_dim": 128,
     "linear_value_head_dim": 128,
 }
+# Linear attention beside routed experts magnifies errors. With weights as large as the others',
+# MXFP4's rounding alone takes such a model as far from the original as a faulty loader may.
+DELTA_MOE = QWEN_MOE | DELTA_NET | {"initializer_range": 0.03}
 MAMBA = TOKENS | {"hidden_size": 256, "num_hidden_layers": 2}
 
 IMAGE_TOKEN = 500
@@ -89,15 +93,20 @@ MODELS = {
     "granite": Tiny(TEXT | {"attention_multiplier": 0.125}),
     "starcoder2": Tiny(GROUPED),
     "gpt_neox": Tiny(TEXT),
+    "bloom": Tiny(TOKENS | {"hidden_size": 256, "n_layer": 2, "n_head": 4}),
     "gpt2": Tiny(TOKENS | {"n_embd": 256, "n_layer": 2, "n_head": 4}),
     "mixtral": Tiny(MIXTRAL),
     "qwen2_moe": Tiny(QWEN_MOE),
     "qwen3_moe": Tiny(QWEN3_MOE),
-    "qwen3_next": Tiny(QWEN_MOE | DELTA_NET),
+    "qwen3_next": Tiny(DELTA_MOE),
     "olmoe": Tiny(TEXT | {"num_experts": 4, "num_experts_per_tok": 2}),
     "glm4_moe": Tiny(GROUPED | DEEPSEEK),
     "deepseek_v3": Tiny(
-        TEXT | DEEPSEEK | {"num_key_value_heads": 4, "q_lora_rank": 128, "kv_lora_rank": 512}
+        TEXT
+        | DEEPSEEK
+        | {"num_key_value_heads": 4, "q_lora_rank": 128, "kv_lora_rank": 512}
+        # As in the published config. transformers takes these for granted, and vLLM does not.
+        | {"topk_method": "noaux_tc", "scoring_func": "sigmoid"}
     ),
     "granitemoe": Tiny(MIXTRAL | {"attention_multiplier": 0.125}),
     "llama4_text": Tiny(LLAMA4),
@@ -132,7 +141,7 @@ MODELS = {
     "qwen3_vl": multimodal(qwen_vision(GROUPED, QWEN3_VISION)),
     "qwen3_vl_moe": multimodal(qwen_vision(QWEN3_MOE, QWEN3_VISION)),
     "qwen3_5": multimodal(qwen_vision(GROUPED | DELTA_NET, QWEN_VISION, 0.25)),
-    "qwen3_5_moe": multimodal(qwen_vision(QWEN_MOE | DELTA_NET, QWEN_VISION, 0.25)),
+    "qwen3_5_moe": multimodal(qwen_vision(DELTA_MOE, QWEN_VISION, 0.25)),
     "t5": Tiny(
         {"vocab_size": 512, "d_model": 256, "d_ff": 384, "num_layers": 2, "num_heads": 4},
         "Seq2SeqLM",

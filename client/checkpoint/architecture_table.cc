@@ -83,6 +83,11 @@ std::span<const ArchitectureRow> ArchitectureRows() {
       {"llama|mistral|qwen2|qwen3|phi3|gemma2|gemma3|gemma3_text|olmo2|granite|starcoder2|llava|"
        "qwen2_5_vl(_text)?|qwen3_vl(_text)?|qwen3_5(_text)?|bert|roberta"},
       {.model_types = "gpt_neox", .renames = {{"embed_out", "lm_head"}}},
+      {.model_types = "gpt_neox|bloom",
+       .limits = {{kVllm, R"(fp8-block.*|int4.*|nvfp4|int8-channel \(weights only\))",
+                   R"(.*\.query_key_value)",
+                   "it reorders every tensor of this model's query_key_value as if it had a row "
+                   "for each output"}}},
       {.model_types = "whisper", .renames = {{R"((.*)\.(fc\d))", R"(\1.mlp.\2)"}}},
       {.model_types = "mixtral|qwen2_moe|qwen3_moe|qwen3_next|olmoe|deepseek_v3|glm4_moe",
        .limits = {kMergedExperts}},

@@ -87,6 +87,19 @@ def plan(cli, folder, *options):
     return json.loads(cli("quantize", folder, "--dry-run", "--json", *options).stdout)
 
 
+@pytest.mark.parametrize("name", ["gpt_neox", "bloom"])
+@pytest.mark.parametrize(
+    ("options", "warned"),
+    [
+        *((SCHEMES[scheme], scheme in (PACKED | {"fp8-block"}) - {"mxfp4"}) for scheme in SCHEMES),
+        ("--scheme=nvfp4 --ignore=query_key_value", False),
+    ],
+)
+def test_interleaved_heads_are_warned_of_where_vllm_fails(cli, model, name, options, warned):
+    done = cli("quantize", model(name), "--dry-run", *options.split())
+    assert ("warning: vLLM " in done.stderr) == warned
+
+
 def test_ignoring_part_of_a_fused_group_ignores_it_all(cli, model):
     summary = plan(cli, model("llama"), "--scheme=nvfp4", "--ignore=layers.0.self_attn.k_proj")
     reasons = {
