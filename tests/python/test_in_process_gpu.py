@@ -20,6 +20,7 @@ from tests.python.samples import X, bits, parts, quantize_cases, reference
 pytestmark = pytest.mark.gpu
 
 SLEEP_CYCLES = 200_000_000  # A tenth of a second.
+NOT_IN_TORCH = ("float8_e4m3", "float8_e3m4", "float8_e4m3b11fnuz")
 
 
 def on_gpu(array):
@@ -46,7 +47,7 @@ def test_every_scheme_gives_the_cpus_bits_on_its_tuned_kernel(scheme):
     assert bits(narrowcast.dequantize(q)) == bits(narrowcast.dequantize(wanted))
 
 
-@pytest.mark.parametrize("dtype", DATA_TYPES.names.values())
+@pytest.mark.parametrize("dtype", [n for n in DATA_TYPES.names.values() if n not in NOT_IN_TORCH])
 def test_every_type_goes_there_and_back(dtype):
     x = torch.from_numpy(X)
     for view in (lambda t: t, lambda t: t[1:, ::3, 1:], lambda t: t[1, 2, 3], lambda t: t[:0]):
