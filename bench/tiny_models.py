@@ -27,7 +27,7 @@ QWEN3_MOE = GROUPED | ROUTED | {"num_experts": 4, "norm_topk_prob": True}
 QWEN_MOE = QWEN3_MOE | {"shared_expert_intermediate_size": 128}
 MIXTRAL = GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2}
 LLAMA4 = MIXTRAL | {"intermediate_size_mlp": 512, "num_experts_per_tok": 1}
-DEEPSEEK = ROUTED | {"n_routed_experts": 8, "n_group": 2, "topk_group": 1}
+DEEPSEEK: Config = ROUTED | {"n_routed_experts": 8, "n_group": 2, "topk_group": 1}
 # Rounding sends many of a random router's tokens to other experts, so those are not scaled up.
 DEEPSEEK |= {"first_k_dense_replace": 1, "n_shared_experts": 1, "routed_scaling_factor": 1.0}
 DELTA_NET = {
