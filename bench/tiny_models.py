@@ -93,7 +93,9 @@ MODELS = {
     "granite": Tiny(TEXT | {"attention_multiplier": 0.125}),
     "starcoder2": Tiny(GROUPED),
     "gpt_neox": Tiny(TEXT),
-    "bloom": Tiny(TOKENS | {"hidden_size": 256, "n_layer": 2, "n_head": 4}),
+    "bloom": Tiny(
+        TOKENS | {"hidden_size": 256, "n_layer": 2, "n_head": 4, "initializer_range": 0.08}
+    ),
     "gpt2": Tiny(TOKENS | {"n_embd": 256, "n_layer": 2, "n_head": 4}),
     "mixtral": Tiny(MIXTRAL),
     "qwen2_moe": Tiny(QWEN_MOE),

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from bench.processes import bench_command, free_address, wait_until
+from bench.slow_clients import Pace, slow_link
 from narrowcast import Client
 from tests.support.wire import Stub, cast, failure
 
@@ -151,9 +152,8 @@ def test_losing_a_replica_in_mid_tensor_gives_the_right_result(
     x = (np.arange(13 * 2**19) % 251 - 125).astype(np.float32)
     np.save(tmp_path / "x.npy", x)
     doomed, other = start_server(), start_server()
-    addresses = f"{doomed.address},{other.address}"
 
-    def convert():
+    def convert(addresses):
         if language == "python":
             with Client(addresses, piece_bytes=16384) as client:
                 return client.convert(x, "int8")
@@ -168,13 +168,19 @@ def test_losing_a_replica_in_mid_tensor_gives_the_right_result(
         )
         return np.load(tmp_path / "y.npy")
 
-    with ThreadPoolExecutor() as threads:
-        result = threads.submit(convert)
+    # The doomed replica's link stalls, so the call cannot end before the test has struck. The other
+    # has a link only so that the two take like shares.
+    with (
+        slow_link(other.address) as sound,
+        ThreadPoolExecutor() as threads,
+        slow_link(doomed.address, up=Pace(allowance=x.nbytes / 8)) as stalling,
+    ):
+        result = threads.submit(convert, f"{stalling},{sound}")
         # A piece is counted before its answer is read, so one is not enough to show progress.
-        wait_until(lambda: doomed.metric("elements_total") > x.size / 32, "it has done many pieces")
-        doomed.child.send_signal(signal.SIGSTOP)  # A GPU's process takes a while to die.
+        wait_until(lambda: doomed.metric("elements_total") > x.size / 16, "it has done many pieces")
         assert not result.done()
         if fate == "frozen":
+            doomed.child.send_signal(signal.SIGSTOP)
             wait([result], timeout=25)
         outlasted_the_freeze = result.done()
         doomed.child.kill()
