@@ -66,6 +66,9 @@ class CastRule {
   NARROWCAST_HOST_DEVICE const Format& from() const { return from_; }
   NARROWCAST_HOST_DEVICE const Format& to() const { return to_; }
 
+  // For a cast that is not stochastic. It changes nothing, but lets the compiler drop that code.
+  NARROWCAST_HOST_DEVICE void RuleOutChance() { table_ &= ~kByChance; }
+
   // `random` is the element's word, for stochastic rounding.
   NARROWCAST_HOST_DEVICE uint64_t Apply(uint64_t code, Tally& tally, uint32_t random = 0) const {
     if (flushes_inputs_) code = Flushed(from_, code);

@@ -24,29 +24,33 @@ __device__ __forceinline__ void CopyAsBlock(uint8_t* to, const uint8_t* from, in
   for (int i = vectors * 16 + threadIdx.x; i < bytes; i += kThreads) to[i] = from[i];
 }
 
-// Each branch on a format's kind is taken here, once a segment, and not once an element.
+// Each branch on a format's kind is taken here, once a segment, and not once an element. kBool
+// stands for any kind, and only then may the rounding be stochastic: Philox's code and registers
+// would cost the other modes a third of their speed.
 template <FormatKind kFromKind, FormatKind kToKind>
 __device__ __forceinline__ Tally ConvertShared(Format from, Format to, const Cast& cast,
                                                const uint8_t* input, uint8_t* output, int count) {
-  if constexpr (kFromKind != FormatKind::kBool) {
+  constexpr bool kAny = kFromKind == FormatKind::kBool;
+  if constexpr (!kAny) {
     from.kind = kFromKind;
     to.kind = kToKind;
   }
-  const CastRule rule(from, to, cast);
+  CastRule rule(from, to, cast);
+  if constexpr (!kAny) rule.RuleOutChance();
   RandomWords random(cast);
   Tally tally;
+  const auto code_of = [&](uint32_t i) {
+    return rule.Apply(LoadCode(input, from.bits, i), tally, kAny ? random[i] : 0);
+  };
   if (to.bits == 64) {  // Quads this wide would collide in shared memory's banks.
 #pragma unroll 2
     for (uint32_t i = threadIdx.x; i < count; i += kThreads) {
-      StoreWord<uint64_t>(output, i, rule.Apply(LoadCode(input, from.bits, i), tally, random[i]));
+      StoreWord<uint64_t>(output, i, code_of(i));
     }
     return tally;
   }
 #pragma unroll 1
   for (int first = threadIdx.x * kQuad; first < count; first += kThreads * kQuad) {
-    const auto code_of = [&](uint32_t i) {
-      return rule.Apply(LoadCode(input, from.bits, i), tally, random[i]);
-    };
     if (first + kQuad <= count) {
       StoreQuad(output, to.bits, static_cast<uint32_t>(first), kQuad, code_of);
     } else {
@@ -56,7 +60,8 @@ __device__ __forceinline__ Tally ConvertShared(Format from, Format to, const Cas
   return tally;
 }
 
-__global__ void __launch_bounds__(kThreads) ConvertGeneral(const CastWork work) {
+// Four blocks to a multiprocessor beat three, although a few registers then spill.
+__global__ void __launch_bounds__(kThreads, 4) ConvertGeneral(const CastWork work) {
   __shared__ alignas(16) uint8_t input[kSegmentElements * sizeof(uint64_t)];
   __shared__ alignas(16) uint8_t output[kSegmentElements * sizeof(uint64_t)];
   const bool tensor = work.table == nullptr;
@@ -71,13 +76,14 @@ __global__ void __launch_bounds__(kThreads) ConvertGeneral(const CastWork work) 
   __syncthreads();
   using enum FormatKind;
   Tally tally;
-  if (from.kind == kFloat && to.kind == kFloat) {
+  const FormatKind from_kind = segment.cast.rounding == Rounding::kStochastic ? kBool : from.kind;
+  if (from_kind == kFloat && to.kind == kFloat) {
     tally = ConvertShared<kFloat, kFloat>(from, to, segment.cast, input, output, count);
-  } else if (from.kind == kFloat && to.kind == kInteger) {
+  } else if (from_kind == kFloat && to.kind == kInteger) {
     tally = ConvertShared<kFloat, kInteger>(from, to, segment.cast, input, output, count);
-  } else if (from.kind == kInteger && to.kind == kFloat) {
+  } else if (from_kind == kInteger && to.kind == kFloat) {
     tally = ConvertShared<kInteger, kFloat>(from, to, segment.cast, input, output, count);
-  } else if (from.kind == kInteger && to.kind == kInteger) {
+  } else if (from_kind == kInteger && to.kind == kInteger) {
     tally = ConvertShared<kInteger, kInteger>(from, to, segment.cast, input, output, count);
   } else {
     tally = ConvertShared<kBool, kBool>(from, to, segment.cast, input, output, count);
