@@ -17,7 +17,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: ghz
-          image: narrowcast-loadtest:0.1.0
+          image: narrowcast-loadtest:0.2.0
           args: ["dns:///narrowcast:50051", /reports]
           resources:
             requests: {cpu: "4", memory: 2Gi}

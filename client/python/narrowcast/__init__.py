@@ -23,7 +23,7 @@ from narrowcast._reference import Identification, identify, vectors
 from narrowcast._results import Counts, QuantizationError, Quantized
 from narrowcast._scaling import SCHEMES
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "SCHEMES",

@@ -4,7 +4,7 @@ regions:
   enabled: true
   clients:
     - name: client
-      image: narrowcast:0.1.0
+      image: narrowcast:0.2.0
       command: [narrowcast, bench, --server=$(NARROWCAST_SERVER), --shared-memory, --duration=10m]
       resources:
         limits: {memory: 1Gi}
