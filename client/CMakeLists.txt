@@ -11,9 +11,16 @@ add_library(narrowcast_reference STATIC
   reference/identify.cc reference/report_text.cc reference/rule.cc reference/vectors.cc)
 target_link_libraries(narrowcast_reference PUBLIC narrowcast_files)
 
-add_library(narrowcast_checkpoint STATIC
+# A file of its own, so that a new table is only linked.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS checkpoint/architectures.json)
+file(READ checkpoint/architectures.json ARCHITECTURES_JSON)
+configure_file(checkpoint/built_in_sweep_table.cc.in built_in_sweep_table.cc @ONLY)
+set(built_in_sweep_table ${CMAKE_CURRENT_BINARY_DIR}/built_in_sweep_table.cc)
+set_source_files_properties(${built_in_sweep_table} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_library(narrowcast_checkpoint STATIC ${built_in_sweep_table}
   checkpoint/architecture.cc checkpoint/architecture_table.cc checkpoint/buffers.cc
-  checkpoint/calibration.cc
+  checkpoint/calibration.cc checkpoint/findings.cc checkpoint/form.cc checkpoint/other_files.cc checkpoint/sweep_table.cc
   checkpoint/compare.cc checkpoint/experts.cc checkpoint/journal.cc checkpoint/layer_scheme.cc
   checkpoint/layouts/codes.cc checkpoint/layouts/eight_bit.cc checkpoint/layouts/gpt_oss.cc
   checkpoint/layouts/layout.cc checkpoint/layouts/packed_float.cc

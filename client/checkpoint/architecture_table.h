@@ -1,11 +1,15 @@
-// What differs between architectures, as data. Every pattern is a regular expression that must
-// match the whole of a model_type, a scheme's name, or a layer's name as the checkpoint has it.
+// What differs between architectures and no sweep can find, as data: the roles of layers, and what
+// the loaders' sources say. Every pattern is a regular expression that must match the whole of a
+// model_type, a family of schemes, or a layer's name as the checkpoint has it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
+
+#include "narrowcast/client/checkpoint/loaders.h"
 
 namespace narrowcast::checkpoint {
 
@@ -22,19 +26,20 @@ struct PlainLayers {
 struct Fusion {
   std::string_view members;  // The last part of their names.
   std::string_view name;
+  std::string_view parent;  // If it matters, how the parent's name ends, with the dot after it.
 };
 
-// Another name that a loader has for a layer. `rewrite` is as for RE2::Replace.
+// Another name that vLLM has for a layer. `rewrite` is as for RE2::Replace.
 struct Rename {
   std::string_view layers;
   std::string_view rewrite;
 };
 
-// A loader cannot take a checkpoint that has any of `layers` in any of `schemes`. The name of an
-// 8-bit scheme ends in " (weights only)" if it is that.
+// What a loader makes of any of `layers` in any of `families`, which the sweep does not try.
 struct LoaderLimit {
-  std::string_view loader;
-  std::string_view schemes;
+  Loader loader;
+  Verdict verdict;
+  std::string_view families;
   std::string_view layers;
   std::string_view reason;
 };
@@ -50,11 +55,11 @@ struct StackedExperts {
 
   std::string_view gate_up;  // What follows the name of the module that has the experts.
   std::string_view down;
-  std::string_view gate_name;  // Once split: experts.N.NAME.weight.
-  std::string_view up_name;
-  std::string_view down_name;
+  // Once split, the gate, up and down projections are experts.N.NAME.weight.
+  std::array<std::string_view, 3> names = {"gate_proj", "up_proj", "down_proj"};
   bool transposed = false;  // Published with a row for each input. Either way is read.
   Quantized quantized = Quantized::kSplit;
+  std::array<std::string_view, 3> other_names;  // Stored checkpoints may have these instead.
 };
 
 struct ArchitectureRow {
@@ -70,6 +75,8 @@ struct ArchitectureRow {
 const ArchitectureRow& CommonRow();
 // A model takes each row that its model_type, or its text_config's, matches.
 std::span<const ArchitectureRow> ArchitectureRows();
+
+inline constexpr std::string_view kNarrowGate = "a narrow gate, which loaders build unquantized";
 
 // The last parts of names that are taken to be Linear layers.
 extern const std::string_view kLinearNames;

@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+#include <array>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "narrowcast/kernels/status.h"
@@ -30,6 +33,18 @@ absl::Status CheckModel(const files::Json& samples, const Source& source) {
   return absl::OkStatus();
 }
 
+// As for a layer that no token has reached. Any other shows itself within its first bytes.
+absl::StatusOr<bool> IsAllZeros(const files::File& file, const files::SafetensorsEntry& entry) {
+  std::array<float, 1024> values{};
+  for (int64_t done = 0; done < entry.bytes; done += sizeof(values)) {
+    const int64_t bytes = std::min<int64_t>(sizeof(values), entry.bytes - done);
+    NARROWCAST_RETURN_IF_ERROR(file.ReadInto(
+        entry.offset + done, {reinterpret_cast<char*>(values.data()), static_cast<size_t>(bytes)}));
+    if (std::ranges::any_of(values, [](float value) { return value != 0; })) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 absl::StatusOr<Calibration> Calibration::Open(const std::filesystem::path& path,
@@ -50,7 +65,8 @@ absl::StatusOr<Calibration> Calibration::Open(const std::filesystem::path& path,
     if (entry.type() != DataType::kFloat32) {
       return Invalid("tensor ", files::Quoted(entry.name), " is not float32");
     }
-    calibration.entries_[entry.name] = entry;
+    ABSL_ASSIGN_OR_RETURN(const bool zeros, IsAllZeros(calibration.file_, entry));
+    calibration.entries_[entry.name] = zeros ? std::nullopt : std::optional(entry);
   }
   for (const auto& [name, other] : files::At(about, "same").items()) {
     const auto found = calibration.entries_.find(files::StringOf(other));
@@ -72,7 +88,7 @@ const files::SafetensorsEntry* Calibration::Find(const Weight& weight, int64_t m
     absl::StrAppend(&name, ".", matrix);
   }
   const auto found = entries_.find(name);
-  return found == entries_.end() ? nullptr : &found->second;
+  return found == entries_.end() || !found->second ? nullptr : &*found->second;
 }
 
 absl::Status Calibration::ReadInto(const files::SafetensorsEntry& entry,

@@ -20,7 +20,7 @@ class Calibration {
 
   // Changes if the file does.
   const std::string& stamp() const { return stamp_; }
-  // For the weight's matrix number `matrix`. Null if the file has none.
+  // For the weight's matrix number `matrix`. Null if the file has none, or only zeros.
   const files::SafetensorsEntry* Find(const Weight& weight, int64_t matrix = 0) const;
   absl::Status ReadInto(const files::SafetensorsEntry& entry, std::span<char> bytes) const;
   absl::Status CheckUnchanged() const;
@@ -30,7 +30,7 @@ class Calibration {
 
   files::File file_;
   std::string stamp_;
-  std::map<std::string, files::SafetensorsEntry> entries_;
+  std::map<std::string, std::optional<files::SafetensorsEntry>> entries_;
 };
 
 }  // namespace narrowcast::checkpoint

@@ -16,7 +16,7 @@ namespace {
 
 absl::StatusOr<Weights> SplitWeights(const Source& source) {
   ABSL_ASSIGN_OR_RETURN(Model model, ReadModel(source, DataType::kFloat32));
-  if (const StackedExperts* stacked = Architecture(source.config).stacked()) {
+  if (const StackedExperts* stacked = StackedExpertsOf(source.config)) {
     NARROWCAST_RETURN_IF_ERROR(SplitExperts(*stacked, model.weights).status());
   }
   return std::move(model.weights);

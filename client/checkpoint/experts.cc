@@ -94,12 +94,11 @@ absl::StatusOr<std::map<std::string, std::vector<Weight>>> SplitExperts(
   for (const auto& [owner, pair] : stacks) {
     ABSL_ASSIGN_OR_RETURN(const bool transposed, IsTransposed(pair[0], pair[1]));
     for (const Weight& stack : pair) weights.erase(stack.name);
-    const std::array names = {stacked.gate_name, stacked.up_name, stacked.down_name};
     for (int64_t index = 0; index < 3 * pair[0].shape[0]; ++index) {
       const bool down = index % 3 == 2;
       const Weight& stack = pair[down ? 1 : 0];
       const Matrix matrix = Projection(stack, transposed, index / 3, index % 3 % 2, down ? 1 : 2);
-      const std::string name = ExpertName(owner, index / 3, names[index % 3]);
+      const std::string name = ExpertName(owner, index / 3, stacked.names[index % 3]);
       Weight split{files::MakeEntry(name, stack.type(), {matrix.rows(), matrix.columns()}),
                    stack.shard,
                    {{matrix}},
@@ -120,11 +119,12 @@ absl::Status StackExperts(const StackedExperts& stacked, Weights& weights) {
   }
   for (const auto& [owner, count] : projections) {
     const int64_t experts = (count + 2) / 3;
-    NARROWCAST_RETURN_IF_ERROR(Stack(owner, stacked.gate_up,
-                                     std::array{stacked.gate_name, stacked.up_name}, experts,
-                                     stacked.transposed, weights));
-    NARROWCAST_RETURN_IF_ERROR(Stack(owner, stacked.down, std::array{stacked.down_name}, experts,
-                                     stacked.transposed, weights));
+    const bool other = weights.contains(ExpertName(owner, 0, stacked.other_names[0]));
+    const std::span<const std::string_view> names = other ? stacked.other_names : stacked.names;
+    NARROWCAST_RETURN_IF_ERROR(
+        Stack(owner, stacked.gate_up, names.first(2), experts, stacked.transposed, weights));
+    NARROWCAST_RETURN_IF_ERROR(
+        Stack(owner, stacked.down, names.last(1), experts, stacked.transposed, weights));
   }
   return absl::OkStatus();
 }

@@ -4,7 +4,9 @@
 #include <array>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "narrowcast/client/files/name_patterns.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
@@ -79,6 +81,12 @@ std::string LayerScheme::Label() const {
   return absl::StrCat(name, IsEightBit(*this) && !activations ? " (weights only)" : "");
 }
 
+std::string LayerScheme::Family() const {
+  return absl::StrReplaceAll(Label(), {{absl::StrCat("-group", size), ""}});
+}
+
+bool LayerScheme::packed() const { return layout != &EightBitLayout(); }
+
 std::string LayerScheme::WhyUnfit(const Shape& shape) const {
   if (blocks == Blocks::kTile && (shape[0] % size != 0 || shape[1] % size != 0)) {
     return absl::StrCat("it is not whole blocks of ", size, " by ", size);
@@ -96,6 +104,21 @@ std::optional<LayerScheme> LayerScheme::Fallback() const {
   fallback.rule = rule;
   fallback.search = search;
   return fallback;
+}
+
+absl::StatusOr<std::set<Loader>> ParseLoaders(const QuantizeOptions& options) {
+  std::set<Loader> loaders;
+  for (const std::string& key : options.loaders) {
+    const auto* const found =
+        std::ranges::find(kLoaders, absl::AsciiStrToLower(key), &LoaderName::key);
+    if (found == kLoaders.end()) {
+      return Invalid("a loader is transformers or vllm, not ", files::Quoted(key));
+    }
+    loaders.insert(found->loader);
+  }
+  if (!loaders.empty()) return loaders;
+  for (const LoaderName& name : kLoaders) loaders.insert(name.loader);
+  return loaders;
 }
 
 absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& options) {
@@ -125,6 +148,7 @@ absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& op
   }
   NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse(options.ignore).status());
   NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse(options.include).status());
+  NARROWCAST_RETURN_IF_ERROR(ParseLoaders(options).status());
   return choices;
 }
 

@@ -3,11 +3,13 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "narrowcast/client/checkpoint/layouts/layout.h"
+#include "narrowcast/client/checkpoint/loaders.h"
 
 namespace narrowcast::checkpoint {
 
@@ -16,6 +18,11 @@ struct LayerScheme : Scheme {
 
   // With " (weights only)" if it would usually have activations.
   std::string Label() const;
+  // The label without the size of its groups. A loader treats the schemes of a family alike.
+  std::string Family() const;
+  int bits() const { return FormatOf(dtype).bits; }
+  // Whether the layer is left with no tensor named `weight`.
+  bool packed() const;
   // Empty if loaders take a matrix of this shape in it.
   std::string WhyUnfit(const Shape& shape) const;
   // For a matrix that does not fit: a scheme as narrow, with blocks of another shape.
@@ -35,6 +42,10 @@ struct QuantizeOptions {
   std::vector<std::string> include;
   bool search = false;
   std::filesystem::path calibration;  // Implies `search`.
+  // The output must be right in each of these. If there are none, it must be right in one loader
+  // and wrong in none.
+  std::vector<std::string> loaders;
+  bool untested = false;  // Whether a loader that the sweep has not tried counts as right.
 };
 
 struct SchemeChoice {
@@ -42,7 +53,10 @@ struct SchemeChoice {
   LayerScheme scheme;
 };
 
-// In the order in which to try them. It also checks every pattern in the options.
+// The loaders that the options name, or else all of them.
+absl::StatusOr<std::set<Loader>> ParseLoaders(const QuantizeOptions& options);
+
+// In the order in which to try them. It also checks the rest of the options.
 absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& options);
 
 }  // namespace narrowcast::checkpoint

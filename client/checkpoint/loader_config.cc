@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "narrowcast/client/checkpoint/experts.h"
 #include "narrowcast/client/checkpoint/targets.h"
+#include "narrowcast/engine/version.h"
 
 namespace narrowcast::checkpoint {
 namespace {
@@ -57,8 +57,8 @@ std::vector<ConfigGroup> ConfigGroups(const Architecture& architecture,
   std::vector<ConfigGroup> groups;
   for (const Layer& layer : layers) {
     if (!layer.scheme) continue;
-    auto group = std::ranges::find(groups, layer.scheme->name,
-                                   [](const ConfigGroup& each) { return each.scheme.name; });
+    auto group = std::ranges::find(groups, layer.scheme->Label(),
+                                   [](const ConfigGroup& each) { return each.scheme.Label(); });
     if (group == groups.end()) group = groups.insert(group, {*layer.scheme});
     for (std::string& name : architecture.Names(layer.name)) group->names.insert(std::move(name));
     group->has_experts = group->has_experts || ExpertsOwner(layer.name).has_value();
@@ -67,80 +67,83 @@ std::vector<ConfigGroup> ConfigGroups(const Architecture& architecture,
   return groups;
 }
 
-// transformers reads every layer's experts in one way. Only its way for FP8 passes plain ones on.
-bool TransformersMisreadsExperts(const Architecture& architecture, std::span<const Layer> layers) {
-  const StackedExperts* const stacked = architecture.stacked();
-  if (stacked != nullptr && stacked->quantized != StackedExperts::Quantized::kSplit) return false;
-  const std::vector<ConfigGroup> groups = ConfigGroups(architecture, layers);
-  const auto mentioned = std::ranges::find_if(groups, [](const ConfigGroup& group) {
-    return std::ranges::any_of(
-        group.names, [](const std::string& name) { return absl::StrContains(name, "experts"); });
-  });
-  const LayerScheme& assumed = (mentioned == groups.end() ? groups[0] : *mentioned).scheme;
-  return std::ranges::any_of(layers, [&](const Layer& layer) {
-    if (!layer.is_matrix() || !ExpertsOwner(layer.name) || architecture.FindPlain(layer.name)) {
-      return false;
-    }
-    return layer.scheme ? layer.scheme->name != assumed.name
-                        : assumed.dtype != DataType::kFloat8E4m3fn;
-  });
+Json GroupConfig(const LayerScheme& scheme, const std::vector<std::string>& targets) {
+  Json group = {{"targets", targets},
+                {"format", scheme.layout->FormatName(scheme)},
+                {"weights", ArgumentsFor(scheme, false)}};
+  if (scheme.activations) group["input_activations"] = ArgumentsFor(scheme, true);
+  return group;
 }
 
-}  // namespace
+// transformers reads all the weights that it splits or joins as if they were in the experts' group,
+// and drops the unquantized ones unless that group is FP8. So where no experts are quantized, it is
+// given an FP8 group that mentions them and matches nothing.
+bool NeedsEmptyExpertsGroup(const Architecture& architecture, std::span<const Layer> layers,
+                            std::span<const ConfigGroup> groups) {
+  const auto is_fp8 = [](const ConfigGroup& group) {
+    return group.scheme.dtype == DataType::kFloat8E4m3fn;
+  };
+  const auto is_expert = [](const Layer& layer) { return ExpertsOwner(layer.name).has_value(); };
+  return !groups[0].has_experts && !std::ranges::all_of(groups, is_fp8) &&
+         (architecture.converts() || std::ranges::any_of(layers, is_expert));
+}
 
-Json QuantizationConfig(const Architecture& architecture, std::span<const Layer> layers) {
-  const std::vector<ConfigGroup> groups = ConfigGroups(architecture, layers);
-  if (groups[0].scheme.layout == &GptOssLayout()) return GptOssConfig();
+Json CompressedTensorsConfig(const Architecture& architecture, const Form& form,
+                             std::span<const ConfigGroup> groups) {
+  const std::vector<Layer>& layers = form.selection.layers;
   std::set<std::string> all_names;
   // Nothing here needs the list, but older loaders refuse a layer that is in neither it nor a
   // group.
   std::set<std::string> ignored = {"lm_head"};
   for (const Layer& layer : layers) {
     if (!layer.is_matrix()) continue;
-    for (std::string& name : architecture.Names(layer.name)) {
-      if (layer.scheme && name.ends_with("lm_head")) ignored.erase("lm_head");
-      all_names.insert(std::move(name));
-    }
+    for (std::string& name : architecture.Names(layer.name)) all_names.insert(std::move(name));
     if (!layer.scheme) ignored.insert(layer.name);
   }
   const Targets targets(all_names);
-  Json config = {{"quant_method", "compressed-tensors"},
-                 {"quantization_status", "compressed"},
-                 {"ignore", ignored}};
-  std::set<std::string_view> formats;
-  for (size_t i = 0; i < groups.size(); ++i) {
-    const LayerScheme& scheme = groups[i].scheme;
-    Json& group = config["config_groups"][absl::StrCat("group_", i)];
-    group = {{"targets", targets.For(groups[i].names)},
-             {"format", *formats.insert(scheme.layout->FormatName(scheme)).first},
-             {"weights", ArgumentsFor(scheme, false)}};
-    if (scheme.activations) group["input_activations"] = ArgumentsFor(scheme, true);
+  std::vector<Json> listed;
+  if (NeedsEmptyExpertsGroup(architecture, layers, groups)) {
+    listed.push_back(GroupConfig(*LayerScheme::Find("fp8-channel", /*weights_only=*/true),
+                                 {"re:^no_experts_are_quantized$"}));
   }
-  config["format"] = formats.size() == 1 ? *formats.begin() : "mixed-precision";
+  std::set<std::string_view> formats;
+  for (const auto& [scheme, names, has_experts] : groups) {
+    listed.push_back(GroupConfig(scheme, targets.For(names)));
+    formats.insert(scheme.layout->FormatName(scheme));
+    for (const std::string& name : names)
+      ignored.erase(name.ends_with("lm_head") ? "lm_head" : name);
+  }
+  // transformers refuses a group with a member that it does not know, and shows the member. vLLM
+  // passes over it.
+  if (form.misread_by_transformers) listed[0]["not_for_transformers"] = "written for vLLM alone";
+  Json config = {
+      {"quant_method", "compressed-tensors"},
+      {"quantization_status", "compressed"},
+      {"format", formats.size() == 1 ? *formats.begin() : "mixed-precision"},
+      {"ignore", ignored},
+      // Otherwise transformers decompresses on the first call of the whole model, which is too late
+      // for whoever calls `forward` or a part: sentence-transformers, or `generate` for an encoder.
+      {"dequantize", true}};
+  for (size_t i = 0; i < listed.size(); ++i) {
+    config["config_groups"][absl::StrCat("group_", i)] = std::move(listed[i]);
+  }
   return config;
 }
 
-std::vector<std::string> LoaderWarnings(const Architecture& architecture,
-                                        std::span<const Layer> layers) {
-  std::vector<std::string> warnings;
-  const auto warn = [&](std::string_view loader, const auto&... words) {
-    warnings.push_back(absl::StrCat(loader, " cannot load this checkpoint rightly: ", words...));
-  };
-  std::set<const LoaderLimit*> reported;
-  for (const Layer& layer : layers) {
-    if (!layer.scheme) continue;
-    const std::string label = layer.scheme->Label();
-    for (const LoaderLimit* limit : architecture.Limits(layer.name, label)) {
-      if (!reported.insert(limit).second) continue;
-      warn(limit->loader, limit->reason, ", and ", files::Quoted(layer.name), " is ", label);
-    }
-  }
-  if (TransformersMisreadsExperts(architecture, layers)) {
-    warn("transformers",
-         "it needs all experts in one scheme, and takes unquantized ones only "
-         "beside FP8");
-  }
-  return warnings;
+}  // namespace
+
+Json QuantizationConfig(const Architecture& architecture, const Form& form,
+                        const QuantizeOptions& options) {
+  const std::vector<ConfigGroup> groups = ConfigGroups(architecture, form.selection.layers);
+  Json config = groups[0].scheme.layout == &GptOssLayout()
+                    ? GptOssConfig()
+                    : CompressedTensorsConfig(architecture, form, groups);
+  Json& record = config["narrowcast"] = {{"version", kVersion}, {"loaders", Json::array()}};
+  for (const Loader loader : form.loaders) record["loaders"].push_back(NameOf(loader).key);
+  if (form.untested) record["untested"] = true;
+  if (options.search || !options.calibration.empty()) record["search"] = true;
+  if (!options.calibration.empty()) record["calibrated"] = true;
+  return config;
 }
 
 }  // namespace narrowcast::checkpoint

@@ -1,19 +1,13 @@
-// What the loaders are told of a selection, and which of them cannot take it.
+// What the loaders are told of a selection.
 #pragma once
 
-#include <span>
-#include <string>
-#include <vector>
-
-#include "narrowcast/client/checkpoint/selection.h"
+#include "narrowcast/client/checkpoint/form.h"
 
 namespace narrowcast::checkpoint {
 
-// It names the layers that are quantized, so a layer that we do not know of stays as it is.
-files::Json QuantizationConfig(const Architecture& architecture, std::span<const Layer> layers);
-
-// Each starts with the name of a loader.
-std::vector<std::string> LoaderWarnings(const Architecture& architecture,
-                                        std::span<const Layer> layers);
+// It names the layers that are quantized, so a layer that we do not know of stays as it is. Its
+// member "narrowcast" records how the checkpoint was made, and for which loaders.
+files::Json QuantizationConfig(const Architecture& architecture, const Form& form,
+                               const QuantizeOptions& options);
 
 }  // namespace narrowcast::checkpoint

@@ -60,11 +60,10 @@ absl::Status CheckIsPlain(const StoredTensor& tensor) {
   return absl::OkStatus();
 }
 
-// These describe quantized activations, and mean nothing without the config.
 bool IsActivationScale(std::string_view name) {
   static const LazyRE2 kNames{
-      R"((?s).*[._](input_(global_)?scale|input_zero_point|activation_scale)|.*\.(q|k|v|kv)_scale)"};
-  return RE2::FullMatch(name, *kNames);
+      R"((?s).*[._](input_(global_)?scale|input_zero_point|activation_scale)|.*\.(q|kv)_scale)"};
+  return RE2::FullMatch(name, *kNames) || IsCacheScale(name);
 }
 
 absl::Status AddWeight(Weight weight, Model& model) {
@@ -96,6 +95,11 @@ bool IsQuantized(const Source& source) {
   return !files::At(source.config, kQuantizationConfig).is_null();
 }
 
+bool IsCacheScale(std::string_view name) {
+  static const LazyRE2 kNames{R"((?s).*\.[kv]_(scale|zero_point))"};
+  return RE2::FullMatch(name, *kNames);
+}
+
 absl::StatusOr<Model> ReadModel(const Source& source, DataType to) {
   NARROWCAST_RETURN_IF_ERROR(RefuseForeignQuantization(source));
   const bool quantized = IsQuantized(source);
@@ -107,7 +111,7 @@ absl::StatusOr<Model> ReadModel(const Source& source, DataType to) {
   for (const auto& [name, tensor] : source.tensors) {
     if (taken.contains(name)) continue;
     if (quantized && IsActivationScale(name)) {
-      model.skipped.push_back({name, "dropped: a scale for activations"});
+      model.activation_scales.push_back(Weight::Whole(tensor, Encoding::Plain(tensor)));
       continue;
     }
     if (quantized) NARROWCAST_RETURN_IF_ERROR(CheckIsPlain(tensor));
@@ -131,10 +135,15 @@ void Recast(DataType to, Model& model) {
       static_cast<files::SafetensorsEntry&>(weight) = files::MakeEntry(name, to, weight.shape);
     }
   }
+  model.config_text = WithStatedType(std::move(model.config_text), to);
+}
+
+std::string WithStatedType(std::string config_text, DataType to) {
   // At any depth, since a multimodal config has one for each of its models.
   static const LazyRE2 kStatedType{
       R"re(([{,]\s*"(?:torch_)?dtype"\s*:\s*)"(?:bfloat16|float16|float32)")re"};
-  RE2::GlobalReplace(&model.config_text, *kStatedType, absl::StrCat("\\1\"", Name(to), "\""));
+  RE2::GlobalReplace(&config_text, *kStatedType, absl::StrCat("\\1\"", Name(to), "\""));
+  return config_text;
 }
 
 }  // namespace narrowcast::checkpoint

@@ -1,6 +1,7 @@
 #include "narrowcast/client/checkpoint/plan.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
@@ -25,30 +26,28 @@ absl::StatusOr<Model> ReadPlainModel(const Source& source, DataType to) {
   if (!IsWideFloat(to)) return Invalid("--to must be bfloat16, float16 or float32, not ", Name(to));
   ABSL_ASSIGN_OR_RETURN(Model model, ReadModel(source, to));
   Recast(to, model);
-  const StackedExperts* const stacked = Architecture(source.config).stacked();
+  const StackedExperts* const stacked = StackedExpertsOf(source.config);
   if (stacked != nullptr && IsQuantized(source)) {
     NARROWCAST_RETURN_IF_ERROR(StackExperts(*stacked, model.weights));
   }
   return model;
 }
 
+void NoteDropped(std::span<const Weight> scales, Plan& plan) {
+  if (scales.empty()) return;
+  for (const Weight& scale : scales) {
+    plan.skipped.push_back({scale.name, "dropped: a scale for activations"});
+  }
+  plan.notes.push_back(absl::StrCat(scales.size(), " scales for activations or the cache, such as ",
+                                    files::Quoted(scales[0].name),
+                                    ", are dropped, since the output's scheme does not use them"));
+}
+
 Plan PlainPlan(Model model) {
   Plan plan{.skipped = std::move(model.skipped), .config_text = std::move(model.config_text)};
   for (const auto& [name, weight] : model.weights) plan.steps.push_back(PlainStep(weight));
+  NoteDropped(model.activation_scales, plan);
   return plan;
-}
-
-// Says the commonest reason why the matrices were skipped.
-absl::Status NothingToQuantize(std::span<const Layer> layers) {
-  std::map<std::string_view, std::vector<std::string_view>> skipped;
-  for (const Layer& layer : layers) {
-    if (layer.is_matrix()) skipped[layer.reason].push_back(layer.name);
-  }
-  if (skipped.empty()) return absl::FailedPreconditionError("no layer can be quantized");
-  const auto& [reason, names] =
-      *std::ranges::max_element(skipped, {}, [](const auto& each) { return each.second.size(); });
-  return absl::FailedPreconditionError(absl::StrCat(
-      "no layer can be quantized; ", files::Quoted(names[0]), " is skipped: ", reason));
 }
 
 // Puts back the stacks whose experts are all left alone, in place of their layers.
@@ -66,7 +65,7 @@ void KeepPlainStacks(const std::map<std::string, std::vector<Weight>>& stacks,
   }
 }
 
-void NoteWhatIsLeft(const Architecture& architecture, std::span<const Layer> layers, Plan& plan) {
+void NoteWhatIsLeft(std::span<const Layer> layers, Plan& plan) {
   double all = 0;
   double experts = 0;
   for (const Layer& layer : layers) {
@@ -81,20 +80,19 @@ void NoteWhatIsLeft(const Architecture& architecture, std::span<const Layer> lay
         absl::StrFormat("the stacked experts are left unquantized, and are %.0f%% of the model",
                         100 * experts / all));
   }
-  if (!architecture.known()) {
-    plan.notes.push_back("the architecture " + files::Quoted(architecture.model_type()) +
-                         " has not been tested with any loader, so its layers were chosen by their "
-                         "names; check the list of skipped layers, and the model's output");
-  }
 }
 
 absl::Status AddCalibration(const std::filesystem::path& path, const Source& source, Plan& plan) {
   ABSL_ASSIGN_OR_RETURN(plan.calibration, Calibration::Open(path, source));
   std::vector<std::string_view> missing;
+  size_t searched = 0;
   for (const Step& step : plan.steps) {
-    if (step.scheme && step.scheme->search && plan.calibration->Find(step.input) == nullptr) {
-      missing.push_back(step.input.name);
-    }
+    if (!step.scheme || !step.scheme->search) continue;
+    ++searched;
+    if (plan.calibration->Find(step.input) == nullptr) missing.push_back(step.input.name);
+  }
+  if (missing.size() == searched) {
+    return Invalid("it has no moments but zeros for any layer that is quantized to 4 bits");
   }
   if (missing.empty()) return absl::OkStatus();
   plan.notes.push_back(absl::StrCat("the calibration has nothing for ", missing.size(),
@@ -103,33 +101,67 @@ absl::Status AddCalibration(const std::filesystem::path& path, const Source& sou
   return absl::OkStatus();
 }
 
+// Scales of the key and value cache do not depend on how the weights are stored, so they stay.
+// Those of activations were measured for a scheme that the output does not have.
+void CarryOverScales(const Source& source, Model& model, files::Json& config, Plan& plan) {
+  constexpr std::string_view kCacheScheme = "kv_cache_scheme";
+  const files::Json& cache = files::At(files::At(source.config, kQuantizationConfig), kCacheScheme);
+  std::vector<Weight>& scales = model.activation_scales;
+  if (cache.is_object() && config.contains("config_groups")) {
+    config[kCacheScheme] = cache;
+    const auto kept = std::ranges::partition(scales, std::not_fn(IsCacheScale), &Weight::name);
+    for (const Weight& scale : kept) plan.steps.push_back(PlainStep(scale));
+    scales.erase(kept.begin(), kept.end());
+    plan.notes.emplace_back("the input's quantized key and value cache is kept, with its scales");
+  }
+  NoteDropped(scales, plan);
+}
+
+// transformers unpacks MX and NVFP4 weights to bfloat16 whatever the model's type, so the rest of
+// the model must be loaded in that type too.
+void RunInBfloat16(const files::Json& config, std::span<const Layer> layers, Plan& plan) {
+  const auto needs = std::ranges::find_if(layers, [](const Layer& layer) {
+    return layer.scheme && (IsMx(layer.scheme->rule) || layer.scheme->rule == ScaleRule::kNvfp4);
+  });
+  if (needs == layers.end()) return;
+  std::string text = WithStatedType(plan.config_text, DataType::kBfloat16);
+  if (files::At(config, "dtype").is_null() && files::At(config, "torch_dtype").is_null() &&
+      needs->weight->type() != DataType::kBfloat16) {
+    text = files::WithMember(text, "dtype", Name(DataType::kBfloat16));
+  }
+  if (std::exchange(plan.config_text, text) == text) return;
+  plan.notes.push_back(absl::StrCat("the config now asks for bfloat16, since loaders run ",
+                                    needs->scheme->name, " in no other type"));
+}
+
 }  // namespace
 
-absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& options) {
+absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& options,
+                                  const SpellOptions& spell) {
   ABSL_ASSIGN_OR_RETURN(
       Model model, (IsQuantized(source) ? ReadPlainModel : ReadModel)(source, DataType::kBfloat16));
-  const Architecture architecture(source.config);
+  ABSL_ASSIGN_OR_RETURN(const SweepTable table, SweepTable::Load());
+  const Architecture architecture(source.config, table);
   std::map<std::string, std::vector<Weight>> stacks;
   if (const StackedExperts* stacked = architecture.stacked()) {
     ABSL_ASSIGN_OR_RETURN(stacks, SplitExperts(*stacked, model.weights));
     if (stacked->quantized == StackedExperts::Quantized::kAlwaysSplit) stacks.clear();
   }
-  ABSL_ASSIGN_OR_RETURN(Selection selection,
-                        Select(model.weights, architecture, source.config, options));
-  std::vector<Layer>& layers = selection.layers;
-  if (std::ranges::none_of(layers, [](const Layer& layer) { return layer.scheme.has_value(); })) {
-    return NothingToQuantize(layers);
-  }
+  ABSL_ASSIGN_OR_RETURN(
+      Form form, ChooseForm({model.weights, source.config, architecture, table}, options, spell));
+  std::vector<Layer>& layers = form.selection.layers;
   KeepPlainStacks(stacks, layers);
 
   Plan plan{.skipped = std::move(model.skipped),
-            .notes = std::move(selection.notes),
-            .warnings = LoaderWarnings(architecture, layers),
-            .config_text = files::WithMember(model.config_text, kQuantizationConfig,
-                                             QuantizationConfig(architecture, layers))};
-  NoteWhatIsLeft(architecture, layers, plan);
+            .notes = std::move(form.selection.notes),
+            .loaders = form.loaders,
+            .config_text = model.config_text};
+  files::Json config = QuantizationConfig(architecture, form, options);
+  CarryOverScales(source, model, config, plan);
+  if (architecture.named()) RunInBfloat16(source.config, layers, plan);
+  plan.config_text = files::WithMember(plan.config_text, kQuantizationConfig, config);
+  NoteWhatIsLeft(layers, plan);
   std::map<std::string, std::vector<size_t>> fused;
-  plan.steps.reserve(layers.size());
   for (const Layer& layer : layers) {
     if (layer.scheme && layer.scheme->rule == ScaleRule::kNvfp4) {
       fused[architecture.FusedName(layer.name)].push_back(plan.steps.size());

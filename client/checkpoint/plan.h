@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "narrowcast/client/checkpoint/calibration.h"
-#include "narrowcast/client/checkpoint/layer_scheme.h"
+#include "narrowcast/client/checkpoint/form.h"
 #include "narrowcast/client/checkpoint/model.h"
 
 namespace narrowcast::checkpoint {
@@ -26,13 +26,14 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Skipped> skipped;
   std::vector<std::string> notes;
-  std::vector<std::string> warnings;  // Each names a loader that cannot take the output.
+  std::vector<Loader> loaders;  // Those that a quantized output is for.
   std::string config_text;
   std::optional<Calibration> calibration;
 };
 
 // A quantized source gives the bytes that quantizing its dequantized bfloat16 copy would.
-absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& options);
+absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& options,
+                                  const SpellOptions& spell);
 absl::StatusOr<Plan> PlanDequantize(const Source& source, DataType to);
 // Casts a checkpoint that is not quantized.
 absl::StatusOr<Plan> PlanConvert(const Source& source, DataType to);

@@ -10,6 +10,7 @@
 #include "absl/crc/crc32c.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/engine/process_limits.h"
+#include "narrowcast/engine/version.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
@@ -46,7 +47,7 @@ absl::StatusOr<std::vector<std::string>> LayOut(const Source& source, Plan& plan
   return texts;
 }
 
-// Changes if the weights or anything that is done to them has.
+// Changes if the weights or anything that is done to them has. Another release may round otherwise.
 std::string Fingerprint(const Source& source, const Plan& plan,
                         const std::vector<std::string>& headers) {
   absl::crc32c_t crc = absl::ComputeCrc32c(absl::StrCat(source.folder.string(), plan.config_text));
@@ -58,7 +59,7 @@ std::string Fingerprint(const Source& source, const Plan& plan,
       crc = absl::ExtendCrc32c(crc, absl::StrCat(Name(step.scheme->rule), step.scheme->search));
   }
   if (plan.calibration) crc = absl::ExtendCrc32c(crc, plan.calibration->stamp());
-  return absl::StrCat("narrowcast-journal-3-", crc);
+  return absl::StrCat("narrowcast-", kVersion, "-journal-", crc);
 }
 
 std::string IndexText(const Source& source, const Plan& plan) {

@@ -19,6 +19,14 @@ bool Picks(NamePatterns& patterns, const Weight& weight) {
   return patterns.Matches(weight.name) || by_stack;
 }
 
+// Whether all of the loaders need the experts to stay stacked, and so unquantized. A loader that
+// takes split experts in any scheme takes them in plain FP8.
+bool LeavesExperts(const Architecture& architecture, const std::set<Loader>& loaders) {
+  return architecture.stacked() != nullptr && std::ranges::all_of(loaders, [&](Loader loader) {
+           return architecture.SweptVerdict(loader, true, "fp8-channel") >= Verdict::kRejects;
+         });
+}
+
 // Judges each layer by itself.
 class Selector {
  public:
@@ -26,6 +34,7 @@ class Selector {
   Selector(const Architecture& architecture, const files::Json& config,
            const QuantizeOptions& options, std::vector<SchemeChoice> choices)
       : architecture_(architecture),
+        leaves_experts_(LeavesExperts(architecture, *ParseLoaders(options))),
         ties_head_(files::At(config, "tie_word_embeddings") == true),
         ignore_(*NamePatterns::Parse(options.ignore)),
         include_(*NamePatterns::Parse(options.include)),
@@ -44,9 +53,13 @@ class Selector {
     Layer layer{std::string(absl::StripSuffix(weight.name, kWeightSuffix)), &weight};
     for (size_t i = 0; i < choices_.size(); ++i) {
       const bool matches = Picks(choice_patterns_[i], weight) || choices_[i].pattern.empty();
-      if (matches && !layer.scheme) layer.scheme = choices_[i].scheme;
+      if (!matches || layer.scheme) continue;
+      layer.scheme = choices_[i].scheme;
+      layer.choice = i;
     }
-    layer.reason = WhySkip(layer);
+    const bool included = Picks(include_, weight);
+    layer.reason = WhySkip(layer, included);
+    layer.included = included && !WhySkip(layer, false).empty();
     if (!layer.reason.empty()) layer.scheme.reset();
     if (layer.scheme && gpt_oss_layout_) layer.scheme->layout = &GptOssLayout();
     return layer;
@@ -70,17 +83,16 @@ class Selector {
   }
 
   // Empty if the layer is to be quantized.
-  std::string WhySkip(const Layer& layer) {
+  std::string WhySkip(const Layer& layer, bool included) {
     static const LazyRE2 kNumbered{R"((^|\.)\d+\.)"};
     const Weight& weight = *layer.weight;
     const bool ignored = Picks(ignore_, weight);
-    const bool included = Picks(include_, weight);
-    const PlainLayers* const plain = architecture_.FindPlain(layer.name);
-    if (plain != nullptr && plain->include == PlainLayers::Include::kNever) {
+    const std::optional<PlainLayers> plain = architecture_.FindPlain(layer.name);
+    if (plain && plain->include == PlainLayers::Include::kNever) {
       return std::string(plain->reason);
     }
     if (ignored) return "matches --ignore";
-    if (plain != nullptr && !included) return std::string(plain->reason);
+    if (plain && !included) return std::string(plain->reason);
     if (ties_head_ && layer.name.ends_with("lm_head")) return "the output head, which is tied";
     if (IsGptOssStack(weight)) {
       if (!gpt_oss_layout_) return "stacked experts, which loaders take quantized only as mxfp4";
@@ -88,13 +100,14 @@ class Selector {
       return "stacked experts, which no loader is known to take quantized";
     } else if (!layer.is_matrix()) {
       return "not the matrix of a Linear layer";
+    } else if (leaves_experts_ && !weight.stack.empty()) {
+      return "stacked experts, which the loader takes only unquantized";
     } else if (gpt_oss_layout_) {
       return "gpt-oss's MXFP4 layout is only for experts";
-    } else if (!included && !architecture_.model_type().empty()) {
-      // What a loader does not build as a quantized Linear layer would get wrong numbers. A
-      // checkpoint with no model_type has no such loader.
+    } else if (!included && architecture_.named()) {
+      // What a loader does not build as a quantized Linear layer would get wrong numbers.
       if (!RE2::PartialMatch(layer.name, *kNumbered)) return "outside the model's numbered layers";
-      if (!architecture_.HasLinearName(layer.name)) return "not known to be a Linear layer";
+      if (!architecture_.IsKnownLinear(layer.name)) return "not known to be a Linear layer";
     }
     if (!IsWideFloat(weight.type())) return "not float32, bfloat16 or float16";
     if (weight.bytes == 0) return "empty";
@@ -102,6 +115,7 @@ class Selector {
   }
 
   const Architecture& architecture_;
+  const bool leaves_experts_;
   const bool ties_head_;
   NamePatterns ignore_;
   NamePatterns include_;
@@ -150,31 +164,84 @@ void Fit(const Group& group) {
 
 bool HasScheme(const Layer* layer) { return layer->scheme.has_value(); }
 
-absl::Status CheckOneScheme(const Group& group) {
-  const Layer& first = *group[0];
-  for (const Layer* layer : group) {
-    if (layer->scheme->name == first.scheme->name) continue;
-    return Invalid("loaders need one scheme for ", Quoted(first.name), " and ", Quoted(layer->name),
-                   ", but --scheme gives them ", first.scheme->name, " and ", layer->scheme->name);
+// The last pattern that matches any of the group counts for all of it, if it gives the others more
+// bits. Returns the layers that it changed.
+absl::StatusOr<Group> GiveOneScheme(const Group& group) {
+  const Layer& leader = **std::ranges::min_element(group, {}, &Layer::choice);
+  Group changed;
+  for (Layer* layer : group) {
+    if (layer->scheme->name == leader.scheme->name) continue;
+    if (layer->scheme->bits() >= leader.scheme->bits()) {
+      return Invalid("loaders need one scheme for ", Quoted(leader.name), " and ",
+                     Quoted(layer->name), ", but --scheme gives them ", leader.scheme->name,
+                     " and ", layer->scheme->name, "; give a pattern that matches both");
+    }
+    layer->scheme = leader.scheme;
+    changed.push_back(layer);
   }
-  return absl::OkStatus();
+  return changed;
+}
+
+// Gives FP8 to the layers that transformers cannot take packed. If no layer would then be packed,
+// the model would not be what was asked for, so it is left for the loaders' verdicts to refuse.
+void Unpack(const Architecture& architecture, const std::map<std::string, Group>& groups,
+            std::vector<std::string>& notes) {
+  Group unpackable;
+  bool packs_any = false;
+  for (const auto& [key, group] : groups) {
+    if (!HasScheme(group[0]) || !group[0]->scheme->packed()) continue;
+    if (std::ranges::any_of(
+            group, [&](const Layer* each) { return architecture.IsUnpackable(each->name); })) {
+      unpackable.insert(unpackable.end(), group.begin(), group.end());
+    } else {
+      packs_any = true;
+    }
+  }
+  if (!packs_any || unpackable.empty()) return;
+  const LayerScheme fp8 = *LayerScheme::Find("fp8-channel", /*weights_only=*/true);
+  for (Layer* layer : unpackable) layer->scheme = fp8;
+  notes.push_back(absl::StrCat(unpackable.size(), " layers, such as ", Quoted(unpackable[0]->name),
+                               ", are ", fp8.Label(),
+                               ", since transformers cannot load them packed"));
+}
+
+// A pattern that asks for layers, and gets none of them, must not pass for a success.
+absl::Status CheckTakesEffect(std::string_view option, const std::string& pattern,
+                              const Architecture& architecture, std::span<const Layer> layers) {
+  NamePatterns patterns = *NamePatterns::Parse({pattern});
+  const Layer* example = nullptr;
+  for (const Layer& layer : layers) {
+    if (!Picks(patterns, *layer.weight)) continue;
+    if (layer.scheme) return absl::OkStatus();
+    if (example == nullptr || (layer.is_matrix() && !example->is_matrix())) example = &layer;
+  }
+  if (example == nullptr) return absl::OkStatus();
+  const std::optional<PlainLayers> plain = architecture.FindPlain(example->name);
+  const bool needs_include = plain && plain->reason == example->reason &&
+                             plain->include == PlainLayers::Include::kAllowed;
+  return Invalid("the ", option, " pattern ", Quoted(pattern), " matches no layer that can be ",
+                 "quantized; ", Quoted(example->name), " is skipped: ", example->reason,
+                 needs_include ? "; --include takes it after all" : "");
 }
 
 }  // namespace
 
 absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& architecture,
                                  const files::Json& config, const QuantizeOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(std::vector<SchemeChoice> choices, ParseSchemes(options));
-  Selector selector(architecture, config, options, std::move(choices));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<SchemeChoice> choices, ParseSchemes(options));
+  Selector selector(architecture, config, options, choices);
   Selection selection;
   for (const auto& [name, weight] : weights) selection.layers.push_back(selector.Judge(weight));
   selector.NoteUnusedPatterns(selection.notes);
 
   std::map<std::pair<std::string_view, std::string_view>, size_t> moved;
   std::vector<std::string_view> widened;
-  for (const auto& [key, group] : GroupLayers(architecture, selection.layers)) {
+  Group raised;
+  const std::map<std::string, Group> groups = GroupLayers(architecture, selection.layers);
+  for (const auto& [key, group] : groups) {
     if (std::ranges::all_of(group, HasScheme)) {
-      NARROWCAST_RETURN_IF_ERROR(CheckOneScheme(group));
+      ABSL_ASSIGN_OR_RETURN(const Group changed, GiveOneScheme(group));
+      raised.insert(raised.end(), changed.begin(), changed.end());
       const std::string_view wanted = group[0]->scheme->name;
       Fit(group);
       if (std::ranges::all_of(group, HasScheme)) {
@@ -198,6 +265,21 @@ absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& arc
     selection.notes.push_back(
         absl::StrCat(widened.size(), " more layers, such as ", Quoted(widened[0]),
                      ", are skipped, since loaders join them with one that is"));
+  }
+  if (!raised.empty()) {
+    selection.notes.push_back(
+        absl::StrCat(raised.size(), " more layers, such as ", Quoted(raised[0]->name),
+                     ", get more bits, since loaders join them with one that does"));
+  }
+  Unpack(architecture, groups, selection.notes);
+  for (const std::string& pattern : options.include) {
+    NARROWCAST_RETURN_IF_ERROR(
+        CheckTakesEffect("--include", pattern, architecture, selection.layers));
+  }
+  for (const auto& [pattern, scheme] : choices) {
+    if (pattern.empty()) continue;
+    NARROWCAST_RETURN_IF_ERROR(
+        CheckTakesEffect("--scheme", pattern, architecture, selection.layers));
   }
   return selection;
 }

@@ -15,7 +15,9 @@ struct Layer {
   std::string name;  // The weight's, without ".weight".
   const Weight* weight = nullptr;
   std::optional<LayerScheme> scheme;
-  std::string reason;  // Why it has no scheme.
+  std::string reason;     // Why it has no scheme.
+  bool included = false;  // It has a scheme only because the user has included it.
+  size_t choice = 0;      // The place in ParseSchemes' list of the scheme that was asked for it.
 
   // Whether it could be a Linear layer, going by its shape.
   bool is_matrix() const { return weight->shape.size() == 2 && name != weight->name; }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "narrowcast/client/checkpoint/other_files.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
@@ -19,29 +20,6 @@ using files::Quoted;
 
 bool IsWithin(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
-// A downloaded model must not get a private file copied into an output that is then published.
-// Hugging Face's cache links each file to a "blobs" folder outside the snapshot.
-absl::Status CheckStaysInside(const fs::path& folder, const fs::path& name) {
-  std::error_code error;
-  const fs::path path = folder / name;
-  if (!fs::is_symlink(path, error)) return absl::OkStatus();
-  const fs::path target = fs::canonical(path, error);
-  if (error) return absl::NotFoundError(Quoted(name.string()) + " is a broken link");
-  const fs::path first_hop =
-      fs::canonical((path.parent_path() / fs::read_symlink(path, error)).parent_path(), error);
-  if (IsWithin(target, folder) ||
-      (first_hop.filename() == "blobs" && !IsWithin(first_hop, folder))) {
-    return absl::OkStatus();
-  }
-  return Invalid(Quoted(name.string()),
-                 " is a link to outside the folder; put the file itself there");
-}
-
-absl::StatusOr<File> OpenInside(const fs::path& folder, const fs::path& name) {
-  NARROWCAST_RETURN_IF_ERROR(CheckStaysInside(folder, name));
-  return File::Open(folder / name, O_RDONLY | O_NONBLOCK);  // So that a pipe cannot make it wait.
 }
 
 absl::StatusOr<std::string> ReadText(const fs::path& folder, std::string_view name) {
@@ -93,45 +71,6 @@ absl::Status AddIndexedShards(Source& source) {
   return absl::OkStatus();
 }
 
-// The same weights in another format, which would outweigh the output.
-bool IsOtherWeights(const fs::path& name) {
-  static const LazyRE2 kAnywhere{
-      R"(.*\.(onnx|onnx_data|gguf|h5|msgpack|ot|tflite|ckpt)|.*(consolidated|openvino_model)[^/]*)"};
-  static const LazyRE2 kAtTop{
-      R"([^/]*\.(safetensors|pt|pth)|[^/]*model[^/]*\.bin|[^/]*\.index\.json)"};
-  return RE2::FullMatch(name.string(), *kAnywhere) || RE2::FullMatch(name.string(), *kAtTop);
-}
-
-absl::Status ListOtherFiles(Source& source, const fs::path& output) {
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(source.folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const fs::path name = entry->path().lexically_relative(source.folder);
-    std::error_code ignored;
-    if (entry->is_directory(ignored) && !entry->is_symlink(ignored)) {
-      const bool hidden = name.filename().string().starts_with('.');
-      if (hidden || fs::equivalent(entry->path(), output, ignored))
-        entry.disable_recursion_pending();
-      continue;
-    }
-    if (name == kConfigName || name == kIndexName ||
-        std::ranges::count(source.shards, name.string(), &Shard::name) > 0) {
-      continue;
-    }
-    if (IsOtherWeights(name)) {
-      source.other_weights.push_back(name);
-      continue;
-    }
-    NARROWCAST_RETURN_IF_ERROR(CheckStaysInside(source.folder, name));
-    if (entry->is_regular_file(ignored)) source.other_files.push_back(name);
-  }
-  std::ranges::sort(source.other_files);
-  std::ranges::sort(source.other_weights);
-  if (error)
-    return absl::ErrnoToStatus(error.value(), "cannot list " + Quoted(source.folder.string()));
-  return absl::OkStatus();
-}
-
 absl::Status NoSuchFolder(const fs::path& folder, std::error_code error) {
   if (error != std::errc::no_such_file_or_directory || !LooksLikeHubName(folder.string())) {
     return absl::ErrnoToStatus(error.value(), "cannot open " + Quoted(folder.string()));
@@ -143,6 +82,27 @@ absl::Status NoSuchFolder(const fs::path& folder, std::error_code error) {
 }
 
 }  // namespace
+
+absl::Status CheckStaysInside(const fs::path& folder, const fs::path& name) {
+  std::error_code error;
+  const fs::path path = folder / name;
+  if (!fs::is_symlink(path, error)) return absl::OkStatus();
+  const fs::path target = fs::canonical(path, error);
+  if (error) return absl::NotFoundError(Quoted(name.string()) + " is a broken link");
+  const fs::path first_hop =
+      fs::canonical((path.parent_path() / fs::read_symlink(path, error)).parent_path(), error);
+  if (IsWithin(target, folder) ||
+      (first_hop.filename() == "blobs" && !IsWithin(first_hop, folder))) {
+    return absl::OkStatus();
+  }
+  return Invalid(Quoted(name.string()),
+                 " is a link to outside the folder; put the file itself there");
+}
+
+absl::StatusOr<File> OpenInside(const fs::path& folder, const fs::path& name) {
+  NARROWCAST_RETURN_IF_ERROR(CheckStaysInside(folder, name));
+  return File::Open(folder / name, O_RDONLY | O_NONBLOCK);  // So that a pipe cannot make it wait.
+}
 
 absl::StatusOr<files::SafetensorsHeader> ReadHeader(const File& file) {
   const int64_t file_size = file.size();

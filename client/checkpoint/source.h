@@ -26,6 +26,13 @@ struct StoredTensor : files::SafetensorsEntry {
   size_t shard = 0;
 };
 
+// A downloaded model must not get a private file copied into an output that is then published.
+// Hugging Face's cache links each file to a "blobs" folder outside the snapshot.
+absl::Status CheckStaysInside(const std::filesystem::path& folder,
+                              const std::filesystem::path& name);
+absl::StatusOr<files::File> OpenInside(const std::filesystem::path& folder,
+                                       const std::filesystem::path& name);
+
 absl::StatusOr<files::SafetensorsHeader> ReadHeader(const files::File& file);
 // Changes if the file is written or replaced, even if its time is put back.
 std::string StampOf(const files::File& file);
@@ -51,8 +58,10 @@ struct Source {
   bool indexed = false;
   std::vector<Shard> shards;
   std::map<std::string, StoredTensor> tensors;
-  std::vector<std::filesystem::path> other_files;  // Relative to the folder, as are the next.
-  std::vector<std::filesystem::path> other_weights;
+  // These go into the output as they are. They are relative to the folder, as are the next.
+  std::vector<std::filesystem::path> other_files;
+  int64_t other_bytes = 0;
+  std::vector<std::filesystem::path> left_out;  // Files, and whole folders.
 };
 
 }  // namespace narrowcast::checkpoint

@@ -31,11 +31,13 @@ files::Json ToJson(const Summary& summary) {
                {"seconds", absl::ToDoubleSeconds(summary.elapsed)},
                {"resumed_tensors", summary.rewritten.resumed_steps},
                {"notes", summary.plan.notes},
-               {"warnings", summary.plan.warnings},
+               {"loaders", Json::array()},
                {"copied_files", summary.source.other_files},
-               {"left_out_files", summary.source.other_weights},
+               {"copied_file_bytes", summary.source.other_bytes},
+               {"left_out_files", summary.source.left_out},
                {"layers", Json::array()},
                {"skipped", Json::array()}};
+  for (const Loader loader : summary.plan.loaders) json["loaders"].push_back(NameOf(loader).key);
   double before = 0;
   int64_t after = 0;
   for (int64_t index = 0; index < std::ssize(summary.plan.steps); ++index) {

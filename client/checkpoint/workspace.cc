@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "narrowcast/client/checkpoint/source.h"
 #include "narrowcast/kernels/status.h"
+#include "re2/re2.h"
 
 namespace narrowcast::checkpoint {
 namespace {
@@ -54,6 +55,12 @@ absl::Status Workspace::CheckUsable(const fs::path& output) {
   std::error_code error;
   if (fs::exists(output, error) && !fs::is_directory(output, error)) {
     return Invalid(Quoted(output.string()), " is a file, but a checkpoint needs a folder");
+  }
+  static const LazyRE2 kFileName{
+      R"((?is).*\.(gguf|ggml|safetensors|onnx|bin|pt|pth|ckpt|h5|tflite|engine|npy|npz|json|zip|tar|t?gz|xz|zst))"};
+  if (!fs::exists(output, error) && RE2::FullMatch(output.filename().string(), *kFileName)) {
+    return Invalid(Quoted(output.string()), " names a ", output.extension().string(),
+                   " file, but a checkpoint is written as a folder of safetensors; name a folder");
   }
   const std::vector<fs::path> names = NamesIn(output);
   return names.empty() || std::ranges::count(names, kPartial) > 0 ? absl::OkStatus()

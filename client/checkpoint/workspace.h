@@ -17,7 +17,7 @@ namespace narrowcast::checkpoint {
 
 class Workspace {
  public:
-  // Refuses a folder that holds anything but such a run.
+  // Refuses a folder that holds anything but such a run, and a name that promises a file.
   static absl::Status CheckUsable(const std::filesystem::path& output);
   // Goes on from an earlier run with the same `fingerprint`, and otherwise starts afresh. `names`
   // are the files that the output is to have, relative to its folder.

@@ -52,6 +52,8 @@ struct TensorArguments {
 
   std::vector<std::string> ignore;
   std::vector<std::string> include;
+  std::vector<std::string> loaders;
+  bool untested = false;
   bool weights_only = false;
   bool dry_run = false;
 };

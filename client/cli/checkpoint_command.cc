@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "narrowcast/client/checkpoint/summary.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/report.h"
@@ -45,7 +46,43 @@ checkpoint::QuantizeOptions QuantizeOptionsOf(const TensorArguments& arguments) 
           .ignore = arguments.ignore,
           .include = arguments.include,
           .search = arguments.search,
-          .calibration = arguments.calibration};
+          .calibration = arguments.calibration,
+          .loaders = arguments.loaders,
+          .untested = arguments.untested};
+}
+
+// As a POSIX shell reads it back.
+std::string ShellWord(std::string_view word) {
+  static const LazyRE2 kPlain{R"([\w@%+=:,./-]+)"};
+  if (RE2::FullMatch(word, *kPlain)) return std::string(word);
+  const std::string printable = files::Printable(word);
+  if (printable == word) return "'" + absl::StrReplaceAll(word, {{"'", R"('\'')"}}) + "'";
+  return "$'" + absl::StrReplaceAll(printable, {{"'", R"(\')"}}) + "'";
+}
+
+// The command that was typed, with `options` in place of its own.
+std::string CommandFor(const TensorArguments& arguments,
+                       const checkpoint::QuantizeOptions& options) {
+  std::string command = "narrowcast quantize " + ShellWord(arguments.inputs[0]);
+  const auto add = [&](std::string_view flag, const std::vector<std::string>& values) {
+    for (const std::string& value : values) {
+      if (!value.empty()) absl::StrAppend(&command, " ", flag, " ", ShellWord(value));
+    }
+  };
+  add("-o", {arguments.output});
+  add("--scheme", options.schemes);
+  add("--rule", {options.rule});
+  add("--ignore", options.ignore);
+  add("--include", options.include);
+  add("--calibration", {options.calibration.string()});
+  add("--for", options.loaders);
+  for (const auto& [flag, given] : {std::pair(" --weights-only", options.weights_only),
+                                    {" --search", options.search},
+                                    {" --untested", options.untested},
+                                    {" --dry-run", arguments.dry_run}}) {
+    if (given) command += flag;
+  }
+  return command;
 }
 
 absl::StatusOr<DataType> OutputType(const TensorArguments& arguments) {
@@ -56,7 +93,9 @@ absl::StatusOr<DataType> OutputType(const TensorArguments& arguments) {
 
 absl::StatusOr<Plan> MakePlan(const Source& source, const TensorArguments& arguments) {
   if (arguments.operation == Operation::kQuantize) {
-    return checkpoint::PlanQuantize(source, QuantizeOptionsOf(arguments));
+    return checkpoint::PlanQuantize(source, QuantizeOptionsOf(arguments), [&](const auto& options) {
+      return CommandFor(arguments, options);
+    });
   }
   ABSL_ASSIGN_OR_RETURN(const DataType to, OutputType(arguments));
   return arguments.operation == Operation::kCast ? checkpoint::PlanConvert(source, to)
@@ -121,23 +160,28 @@ void Print(const Summary& summary) {
     std::cout << absl::StrFormat("Converted on %s in %.1f s.\n", summary.where,
                                  absl::ToDoubleSeconds(summary.elapsed));
   }
+  const Source& source = summary.source;
+  total.before += static_cast<double>(source.other_bytes);
+  total.after += source.other_bytes;
+  const std::string others = HumanBytes(source.other_bytes);
   PrintLayers("Skipped", summary.plan.skipped);
   std::cout << "\nSize\n";
   PrintTable(std::cout, {{"", "tensors", "before", "after"},
                          converted.Row("converted"),
                          copied.Row("copied"),
+                         {"other files", "", others, others},
                          total.Row("total")});
   PrintWorstLayers(summary);
   if (summary.rewritten.resumed_steps > 0) {
     std::cout << "note: " << summary.rewritten.resumed_steps
               << " tensors were done by an interrupted run\n";
   }
-  if (!summary.source.other_weights.empty()) {
+  if (!source.left_out.empty()) {
     const auto append = [](std::string* out, const std::filesystem::path& path) {
       *out += files::Printable(path.string());
     };
-    std::cout << "note: weights in other files are left out: "
-              << absl::StrJoin(summary.source.other_weights, ", ", append) << '\n';
+    std::cout << "note: these hold or describe the weights as they were, and are left out: "
+              << absl::StrJoin(source.left_out, ", ", append) << '\n';
   }
   for (const std::string& note : summary.plan.notes) std::cout << "note: " << note << '\n';
 }
@@ -204,7 +248,6 @@ absl::Status RunCheckpointCommand(const Arguments& arguments) {
   } else {
     Print(summary);
   }
-  for (const std::string& warning : plan.warnings) std::cerr << "warning: " << warning << '\n';
   return absl::OkStatus();
 }
 

@@ -148,6 +148,11 @@ void AddQuantizeOptions(CLI::App& app, TensorArguments& tensor) {
           "A pattern for layers to leave alone: a glob, or re:EXPRESSION");
   AddList(app, "--include", tensor.include,
           "A pattern for layers to quantize after all, such as a head or a vision tower");
+  AddList(app, "--for", tensor.loaders,
+          "transformers or vllm: write for that loader alone, whatever the other makes of it")
+      ->delimiter(',');
+  app.add_flag("--untested", tensor.untested,
+               "Write a model that has not been tried in the loader; check its output yourself");
   app.add_flag("--weights-only", tensor.weights_only,
                "Do not ask the loader to quantize activations");
 }

@@ -64,12 +64,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (int count = input.ConsumeIntegralInRange(0, 6); count > 0; --count) AddTensor(input, source);
   const QuantizeOptions options{
       .schemes = {input.PickValueInArray({"fp8-block", "mxfp4", "nvfp4", "int4-group64-asym"})},
-      .ignore = {input.ConsumeBytesAsString(input.ConsumeIntegralInRange(0, 15))}};
+      .ignore = {input.ConsumeBytesAsString(input.ConsumeIntegralInRange(0, 15))},
+      .untested = true};
   source.config_text = input.ConsumeRemainingBytesAsString();
   absl::StatusOr<files::Json> config = files::ParseJsonObject(source.config_text, "");
   if (!config.ok()) return 0;
   source.config = *std::move(config);
-  CheckPlan(PlanQuantize(source, options));
+  CheckPlan(PlanQuantize(source, options, [](const QuantizeOptions&) { return ""; }));
   CheckPlan(PlanConvert(source, DataType::kFloat16));
   CheckPlan(PlanDequantize(source, DataType::kBfloat16));
   return 0;

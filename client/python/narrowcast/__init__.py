@@ -5,7 +5,7 @@ See docs/python.md.
 
 from narrowcast._async_client import AsyncClient
 from narrowcast._channels import Tls
-from narrowcast._checkpoints import LoaderWarning, dequantize_checkpoint, quantize_checkpoint
+from narrowcast._checkpoints import dequantize_checkpoint, quantize_checkpoint
 from narrowcast._client import Client
 from narrowcast._errors import (
     DeadlineExceededError,
@@ -34,7 +34,6 @@ __all__ = [
     "Error",
     "Identification",
     "InvalidArgumentError",
-    "LoaderWarning",
     "OutOfRangeError",
     "Packed",
     "QuantizationError",

@@ -1,8 +1,8 @@
 """Quantizes and dequantizes checkpoint folders in this process, as the CLI does."""
 
 import json
+import logging
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,10 +14,7 @@ from narrowcast._wire import DATA_TYPES
 Path = str | os.PathLike[str]
 
 _DEVICES = ("auto", "gpu", "cpu")  # In the order of engine::DeviceKind.
-
-
-class LoaderWarning(UserWarning):
-    """The loader that the message names cannot take the checkpoint that was written."""
+_LOG = logging.getLogger("narrowcast")
 
 
 def _strings(name: str, values: str | Sequence[str]) -> list[str]:
@@ -47,8 +44,10 @@ def _rewrite(
             lambda share: bar.update(share - bar.n),
         )
     summary: dict[str, Any] = json.loads(text)
-    for warning in summary["warnings"]:
-        warnings.warn(warning, LoaderWarning, stacklevel=3)
+    for note in summary["notes"]:
+        _LOG.warning("narrowcast: %s", note)
+    if left_out := summary["left_out_files"]:
+        _LOG.warning("narrowcast: these are left out of the output: %r", left_out)
     return summary
 
 
@@ -63,6 +62,8 @@ def quantize_checkpoint(
     search: bool = False,
     calibration: Path | None = None,
     rule: str | None = None,
+    loaders: str | Sequence[str] | None = None,
+    untested: bool = False,
     dry_run: bool = False,
     device: str = "auto",
     progress: bool | None = None,
@@ -70,8 +71,9 @@ def quantize_checkpoint(
     """Writes a quantized copy of the folder `model`, and returns what `--json` would print.
 
     `scheme` is a name, or a dict from patterns to names in which the last match counts, or a list
-    of `--scheme`'s values. The progress bar shows on a terminal, unless `progress` says otherwise.
-    After Ctrl-C, the same call goes on where it stopped.
+    of `--scheme`'s values. `loaders` is `--for`. The summary's notes are also logged. The progress
+    bar shows on a terminal, unless `progress` says otherwise. After Ctrl-C, the same call goes on
+    where it stopped.
     """
     if isinstance(scheme, Mapping):
         scheme = [f"{pattern}={name}" for pattern, name in scheme.items()]
@@ -87,6 +89,8 @@ def quantize_checkpoint(
         search=bool(search),
         calibration=os.fspath(calibration or ""),
         rule=str(rule or ""),
+        loaders=_strings("loaders", loaders or ()),
+        untested=bool(untested),
         dry_run=bool(dry_run),
     )
 

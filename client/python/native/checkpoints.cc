@@ -25,6 +25,17 @@ bool ReportProgress(PyObject* callback, double share) {
   return goes_on;
 }
 
+// The arguments of quantize_checkpoint that a refusal may change. JSON's strings are also Python's.
+std::string KeywordsFor(const checkpoint::QuantizeOptions& options) {
+  const auto literal = [](const std::vector<std::string>& values) {
+    return files::Dump(values.size() == 1 ? files::Json(values[0]) : files::Json(values));
+  };
+  return absl::StrCat("scheme=", literal(options.schemes),
+                      options.include.empty() ? "" : ", include=" + literal(options.include),
+                      options.loaders.empty() ? "" : ", loaders=" + literal(options.loaders),
+                      options.untested ? ", untested=True" : "");
+}
+
 absl::StatusOr<checkpoint::Plan> MakePlan(const checkpoint::Source& source,
                                           const files::Json& options) {
   if (options.contains("to")) {
@@ -37,7 +48,10 @@ absl::StatusOr<checkpoint::Plan> MakePlan(const checkpoint::Source& source,
                                    .ignore = options.at("ignore"),
                                    .include = options.at("include"),
                                    .search = options.at("search"),
-                                   .calibration = options.at("calibration").get<std::string>()});
+                                   .calibration = options.at("calibration").get<std::string>(),
+                                   .loaders = options.at("loaders"),
+                                   .untested = options.at("untested")},
+                                  KeywordsFor);
 }
 
 absl::StatusOr<std::string> RunCheckpointCall(const CheckpointCall& call) {

@@ -1,0 +1,1 @@
+"""Loads a tiny quantized model of every architecture, and writes the table of what works."""
