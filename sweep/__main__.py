@@ -27,6 +27,7 @@ _ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_LOGGING_LEVEL": "CRITICAL",
     "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_USE_DEEP_GEMM": "0",  # It would compile a kernel for each shape.
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
 }
 
@@ -79,7 +80,7 @@ def main() -> None:
     parser.add_argument("model_types", nargs="*", help="by default, all")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=600, help="for each architecture")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     os.environ |= _ENVIRONMENT
     program = Program(Path(os.getenv("NARROWCAST_BUILD_DIR", "build"), "bin/narrowcast").resolve())
     if options.task == "report":

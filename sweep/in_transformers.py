@@ -33,7 +33,7 @@ class TransformersTrial(Trial):
         weights = model.state_dict()
         for name, wanted in reference.named_parameters():
             # It builds Llama 4's experts otherwise if they are quantized.
-            if name in weights and name not in usual_stray:
+            if name in weights and name not in usual_stray and not weights[name].equal(wanted):
                 error_size = (weights[name].float() - wanted.float()).norm()
                 if not error_size <= _WEIGHT_TOLERANCE * wanted.float().norm():
                     return Outcome(Verdict.WRONG, f"other numbers in {name}")

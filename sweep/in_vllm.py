@@ -1,6 +1,7 @@
 """vLLM as the loader, on a GPU, with text as the input."""
 
 import gc
+import importlib
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -8,12 +9,26 @@ from pathlib import Path
 
 import torch
 from vllm import LLM, SamplingParams
+from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.model_executor.models import registry
-from vllm.v1.worker import gpu_worker  # noqa: F401  It is slow, so workers are forked with it.
 
 from sweep.models import PROMPT, Tiny, output_of
 from sweep.program import Program
-from sweep.trial import Outcome, Trial, distance, judged
+from sweep.trial import Outcome, Trial, distance, judged, one_line
+
+# Every load needs these, so the workers are forked with them.
+for _module in (
+    "entrypoints.common.cli_args",
+    "model_executor.layers.quantization.compressed_tensors.compressed_tensors",
+    "model_executor.models.transformers",
+    "v1.worker.gpu.model_runner",
+    "v1.worker.gpu_worker",
+):
+    importlib.import_module(f"vllm.{_module}")
+
+
+class VllmError(Exception):
+    """vLLM has raised an error, after which its process can load another model."""
 
 
 def _centred(logits: torch.Tensor) -> torch.Tensor:
@@ -47,8 +62,11 @@ def _log_probabilities(folder: Path) -> list[list[float]]:
         options = SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=-1, detokenize=False)
         (result,) = llm.generate({"prompt_token_ids": PROMPT}, options, use_tqdm=False)
     except Exception as error:  # Not all of vLLM's can be pickled.
-        kind = ImportError if isinstance(error, ImportError) else RuntimeError
-        raise kind(f"{type(error).__name__}: {error}") from None
+        if isinstance(error, ImportError):
+            raise ImportError(str(error)) from None
+        torch.cuda.synchronize()
+        cleanup_dist_env_and_memory()
+        raise VllmError(one_line(error)) from None
     llm.llm_engine.engine_core.shutdown()
     return [[step[token].logprob for token in sorted(step)] for step in result.prompt_logprobs[1:]]
 
@@ -75,7 +93,9 @@ class VllmTrial(Trial):
         )
         try:
             return _centred(torch.tensor(self._worker.submit(_log_probabilities, folder).result()))
-        except Exception:  # A failure may leave CUDA or vLLM unusable in that process.
+        except VllmError:
+            raise
+        except Exception:
             self._worker.shutdown(wait=False)
             self._worker = None
             raise

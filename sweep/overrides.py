@@ -25,12 +25,19 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     },
     "nemotron_h": {"moe_latent_size": 128},
     "flint": {"mlp_only_layers": [0]},
-    "deepseek_v2": {"first_k_dense_replace": 1},
     # Fields that published configs have. transformers takes them for granted, and vLLM does not.
-    "deepseek_v3 deepseek_v32 glm4_moe_lite glm_moe_dsa dots1": {
+    "axk1 deepseek_v3 deepseek_v32 glm4_moe_lite glm_moe_dsa dots1": {
         "topk_method": "noaux_tc",
         "scoring_func": "sigmoid",
     },
+    "deepseek_v2": {"n_group": 1, "topk_group": 1},
+    "glm4_moe glm4v_moe_text": {"head_dim": 128},
+    "glm4_moe_lite": {"first_k_dense_replace": 1},
+    "minimax_m2": {"rotary_dim": 128},
+    "qwen3_vl_moe_text": {"norm_topk_prob": True},
+    "lfm2": {"conv_dim": 256, "block_dim": 256, "block_ff_dim": 384},
+    "falcon": {"ffn_hidden_size": 1024},
+    "gpt_bigcode": {"multi_query": False},
     "granite granite_swa granitemoe granitemoe_swa granitemoeshared granitemoehybrid": {
         "attention_multiplier": 0.09
     },

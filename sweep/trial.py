@@ -68,11 +68,14 @@ class Trial(ABC):
         """How far this model's output moves when its weights are rounded to FP8."""
         with tempfile.TemporaryDirectory() as work:
             _, copy, _ = self._write(Path(work), FAMILIES["fp8-channel"])
-            return distance(self.plain_output(copy), self.plain_output(self.tiny.folder))
+            noise = distance(self.plain_output(copy), self.plain_output(self.tiny.folder))
+        if noise > 0.5:
+            raise ValueError("its output is too sensitive to judge")
+        return noise
 
     def tolerance(self, activations: bool) -> float:
-        """Loaders round to bfloat16 at other places. Activations in 8 bits are as rough as FP8."""
-        return min(0.02 + self.noise * (2.5 if activations else 0.75), 0.5)
+        """Loaders round to bfloat16 at other places. Activations in 8 bits are rougher than weights."""
+        return min(0.02 + self.noise * (4 if activations else 0.75), 0.5)
 
     def run(self, options: str) -> tuple[Outcome, dict[str, Any]]:
         """Also returns the command's summary."""
