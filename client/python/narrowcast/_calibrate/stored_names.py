@@ -5,7 +5,6 @@ release to release. The numbers stay the same, so a weight is known by its first
 """
 
 import difflib
-import json
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -27,20 +26,11 @@ def _key(row: torch.Tensor, shape: torch.Size | list[int]) -> tuple[bytes, tuple
     return _bytes(row.bfloat16()), tuple(sorted(shape))
 
 
-def _shards(folder: Path) -> list[Path]:
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-    if single.exists():
-        return [single]
-    if not index.exists():
-        raise ValueError(f"{str(folder)!r} has neither {single.name} nor {index.name}")
-    return [folder / name for name in set(json.loads(index.read_bytes())["weight_map"].values())]
-
-
 class StoredNames:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, shards: list[Path]) -> None:
         self._names: dict[object, list[str]] = defaultdict(list)
         self._starts: dict[str, bytes] = {}
-        for shard in _shards(folder):
+        for shard in shards:
             with safe_open(shard, "pt") as file:
                 for name in file.keys():  # noqa: SIM118
                     stored = file.get_slice(name)

@@ -1,53 +1,23 @@
 import json
-import sys
 
 import pytest
 import torch
-from safetensors import safe_open
+import transformers
 from safetensors.torch import load_file, save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
 
 from bench.loaders import centred, in_transformers
 from bench.tiny_models import model_class, save_tiny
-from narrowcast._calibrate.__main__ import main
 from tests.cli.checkpoints import files_in
-
-TOKENS = torch.randint(10, 40, (8, 96), generator=torch.Generator().manual_seed(0))
+from tests.python.calibration.support import TOKENS, entries, numbers_tokenizer, save_small
 
 
 @pytest.fixture
 def model(tmp_path):
-    """Saves a tiny model as "m", with a tokenizer whose words are the tokens' numbers."""
-
     def save(name):
         save_tiny(name, tmp_path / "m")
-        tokenizer = Tokenizer(models.WordLevel({str(i): i for i in range(490)}, "3"))
-        tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-        PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(tmp_path / "m")
-        (tmp_path / "text").write_text(" ".join(map(str, TOKENS.flatten().tolist())), "utf-8-sig")
+        numbers_tokenizer().save_pretrained(tmp_path / "m")
 
     return save
-
-
-@pytest.fixture
-def calibrate(tmp_path, monkeypatch, capsys):
-    def run(*options):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["", "m", "-o", "c", "--length=96", *options])
-        main()
-        return capsys.readouterr().err
-
-    return run
-
-
-def entries(path):
-    with safe_open(path, "pt") as file:
-        about = json.loads(file.metadata()["narrowcast-calibration"])
-    assert about.keys() == {"version", "tokens", "samples", "same"}
-    assert about["version"] == 1
-    tensors = load_file(path)
-    return tensors | {name: tensors[first] for name, first in about["same"].items()}
 
 
 def test_it_writes_the_moments_of_each_layers_inputs(model, calibrate, tmp_path):
@@ -92,8 +62,32 @@ def test_experts_that_saw_few_tokens_fall_back_and_it_says_so(cli, model, calibr
     found = entries(tmp_path / "c")
     gates = [found[f"model.layers.0.mlp.experts.{e}.gate_proj.weight"] for e in range(4)]
     assert all(torch.equal(gate, gates[0]) for gate in gates)
-    output = cli("quantize", "m", "-o", "q", "--scheme=nvfp4", "--calibration=c").stdout
+    output = cli("quantize", "m", "-o", "q", "--scheme=mxfp4", "--calibration=c").stdout
     assert b"the calibration has nothing for 8 layers" in output
+
+
+# With a width of 64, the stacks are square, so their shapes do not show which way they lie.
+@pytest.mark.parametrize("width", [64, 96])
+def test_experts_with_no_gate_are_calibrated(calibrate, tmp_path, width):
+    config = {"layers_block_type": ["moe"], "n_routed_experts": 3, "num_experts_per_tok": 2}
+    config |= {"moe_intermediate_size": width, "moe_shared_expert_intermediate_size": 32}
+    save_small(tmp_path / "m", "nemotron_h", **config)
+    calibrate("--text=text", "--device=cpu")
+    found, weights = entries(tmp_path / "c"), load_file(tmp_path / "m/model.safetensors")
+
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "m", dtype=torch.float32)
+    layer = loaded.model.layers[0]
+    with torch.no_grad():
+        x = layer.norm(loaded.get_input_embeddings()(TOKENS)).flatten(0, 1)
+        chosen = layer.mixer.gate(x)[-1]
+    for expert in range(3):
+        [up] = [name for name in weights if name.endswith(f".experts.{expert}.up_proj.weight")]
+        own = x[(chosen == expert).any(1)]
+        hidden = (own @ weights[up].float().T).relu() ** 2
+        for name, given in {up: own, up.replace("up_proj", "down_proj"): hidden}.items():
+            wanted = given.T @ given / len(given)
+            corner = found[name][0, : len(wanted), : len(wanted)]
+            torch.testing.assert_close(corner, wanted, rtol=1e-4, atol=1e-5 * wanted.max().item())
 
 
 @pytest.mark.gpu
@@ -113,18 +107,11 @@ def test_a_server_writes_the_same_calibrated_checkpoint(cli, server, model, cali
     assert files_in(tmp_path / "here") == files_in(tmp_path / "there")
 
 
-def test_mistakes_are_named(cli, model, calibrate, tmp_path):
+def test_quantize_names_what_is_wrong_with_a_calibration(cli, model, calibrate, tmp_path):
     def refusal(*options, status=1):
         return cli("quantize", "m", "-o", "q", *options, status=status).stderr
 
     model("llama")
-    (tmp_path / "utf16").write_text("1 2 3", "utf-16")
-    (tmp_path / "short").write_text("1 2 3")
-    for options, cause in {"--text=utf16": "not UTF-8", "--text=short": "3 tokens"}.items():
-        with pytest.raises(SystemExit, match=cause):
-            calibrate(options)
-    assert not (tmp_path / "c").exists()
-
     calibrate("--text=text")
     assert "for the 4-bit schemes" in refusal("--scheme=fp8-channel", "--calibration=c", status=2)
     assert "not written by" in refusal("--scheme=nvfp4", "--calibration=m/model.safetensors")

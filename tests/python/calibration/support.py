@@ -1,0 +1,52 @@
+"""Small models with tokenizers, and a reader of calibration files."""
+
+import json
+
+import torch
+import transformers
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+TOKENS = torch.randint(10, 40, (8, 96), generator=torch.Generator().manual_seed(0))
+SMALL = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1}
+SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+
+
+def numbers_tokenizer():
+    """Its words are the tokens' numbers."""
+    vocabulary = {"<unk>": 0} | {str(i): i for i in range(1, 490)}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="<unk>")
+
+
+def words(tokens):
+    return " ".join(map(str, tokens.flatten().tolist()))
+
+
+def save_small(folder, model_type="llama", task="AutoModelForCausalLM", dtype=None, **config):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **SMALL | config)
+    model = getattr(transformers, task).from_config(config, dtype=dtype or torch.bfloat16)
+    model.save_pretrained(folder)
+    numbers_tokenizer().save_pretrained(folder)
+
+
+def edit_weights(folder, edit):
+    path = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    save_file(edit(tensors), path, {"format": "pt"})
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def entries(path):
+    with safe_open(path, "pt") as file:
+        about = json.loads(file.metadata()["narrowcast-calibration"])
+    assert about.keys() == {"version", "tokens", "samples", "same"}
+    assert about["version"] == 1
+    tensors = load_file(path)
+    return tensors | {name: tensors[first] for name, first in about["same"].items()}
