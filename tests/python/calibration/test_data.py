@@ -5,7 +5,7 @@ import pytest
 import torch
 from tokenizers import processors
 
-from narrowcast._calibrate.chats import as_texts
+from narrowcast._calibrate.chats import as_texts, to_chat
 from narrowcast._calibrate.documents import read_documents
 from narrowcast._calibrate.sequences import from_documents
 from tests.python.calibration.support import TOKENS, entries, numbers_tokenizer, words
@@ -188,13 +188,25 @@ def test_text_that_cannot_serve_is_refused_before_loading(llama, early_refusal, 
     assert "no field 'txt'; its fields are 'id'" in early_refusal("--text=bad", "--field=txt")
 
 
-def test_many_documents_are_sampled_from_first_to_last():
-    documents = [f"{10 + number // 100} " * 30 for number in range(40_000)] + ["\ud83d"]
-    rows = from_documents(numbers_tokenizer(), documents, 8, 32)
-    assert rows.shape == (8, 32)
-    assert rows[0, 0] == 10
-    assert rows[-1, 0] > 350
-    assert len(from_documents(numbers_tokenizer(), ["10 11 \ud83d 12"], 1, 4)) == 1
+def test_a_large_file_is_sampled_from_first_to_last_in_any_form():
+    tokenizer = numbers_tokenizer()
+    tokenizer.chat_template = "{{ messages[0].content }}"
+    texts = [f"{10 + number // 10} " * 30 for number in range(4000)]
+    chats = [to_chat("", [{"role": "user", "content": text}]) for text in texts]
+    plain, of_texts, of_chats = (
+        from_documents(tokenizer, documents, 8, 32)
+        for documents in (["\n\n".join(texts)], texts, chats)
+    )
+    assert torch.equal(of_texts, plain)
+    for rows in (plain, of_chats):
+        assert rows.shape == (8, 32)
+        assert rows[0, 0] == 10
+        assert rows[-1, 0] > 350
+
+
+def test_half_of_a_surrogate_pair_is_an_unknown_word():
+    rows = from_documents(numbers_tokenizer(), ["10 11 \ud83d 12"], 1, 4)
+    assert rows.tolist() == [[10, 11, 0, 12]]
 
 
 def test_each_sequence_opens_as_the_tokenizer_opens_one():

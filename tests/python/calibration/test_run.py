@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import transformers
 
 from narrowcast._calibrate import moments, progress, run
 from narrowcast._calibrate.memory import available_memory
@@ -105,7 +106,9 @@ def test_a_run_that_cannot_succeed_is_refused_before_loading(early_refusal, tmp_
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert "torch finds none" in early_refusal("--device=gpu")
     save_small(tmp_path / "m", "vit", "AutoModel", image_size=32)
-    assert "only a model that takes text" in early_refusal()
+    assert "runs on text alone" in early_refusal()
+    transformers.CLIPConfig(architectures=["CLIPModel"]).save_pretrained(tmp_path / "m")
+    assert "runs on text alone" in early_refusal("--text=text")
 
 
 def test_a_log_gets_whole_lines_with_the_time_left(llama, calibrate, monkeypatch):

@@ -30,6 +30,10 @@ class Chat:
     omitted_parts: int = 0
     """Images, and whatever else is not text."""
 
+    @property
+    def characters(self) -> int:
+        return sum(len(message["content"]) for message in self.messages)
+
 
 def is_message(value: Any) -> bool:
     if not isinstance(value, dict):
@@ -63,7 +67,7 @@ def to_chat(place: str, messages: list[Any], tools: Any = None) -> Chat:
     chat = Chat(place, [], unwrapped(tools) or None)
     for number, given in enumerate(messages, 1):
         role = _first(given, _ROLE_FIELDS) if isinstance(given, dict) else ""
-        if str(role).lower() not in _ROLES:
+        if (known := _ROLES.get(str(role).strip().lower())) is None:
             raise ValueError(
                 f"{place}: message {number} has {f'the role {role!r}' if role else 'no role'}; "
                 "each needs a `role` of system, user, assistant or tool, and a `content`"
@@ -76,7 +80,7 @@ def to_chat(place: str, messages: list[Any], tools: Any = None) -> Chat:
         texts = [str(value) for value in values if isinstance(value, str | int | float)]
         chat.omitted_parts += len(parts) - len(texts)
         message = {name: value for name, value in given.items() if value is not None}
-        message |= {"role": _ROLES[role.lower()], "content": "\n".join(texts)}
+        message |= {"role": known, "content": "\n".join(texts)}
         if isinstance(calls := unwrapped(message.get("tool_calls")), list):
             message["tool_calls"] = [_with_parsed_arguments(call) for call in calls]
         chat.messages.append(message)

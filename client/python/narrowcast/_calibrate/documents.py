@@ -18,13 +18,6 @@ _JSON_OPENING = re.compile(rf"""[\s\[]*\{{\s*{_KEY}|\s*\[\s*"(\\.|[^"\\\n])*"\s*
 _JSON_LINE = re.compile(rf"""^[ \t\[{{]*({_KEY}|".*\\[nu]).*""", re.MULTILINE)
 
 
-def size_of(document: Document) -> int:
-    """In characters."""
-    if isinstance(document, Chat):
-        return sum(len(message["content"]) for message in document.messages)
-    return len(document)
-
-
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:
     """Each with its line. This covers one JSON document, JSONL, and JSONL that is indented."""
     decoder = json.JSONDecoder(strict=False)
@@ -72,7 +65,7 @@ def read_documents(path: Path, field: str | None = None) -> list[Document]:
         documents = _parse(read_text(path), name, field)
     except RecursionError:
         raise ValueError(f"{name} has JSON that is nested too deeply") from None
-    documents = [d for d in documents if (size_of(d) if isinstance(d, Chat) else d.strip())]
+    documents = [d for d in documents if (d.characters if isinstance(d, Chat) else d.strip())]
     if not documents:
         raise ValueError(f"{name} has no text")
     return documents

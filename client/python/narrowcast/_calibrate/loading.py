@@ -16,10 +16,8 @@ import transformers
 from narrowcast._calibrate.shards import checked_shards
 from narrowcast._calibrate.text_files import read_json_object, refuse_lfs_pointer
 
-_OWN_CODE = (
-    "needs the Python code that comes with it, and Narrowcast never runs a model's code; "
-    "`narrowcast quantize --search` needs no calibration"
-)
+_SEARCH = "`narrowcast quantize --search` needs no calibration"
+_OWN_CODE = f"needs its own Python code, and Narrowcast never runs a model's code; {_SEARCH}"
 _COPY_TOKENIZER = "copy tokenizer.json and tokenizer_config.json from the original model"
 # A tokenizer that was built from no files has only its special tokens, and perhaps a space.
 _LEAST_VOCABULARY = 8
@@ -84,8 +82,10 @@ class ModelFolder:
         self.path = path
         self.config = self._load_config()
         self._class = self._find_class()
-        if self._class.main_input_name != "input_ids":
-            raise ValueError("only a model that takes text can be calibrated; use --search alone")
+        # CLIP and its like take text only beside an image or a sound.
+        paired = hasattr(self._class, "get_text_features") and not self._class.can_generate()
+        if paired or self._class.main_input_name != "input_ids":
+            raise ValueError(f"only a model that runs on text alone can be calibrated; {_SEARCH}")
         self.shards = checked_shards(path)
         self.tokenizer = self._load_tokenizer()
 

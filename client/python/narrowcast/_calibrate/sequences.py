@@ -4,8 +4,7 @@ from typing import Any
 
 import torch
 
-from narrowcast._calibrate.chats import as_texts
-from narrowcast._calibrate.documents import size_of
+from narrowcast._calibrate.chats import Chat, as_texts
 from narrowcast._calibrate.progress import progress
 from narrowcast._calibrate.records import Document
 
@@ -27,8 +26,10 @@ def _opening(tokenizer: Any) -> list[int]:
 
 def _excerpt(tokenizer: Any, documents: list[Document], samples: int, stretch: int) -> str:
     """Text from all over the documents. Tokenizing all of a large file would take minutes."""
-    surplus = sum(map(size_of, documents)) // (samples * stretch)
-    chosen = documents[:: max(1, min(surplus, len(documents) // samples))]
+    chats = [document for document in documents if isinstance(document, Chat)]
+    # A chat template is slow too, so it gets only about as many chats as are needed.
+    surplus = sum(chat.characters for chat in chats) // (samples * stretch)
+    chosen = documents[:: max(1, min(surplus, len(chats) // samples))]
     text = "\n\n".join(as_texts(tokenizer, chosen))
     if len(text) > samples * stretch:
         step = len(text) // samples
