@@ -5,7 +5,6 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from bench.loaders import centred, in_transformers
 from bench.tiny_models import model_class, save_tiny
 from tests.cli.checkpoints import files_in
 from tests.python.calibration.support import TOKENS, entries, numbers_tokenizer, save_small
@@ -40,17 +39,22 @@ def test_it_writes_the_moments_of_each_layers_inputs(model, calibrate, tmp_path)
 def test_every_layer_is_found_under_its_stored_name_and_gains(
     cli, model, calibrate, tmp_path, name
 ):
+    def centred_logits(folder):
+        loaded, report = model_class(name).from_pretrained(
+            tmp_path / folder, dtype=torch.float32, output_loading_info=True
+        )
+        assert not any(report.values())
+        with torch.no_grad():
+            logits = loaded(input_ids=TOKENS).logits
+        return logits - logits.mean(-1, keepdim=True)
+
     model(name)
     calibrate("--text=text")
-    errors = {}
+    original, errors = centred_logits("m"), {}
     for option in ("--search", "--calibration=c"):
         done = cli("quantize", "m", "-o", "q" + option, "--scheme=mxfp4", option, "--json")
         cli("dequantize", "q" + option, "-o", "back" + option)
-        original, copy = (
-            centred(in_transformers(name, tmp_path / folder, {"input_ids": TOKENS}))
-            for folder in ("m", "back" + option)
-        )
-        errors[option] = (copy - original).norm(dim=-1).median()
+        errors[option] = (centred_logits("back" + option) - original).norm(dim=-1).median()
     missing = [note for note in json.loads(done.stdout)["notes"] if "nothing for" in note]
     assert all("down_proj" in note or "w2" in note for note in missing)
     assert errors["--calibration=c"] < 0.9 * errors["--search"]
