@@ -108,9 +108,10 @@ class ModelFolder:
 
     def load_model(self, gpus: dict[int, int], host_bytes: int, offload_folder: Path) -> Any:
         """The weights fill the GPUs, then `host_bytes` of memory, and then stay on disk."""
-        # Most CPUs are much slower in 16 bits, but a large model fits only so. It never runs in
-        # float16, whose range the activations of many models exceed.
-        widens = not gpus and 2 * sum(shard.stat().st_size for shard in self.shards) < host_bytes
+        # Most CPUs are much slower in 16 bits, but a large model fits only so. Widening doubles the
+        # weights, and the margin beyond that is for the copies that stacking experts makes.
+        widens = not gpus and 2.5 * sum(shard.stat().st_size for shard in self.shards) < host_bytes
+        # Never float16, whose range the activations of many models exceed.
         dtype = torch.float32 if widens or self.config.dtype == torch.float32 else torch.bfloat16
         with _loading("the model"):
             model, report = self._class.from_pretrained(
