@@ -50,9 +50,9 @@ inline int64_t BytesPerBlock(const Task& task) {
          (task.scaled.rule == ScaleRule::kGiven ? 0 : int64_t{sizeof(internal::Range)});
 }
 
-// The values that feedback has adjusted.
+// The values that feedback has adjusted, and the noise of a window of at least four of them.
 inline int64_t SearchBytesPerElement(const Search& search) {
-  return internal::HasFeedback(search) ? sizeof(float) : 0;
+  return internal::HasFeedback(search) ? sizeof(float) + 1 : 0;
 }
 
 // The importance, and what the kernels make of it.

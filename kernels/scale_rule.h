@@ -79,8 +79,6 @@ class ScaleCodec {
     return BitCast<float>(code << 23U | (code == 0 || code == 0xFF ? 1U << 22U : 0U));
   }
 
-  NARROWCAST_HOST_DEVICE uint32_t Negated(uint32_t code) const { return code ^ sign_; }
-
   NARROWCAST_HOST_DEVICE uint32_t LoadCode(const void* scales, int64_t block) const {
     const auto* data = static_cast<const uint8_t*>(scales);
     return static_cast<uint32_t>(bits_ == 8    ? data[block]
@@ -119,7 +117,20 @@ struct ComputedScale {
   BlockScale block;
 };
 
+// The largest float32 that a cast to this wide float leaves finite.
+constexpr float LargestFinite(DataType type) {
+  constexpr float kOfFloat32 = MaxValue(FormatOf(DataType::kFloat32));
+  constexpr float kOfBfloat16 = LastBeforeOverflow(FormatOf(DataType::kBfloat16));
+  constexpr float kOfFloat16 = LastBeforeOverflow(FormatOf(DataType::kFloat16));
+  if (type == DataType::kFloat32) return kOfFloat32;
+  return type == DataType::kBfloat16 ? kOfBfloat16 : kOfFloat16;
+}
+
 // Computes, stores and loads the scales of one resolved ScaledCast.
+//
+// A computed scale is positive, and low enough that the block's reach, which is the largest
+// magnitude that its codes can have less the zero point, dequantizes to a finite value of the
+// input's type.
 class ScaleRecipe {
  public:
   ScaleRecipe() = default;
@@ -133,10 +144,14 @@ class ScaleRecipe {
     max_exponent_ = to.max_exponent();
     if (rule_ == ScaleRule::kMxEven) carry_ = 1U << (22 - to.mantissa_bits);
     if (rule_ == ScaleRule::kMxRceil) carry_ = ~BitCast<uint32_t>(highest_) & kMantissaBits;
+    largest_finite_ = LargestFinite(scaled.cast.from);
+    reach_ = MaxValue(to);
+    if (to.is_integer() && to.sign_bit != 0 && MayUseLowestInteger(scaled.cast)) reach_ = -lowest_;
   }
 
   NARROWCAST_HOST_DEVICE ScaleRule rule() const { return rule_; }
   NARROWCAST_HOST_DEVICE const ScaleCodec& codec() const { return codec_; }
+  NARROWCAST_HOST_DEVICE float largest_finite() const { return largest_finite_; }
 
   // `global` is 1 if there is no global scale.
   NARROWCAST_HOST_DEVICE ComputedScale Compute(const Range& range, float global) const {
@@ -152,7 +167,29 @@ class ScaleRecipe {
       const bool unit = amax == 0 && rule_ != ScaleRule::kNvfp4;
       code = codec_.Encode(unit ? 1 : BitCast<float>(amax) / (highest_ * global));
     }
+    const ComputedScale computed = Decoded(code, global);
+    if (Overflows(computed, reach_) && amax != 0 && amax < kInfinityBits) [[unlikely]] {
+      return Fitted(computed, reach_, global);
+    }
+    return computed;
+  }
+
+  NARROWCAST_HOST_DEVICE ComputedScale Decoded(uint32_t code, float global) const {
     return {.code = code, .block = {.scale = codec_.Decode(code) * global}};
+  }
+
+  // With the largest scale, up to its own, under which `reach` dequantizes to a finite value.
+  NARROWCAST_HOST_DEVICE ComputedScale Fitted(ComputedScale computed, float reach,
+                                              float global) const {
+    if (!Overflows(computed, reach)) [[likely]]
+      return computed;
+    // The answer is at most two codes under this one.
+    uint32_t code = codec_.Encode(largest_finite_ / (reach * global)) + 1;
+    if (code > computed.code) code = computed.code;
+    while (code > 1 && Overflows(Decoded(code, global), reach)) --code;
+    computed.code = code;
+    computed.block.scale = Decoded(code, global).block.scale;
+    return computed;
   }
 
   NARROWCAST_HOST_DEVICE void Store(const Scales& scales, int64_t block,
@@ -171,6 +208,18 @@ class ScaleRecipe {
   }
 
  private:
+  NARROWCAST_HOST_DEVICE bool Overflows(const ComputedScale& computed, float reach) const {
+    return computed.block.scale * reach > largest_finite_;
+  }
+
+  // Under kAbsmax, rounding to the nearest leaves that code unused, unless the scales are so coarse
+  // that the input type's largest value lies half a step or more past the highest code.
+  bool MayUseLowestInteger(const Cast& cast) const {
+    if (rule_ != ScaleRule::kAbsmax || cast.rounding > Rounding::kHalfDown) return true;
+    const ComputedScale largest = Fitted(Decoded(codec_.Encode(INFINITY), 1), highest_, 1);
+    return largest_finite_ / largest.block.scale >= highest_ + 0.5F;
+  }
+
   NARROWCAST_HOST_DEVICE uint32_t MxCode(uint32_t amax) const {
     if (amax > kInfinityBits) return 0xFF;
     if (amax == kInfinityBits && rule_ == ScaleRule::kMxRceil) return 0xFE;
@@ -187,14 +236,16 @@ class ScaleRecipe {
     const uint32_t code = codec_.Encode(overflows ? above / steps + below / steps : width / steps);
     const float scale = codec_.Decode(code);
     const float zero_point = rintf(fminf(lowest_ + below / scale, highest_));
-    return {.code = code,
-            .block = {.scale = scale, .zero_point = static_cast<int32_t>(zero_point)}};
+    return Fitted({.code = code, .block = {scale, static_cast<int32_t>(zero_point)}},
+                  fmaxf(zero_point - lowest_, highest_ - zero_point), 1);
   }
 
   ScaleRule rule_ = ScaleRule::kGiven;
   ScaleCodec codec_;
   float highest_ = 0;
   float lowest_ = 0;  // Of an integer target.
+  float reach_ = 0;   // Under a rule with no zero points.
+  float largest_finite_ = 0;
   int max_exponent_ = 0;
   uint32_t carry_ = 0;  // Added to amax's bits, it moves the exponent up just when an MX rule does.
 };

@@ -25,6 +25,12 @@ constexpr bool AllowsNegativeScales(const Format& narrow) {
   return narrow.is_integer() && narrow.sign_bit != 0 && narrow.bits < 8;
 }
 
+// Some inference kernels compute garbage from a negative scale. So only kAbsmax gets them, and
+// checkpoints are searched under kFullRange.
+constexpr bool SearchesBothSigns(ScaleRule rule, const Format& narrow) {
+  return rule == ScaleRule::kAbsmax && AllowsNegativeScales(narrow);
+}
+
 // The scales that a search tries. Each is tried in a few variants, which share their rounding and
 // differ only in where they saturate: with either sign, or with neighbouring zero points.
 class Candidates {
@@ -39,19 +45,19 @@ class Candidates {
 
   Candidates() = default;
   explicit Candidates(const ScaledCast& scaled)
-      : rule_(scaled.rule),
-        codec_(FormatOf(scaled.scale_type)),
+      : recipe_(scaled),
         integers_(FormatOf(scaled.cast.to).is_integer()),
         highest_(MaxValue(FormatOf(scaled.cast.to))),
         lowest_(-static_cast<float>(FormatOf(scaled.cast.to).sign_bit)),
         step_(FormatOf(scaled.cast.to).bits < 8 ? 3.0F / 128 : 1.0F / 256),
-        scales_(rule_ == ScaleRule::kNvfp4    ? 17
-                : IsMx(rule_)                 ? 3
-                : rule_ == ScaleRule::kMinmax ? 16
-                                              : 24),
-        variants_(rule_ == ScaleRule::kMinmax                      ? 3
-                  : AllowsNegativeScales(FormatOf(scaled.cast.to)) ? 2
-                                                                   : 1) {}
+        scales_(scaled.rule == ScaleRule::kNvfp4    ? 17
+                : IsMx(scaled.rule)                 ? 3
+                : scaled.rule == ScaleRule::kMinmax ? 16
+                                                    : 24),
+        variants_(scaled.rule == ScaleRule::kMinmax                          ? 3
+                  : SearchesBothSigns(scaled.rule, FormatOf(scaled.cast.to)) ? 2
+                                                                             : 1),
+        scale_sign_(static_cast<uint32_t>(FormatOf(scaled.scale_type).sign_bit)) {}
 
   NARROWCAST_HOST_DEVICE bool integers() const { return integers_; }
   NARROWCAST_HOST_DEVICE int scales() const { return scales_; }
@@ -60,32 +66,36 @@ class Candidates {
   // Scale number `index`, in its first variant, of a block whose own rule gives `plain`.
   NARROWCAST_HOST_DEVICE ComputedScale At(int index, const ComputedScale& plain, const Range& range,
                                           float global) const {
+    const ScaleRule rule = recipe_.rule();
     uint32_t code = 0;
-    if (rule_ == ScaleRule::kNvfp4 || IsMx(rule_)) {
+    if (rule == ScaleRule::kNvfp4 || IsMx(rule)) {
       const int wanted = static_cast<int>(plain.code) + index - scales_ / 2;
-      const int least = IsMx(rule_) ? 0 : 1;
-      const int most = IsMx(rule_) ? 0xFE : 0x7E;
+      const int least = IsMx(rule) ? 0 : 1;
+      const int most = IsMx(rule) ? 0xFE : 0x7E;
       code = static_cast<uint32_t>(wanted < least ? least : wanted > most ? most : wanted);
     } else {
-      const int larger = rule_ == ScaleRule::kMinmax ? 2 : 7;
-      code = codec_.Encode(plain.block.scale * (1 + static_cast<float>(larger - index) * step_));
+      const int larger = rule == ScaleRule::kMinmax ? 2 : 7;
+      code = recipe_.codec().Encode(plain.block.scale *
+                                    (1 + static_cast<float>(larger - index) * step_));
     }
-    ComputedScale candidate{.code = code, .block = {.scale = codec_.Decode(code) * global}};
-    if (rule_ == ScaleRule::kMinmax) {
+    ComputedScale candidate = recipe_.Decoded(code, global);
+    float reach = integers_ ? fmaxf(-lowest_, highest_) : highest_;
+    if (rule == ScaleRule::kMinmax) {
       // The middle of the block's range goes to the middle of the codes.
       const float middle = 0.5F * BitCast<float>(range.above) - 0.5F * BitCast<float>(range.below);
       const float centred = 0.5F * (lowest_ + highest_) - middle / candidate.block.scale;
-      candidate.block.zero_point =
-          static_cast<int32_t>(rintf(fminf(fmaxf(centred, lowest_ + 1), highest_ - 1))) - 1;
+      const float zero_point = rintf(fminf(fmaxf(centred, lowest_ + 1), highest_ - 1));
+      candidate.block.zero_point = static_cast<int32_t>(zero_point) - 1;
+      reach = fmaxf(zero_point - lowest_, highest_ - zero_point) + 1;
     }
-    return candidate;
+    return recipe_.Fitted(candidate, reach, global);
   }
 
   NARROWCAST_HOST_DEVICE ComputedScale Variant(ComputedScale first, int variant) const {
-    if (rule_ == ScaleRule::kMinmax) {
+    if (recipe_.rule() == ScaleRule::kMinmax) {
       first.block.zero_point += variant;
     } else if (variant == 1) {
-      first.code = codec_.Negated(first.code);
+      first.code ^= scale_sign_;
       first.block.scale = -first.block.scale;
     }
     return first;
@@ -99,14 +109,14 @@ class Candidates {
   }
 
  private:
-  ScaleRule rule_ = ScaleRule::kGiven;
-  ScaleCodec codec_;
+  ScaleRecipe recipe_;
   bool integers_ = false;
   float highest_ = 0;
   float lowest_ = 0;
   float step_ = 0;
   int scales_ = 0;
   int variants_ = 0;
+  uint32_t scale_sign_ = 0;
 };
 
 // A tensor's importance, which is a vector, or windows of moments, or absent.
@@ -183,18 +193,25 @@ class Importance {
 //
 // U and D come from eliminating the last column first. If a pivot falls under half the damping,
 // the moments are not positive semidefinite, and the window gets no feedback: its U is zero.
+//
+// A row's noise is its errors' quadratic form under the damped moments. That is the sum, in order
+// and in float64, of weight_k (that sum for column k - its dequantized value)^2, whichever way the
+// columns were rounded. Feedback counts on later columns to make up for earlier ones, and they
+// cannot where they saturate, or where nearly singular moments ask for many steps. So each row is
+// rounded both with feedback and without, and keeps feedback only if that has less noise. Rounding
+// without it gives each element its least error, so the row then gains under the undamped moments
+// too. A finite input that dequantizes to an infinity of its type has infinite noise.
 struct alignas(16) WindowFactor {
   float u[kMaxWindow][kMaxWindow];  // Zero outside the triangle.
+  // D times the largest moment. If the window gets no feedback, the moments' own diagonal.
+  double weight[kMaxWindow];
   uint8_t order[kMaxWindow];
 };
 
 // What the kernels keep for each column of a tensor that has importance.
 struct ColumnWeights {
   float search = 1;
-  // The roots of what its squared input and its squared rounding error count for in the report.
-  // With feedback, the latter is D's entry, and the error is that of the value that was rounded.
-  float signal = 1;
-  float noise = 1;
+  float root = 1;  // Of its importance. The report multiplies its inputs and errors by it.
 };
 
 constexpr bool HasFeedback(const Search& search) { return search.window > 1; }

@@ -93,7 +93,7 @@ double CpuWorkPerElement(const ScaledCast& scaled) {
   const BlockGrid& grid = scaled.grid;
   if (const Search& search = scaled.search; search.enabled()) {
     constexpr double kSearch = 10;
-    constexpr double kFeedback = 4;
+    constexpr double kFeedback = 7;
     constexpr double kFactorColumn = 1000;
     // Rows are searched 16 at a time, however few there are.
     const auto rows = static_cast<double>(grid.elements) / static_cast<double>(search.columns);

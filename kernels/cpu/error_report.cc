@@ -6,7 +6,6 @@
 namespace narrowcast::cpu::internal {
 namespace {
 
-using narrowcast::internal::ColumnWeights;
 using narrowcast::internal::SquareSum;
 
 uint32_t LargestBits(const Segment& values, int64_t count) {
@@ -26,21 +25,30 @@ uint32_t AddSquares(const Segment& values, int64_t count, SquareSum& sum) {
   return largest;
 }
 
+float FiniteOrZero(float value) { return std::isfinite(value) ? value : 0; }
+
+void AddWindowNoise(std::span<const float> roots, SquareSum& sum) {
+  ForEachSegment(std::ssize(roots), [&](int64_t first, int64_t count) {
+    Segment noise{};
+    std::ranges::transform(roots.subspan(first, count), noise.begin(), FiniteOrZero);
+    AddSquares(noise, count, sum);
+  });
+}
+
 void AddWeightedErrors(const Segment& values, const Segment& decoded, const ErrorWeights& weights,
                        int64_t columns, int64_t first, int64_t count, ErrorSums& sums) {
   Segment signal{};
   Segment noise{};
-  const auto finite_or_zero = [](float value) { return std::isfinite(value) ? value : 0; };
   int64_t column = first % columns;
   for (int64_t i = 0; i < count; ++i) {
-    const ColumnWeights& own = weights.columns[column];
+    const float root = weights.columns[column].root;
     if (++column == columns) column = 0;
     if (!std::isfinite(decoded[i] - values[i])) continue;
-    signal[i] = finite_or_zero(values[i] * own.signal);
-    noise[i] = finite_or_zero((decoded[i] - weights.rounded[first + i]) * own.noise);
+    signal[i] = FiniteOrZero(values[i] * root);
+    noise[i] = FiniteOrZero((decoded[i] - values[i]) * root);
   }
   AddSquares(signal, count, sums.signal);
-  AddSquares(noise, count, sums.noise);
+  if (weights.window_noise.empty()) AddSquares(noise, count, sums.noise);
 }
 
 }  // namespace
@@ -55,6 +63,7 @@ void AddErrors(const ScaledCast& scaled, const uint8_t* input, const uint8_t* ou
   Segment& values = original.values();
   Segment& errors = quantized.values();  // At first, the dequantized values.
   const bool weighted = weights.columns != nullptr;
+  AddWindowNoise(weights.window_noise, sums.noise);
   ForEachSegment(scaled.grid.elements, [&](int64_t first, int64_t count) {
     original.Read(first, count);
     quantized.Read(first, count);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "absl/status/status.h"
 #include "narrowcast/kernels/search_rule.h"
@@ -32,10 +33,11 @@ Scales ScalesFrom(const ScaledCast& scaled, const Scales& scales, int64_t block)
 absl::Status FindScaledRangeError(const ScaledCast& scaled, const uint8_t* input,
                                   const Scales& scales);
 
-// With importance: what each column counts for, and the values that were rounded.
 struct ErrorWeights {
-  const narrowcast::internal::ColumnWeights* columns = nullptr;
-  const float* rounded = nullptr;
+  const narrowcast::internal::ColumnWeights* columns = nullptr;  // With importance.
+  // With feedback, the root of each row's noise in each window, in any order. They take the place
+  // of the elements' own errors.
+  std::span<const float> window_noise;
 };
 
 // Of a quantize that has run.

@@ -1,6 +1,7 @@
 #include "narrowcast/kernels/cpu/search.h"
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <vector>
 
@@ -13,12 +14,12 @@ namespace {
 
 using namespace narrowcast::internal;
 
-// `columns` are the window's own.
-void FactorWindow(const Importance& importance, int64_t index, WindowFactor& factor,
-                  ColumnWeights* columns) {
+void FactorWindow(const Importance& importance, int64_t index, WindowFactor& factor) {
   const int width = importance.WidthOf(index);
   for (int column = 0; column < width; ++column) {
-    factor.order[importance.RankOf(index, column)] = column;
+    const int rank = importance.RankOf(index, column);
+    factor.order[rank] = column;
+    factor.weight[rank] = importance.Entry(index, column, column);
   }
   const float largest = importance.Entry(index, factor.order[0], factor.order[0]);
   const auto moments = std::make_unique<float[][kMaxWindow]>(kMaxWindow);
@@ -34,7 +35,7 @@ void FactorWindow(const Importance& importance, int64_t index, WindowFactor& fac
   if (!BestSearchOps().factor(moments.get(), width, 0.5F * damping)) return;
   for (int k = 0; k < width; ++k) {
     for (int j = 0; j < k; ++j) factor.u[j][k] = moments[k][j];
-    columns[factor.order[k]].noise = sqrtf(moments[k][k]) * sqrtf(largest);
+    factor.weight[k] = static_cast<double>(moments[k][k]) * largest;
   }
 }
 
@@ -53,19 +54,19 @@ class Searcher {
     float largest = 0;
     for (int64_t column = 0; column < search_.columns; ++column) {
       if (column % search_.width == 0) largest = importance.LargestInBlock(column);
-      const float root = sqrtf(importance.OfColumn(column));
-      columns_[column] = {importance.WeightOf(column, largest), root, root};
+      columns_[column] = {importance.WeightOf(column, largest), sqrtf(importance.OfColumn(column))};
     }
     for (int64_t index = 0; index < std::ssize(factors_); ++index) {
-      FactorWindow(importance, index, factors_[index], &columns_[index * search_.window]);
+      FactorWindow(importance, index, factors_[index]);
     }
   }
 
   const ColumnWeights* columns() const { return columns_.data(); }
 
   // Stores the scales of up to kPanelRows rows, whose blocks have `ranges`, and leaves in `values`
-  // what is to be rounded.
-  void Run(float* values, int rows, const Range* ranges, const Scales& scales) {
+  // what is to be rounded. With feedback, it adds to `noise` the root of each row's in each window.
+  void Run(float* values, int rows, const Range* ranges, const Scales& scales,
+           std::vector<float>& noise) {
     const int64_t stride = search_.columns;
     const int64_t row_blocks = DivideUp(stride, search_.width);
     const int64_t step = HasFeedback(search_) ? search_.window : search_.width;
@@ -79,16 +80,30 @@ class Searcher {
         SearchBlock(start, offset, rows, (start + offset) / search_.width, row_blocks, ranges,
                     scales);
       }
-      if (!HasFeedback(search_)) continue;
-      ops_.feed_back(factors_[start / step], width, chosen_.data(), search_.width,
-                     candidates_.integers(), panel_);
-      for (int row = 0; row < rows; ++row) {
-        for (int i = 0; i < width; ++i) values[row * stride + start + i] = panel_[i][row];
-      }
+      if (HasFeedback(search_))
+        FeedBack(factors_[start / step], width, rows, values + start, noise);
     }
   }
 
  private:
+  // `corner` is where the panel's values came from.
+  void FeedBack(const WindowFactor& factor, int width, int rows, float* corner,
+                std::vector<float>& noise) {
+    const WindowRounding window{.factor = &factor,
+                                .width = width,
+                                .chosen = chosen_.data(),
+                                .block_width = static_cast<int>(search_.width),
+                                .integers = candidates_.integers(),
+                                .largest_finite = recipe_.largest_finite()};
+    const RowNoise alone = ops_.round_window(window, /*feeds=*/false, panel_);
+    const RowNoise fed = ops_.round_window(window, /*feeds=*/true, panel_);
+    for (int row = 0; row < rows; ++row) {
+      const bool gains = fed[row] < alone[row];
+      noise.push_back(static_cast<float>(std::sqrt(gains ? fed[row] : alone[row])));
+      for (int i = 0; gains && i < width; ++i) corner[row * search_.columns + i] = panel_[i][row];
+    }
+  }
+
   void SetBounds(const BlockScale& block, int variant, int row, Trial& trial) const {
     const Candidates::Bounds bounds = candidates_.BoundsOf(block);
     trial.lowest[variant][row] = bounds.lowest;
@@ -170,6 +185,7 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
   std::vector<float> values(std::min(band_rows, all_rows) * columns);
   const auto* const value_bytes = reinterpret_cast<const uint8_t*>(values.data());
   std::vector<Range> ranges;
+  std::vector<float> noise;
   Counts counts;
   for (int64_t top = 0; top < all_rows; top += band_rows) {
     const int64_t rows = std::min(band_rows, all_rows - top);
@@ -179,6 +195,7 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
     ScaledCast band = scaled;
     band.grid = *MakeBlockGrid({rows, columns}, {1, width});
     ranges.assign(band.grid.blocks, {});
+    noise.clear();
     MeasureRanges(band, from, ranges.data());
     if (widen.from == widen.to) {
       std::memcpy(values.data(), from, rows * columns * sizeof(float));
@@ -186,9 +203,9 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
       KernelFor(widen)(widen, from, reinterpret_cast<uint8_t*>(values.data()), rows * columns);
     }
     for (int64_t row = 0; row < rows; row += kPanelRows) {
-      searcher->Run(&values[row * columns],
-                    static_cast<int>(std::min<int64_t>(kPanelRows, rows - row)),
-                    &ranges[row * row_blocks], ScalesFrom(scaled, band_scales, row * row_blocks));
+      searcher->Run(
+          &values[row * columns], static_cast<int>(std::min<int64_t>(kPanelRows, rows - row)),
+          &ranges[row * row_blocks], ScalesFrom(scaled, band_scales, row * row_blocks), noise);
     }
     const ScaledCast rounding{
         .cast = {DataType::kFloat32, scaled.cast.to, scaled.cast.rounding, scaled.cast.overflow},
@@ -196,8 +213,8 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
         .scale_type = scaled.scale_type};
     counts += ConvertScaled(rounding, value_bytes, to, band_scales);
     if (sums == nullptr) continue;
-    AddErrors(band, from, to, band_scales,
-              {window > 0 ? searcher->columns() : nullptr, values.data()}, *sums);
+    AddErrors(band, from, to, band_scales, {window > 0 ? searcher->columns() : nullptr, noise},
+              *sums);
   }
   return counts;
 }

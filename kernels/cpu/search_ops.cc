@@ -140,13 +140,26 @@ HWY_INLINE Floats Dequantized(Floats value, const Trial& chosen, bool integers, 
                  scale);
 }
 
-void FeedBack(const WindowFactor& factor, int width, const Trial* chosen, int block_width,
-              bool integers, Panel& panel) {
+RowNoise NoiseOf(const Panel& residuals, const WindowRounding& window) {
+  RowNoise noise{};
+  for (int k = 0; k < window.width; ++k) {
+    for (int row = 0; row < kPanelRows; ++row) {
+      const double residual = residuals[k][row];
+      noise[row] += residual * residual * window.factor->weight[k];
+    }
+  }
+  return noise;
+}
+
+template <bool kFeeds>
+RowNoise RoundIn(const WindowRounding& window, Panel& panel) {
+  const WindowFactor& factor = *window.factor;
   // So many columns take in the earlier errors together, from registers. Widths are whole quads.
   constexpr int kChunk = narrowcast::internal::kQuad;
   Panel errors;
+  Panel residuals;
   for (size_t first = 0; first < kPanelRows; first += hn::Lanes(kF32)) {
-    for (int start = 0; start < width; start += kChunk) {
+    for (int start = 0; start < window.width; start += kChunk) {
       Floats values[kChunk];
       const auto pass_on = [&](Floats error, int from, int first_taker) HWY_ATTR {
         HWY_UNROLL(4)
@@ -160,20 +173,33 @@ void FeedBack(const WindowFactor& factor, int width, const Trial* chosen, int bl
       HWY_UNROLL(4)
       for (int i = 0; i < kChunk; ++i) {
         const int column = factor.order[start + i];
-        Floats error =
-            hn::Sub(LoadRows(panel[column], first),
-                    Dequantized(values[i], chosen[column / block_width], integers, first));
-        error = hn::IfThenElseZero(hn::And(hn::IsFinite(error), hn::IsFinite(values[i])), error);
+        const Trial& chosen = window.chosen[column / window.block_width];
+        const Floats input = LoadRows(panel[column], first);
+        const Floats rounded = kFeeds ? values[i] : input;
+        const Floats restored = Dequantized(rounded, chosen, window.integers, first);
+        Floats error = hn::Sub(input, restored);
+        error = hn::IfThenElseZero(hn::And(hn::IsFinite(error), hn::IsFinite(rounded)), error);
+        const auto overflows = hn::Gt(hn::Abs(restored), hn::Set(kF32, window.largest_finite));
+        const auto counts =
+            hn::And(hn::IsFinite(input), hn::IsFinite(LoadRows(chosen.scale, first)));
+        const Floats residual =
+            hn::IfThenElse(overflows, hn::Inf(kF32), hn::Sub(values[i], restored));
+        hn::Store(hn::IfThenElseZero(counts, residual), kF32, residuals[start + i].data() + first);
         hn::Store(error, kF32, errors[start + i].data() + first);
-        hn::Store(values[i], kF32, panel[column].data() + first);
+        hn::Store(rounded, kF32, panel[column].data() + first);
         pass_on(error, start + i, i + 1);
       }
     }
   }
+  return NoiseOf(residuals, window);
+}
+
+RowNoise RoundWindow(const WindowRounding& window, bool feeds, Panel& panel) {
+  return feeds ? RoundIn<true>(window, panel) : RoundIn<false>(window, panel);
 }
 
 const SearchOps* SearchTable() {
-  static constexpr SearchOps kOps = {SearchBlock, Factor, FeedBack};
+  static constexpr SearchOps kOps = {SearchBlock, Factor, RoundWindow};
   return &kOps;
 }
 

@@ -38,16 +38,27 @@ struct BlockSearch {
   int trial_count = 0;
 };
 
+struct WindowRounding {
+  const WindowFactor* factor = nullptr;
+  int width = 0;
+  const Trial* chosen =
+      nullptr;  // The scale of each block, as its first variant and without its sign.
+  int block_width = 0;
+  bool integers = false;
+  float largest_finite = 0;
+};
+
+// As WindowFactor defines it.
+using RowNoise = std::array<double, kPanelRows>;
+
 struct SearchOps {
   // For each row, the trial and the variant with the least error, as trial * variants + variant.
   PerRow (*search_block)(const BlockSearch& search);
   // Eliminates the `width` columns of a window's damped moments, whose entry (i, j) for i <= j is
   // moments[j][i]. That leaves D on the diagonal and U above it. False if a pivot is too small.
   bool (*factor)(float (*moments)[kMaxWindow], int width, float least_pivot);
-  // Replaces each value by the one that is to be rounded. `chosen` has the scale of each block of
-  // `block_width` columns, as its first variant and without its sign.
-  void (*feed_back)(const WindowFactor& factor, int width, const Trial* chosen, int block_width,
-                    bool integers, Panel& panel);
+  // With `feeds`, it replaces each value by the one that is to be rounded.
+  RowNoise (*round_window)(const WindowRounding& window, bool feeds, Panel& panel);
 };
 
 const SearchOps& BestSearchOps();

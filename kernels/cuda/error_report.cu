@@ -63,25 +63,27 @@ __global__ void __launch_bounds__(kThreads)
   RunningSum signal;
   RunningSum noise;
   float largest = 0;
-  ForEachBlockRun(
-      problem.grid, first, min(int64_t{kRunElements}, problem.grid.elements - first),
-      [&](int64_t offset, int64_t length, int64_t block) {
-        const BlockScale scale = problem.recipe.Load(problem.scales, block, global);
-        for (int64_t i = first + offset; i < first + offset + length; ++i) {
-          const float x = ToFloat(from, LoadCode(problem.input, from.bits, i));
-          const float decoded = (ToFloat(to, LoadCode(problem.output, to.bits, i)) -
-                                 static_cast<float>(scale.zero_point)) *
-                                scale.scale;
-          ColumnWeights weights;
-          if (problem.weights != nullptr) weights = problem.weights[column];
-          if (++column == problem.columns) column = 0;
-          if (!isfinite(decoded - x)) continue;
-          largest = fmaxf(largest, fabsf(decoded - x));
-          signal.Add(x * weights.signal);
-          noise.Add((decoded - (problem.adjusted == nullptr ? x : problem.adjusted[i])) *
-                    weights.noise);
-        }
-      });
+  ForEachBlockRun(problem.grid, first, min(int64_t{kRunElements}, problem.grid.elements - first),
+                  [&](int64_t offset, int64_t length, int64_t block) {
+                    const BlockScale scale = problem.recipe.Load(problem.scales, block, global);
+                    for (int64_t i = first + offset; i < first + offset + length; ++i) {
+                      const float x = ToFloat(from, LoadCode(problem.input, from.bits, i));
+                      const float decoded = (ToFloat(to, LoadCode(problem.output, to.bits, i)) -
+                                             static_cast<float>(scale.zero_point)) *
+                                            scale.scale;
+                      const float root =
+                          problem.weights == nullptr ? 1 : problem.weights[column].root;
+                      if (++column == problem.columns) column = 0;
+                      if (!isfinite(decoded - x)) continue;
+                      largest = fmaxf(largest, fabsf(decoded - x));
+                      signal.Add(x * root);
+                      if (problem.window_noise == nullptr) noise.Add((decoded - x) * root);
+                    }
+                  });
+  for (int64_t i = first / kRunElements; i < problem.window_noise_count;
+       i += int64_t{gridDim.x} * kThreads) {
+    noise.Add(problem.window_noise[i]);
+  }
   signal.Report(problem.sums->signal);
   noise.Report(problem.sums->noise);
   const uint32_t bits = WarpMax(__float_as_uint(largest));

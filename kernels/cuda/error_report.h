@@ -33,7 +33,9 @@ struct ErrorProblem {
   narrowcast::internal::ScaleRecipe recipe;
   // Both are null unless there is importance, and the second unless there is feedback.
   const narrowcast::internal::ColumnWeights* weights = nullptr;
-  const float* adjusted = nullptr;
+  // The root of each row's noise in each window. They take the place of the elements' own errors.
+  const float* window_noise = nullptr;
+  int64_t window_noise_count = 0;
   int64_t columns = 0;
   DeviceErrorSums* sums = nullptr;
 };

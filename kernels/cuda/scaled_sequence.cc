@@ -7,6 +7,11 @@ namespace {
 
 using namespace narrowcast::internal;
 
+int64_t WindowsOfAllRows(const ScaledCast& scaled) {
+  const Search& search = scaled.search;
+  return HasFeedback(search) ? scaled.grid.elements / search.columns * WindowCount(search) : 0;
+}
+
 // Where the parts of a search's scratch lie. The tensor's range is at its start.
 struct SearchScratch {
   explicit SearchScratch(const ScaledCast& scaled) {
@@ -18,12 +23,14 @@ struct SearchScratch {
     columns = take(search.window > 0 ? search.columns : 0, sizeof(ColumnWeights));
     factors = take(HasFeedback(search) ? WindowCount(search) : 0, sizeof(WindowFactor));
     adjusted = take(HasFeedback(search) ? scaled.grid.elements : 0, sizeof(float));
+    window_noise = take(WindowsOfAllRows(scaled), sizeof(float));
   }
 
   int64_t bytes = 0;
   int64_t columns = 0;
   int64_t factors = 0;
   int64_t adjusted = 0;
+  int64_t window_noise = 0;
 };
 
 bool Searches(const ScaledCast& scaled) {
@@ -42,17 +49,19 @@ cudaError_t LaunchSearched(const ScaledSequence& sequence, uint8_t* scratch, Err
                            cudaStream_t stream) {
   const ScaledCast& scaled = sequence.scaled;
   const SearchScratch places(scaled);
-  const SearchProblem problem{.input = static_cast<const uint8_t*>(sequence.input),
-                              .from = scaled.cast.from,
-                              .rows = scaled.grid.elements / scaled.search.columns,
-                              .search = scaled.search,
-                              .scales = sequence.scales,
-                              .recipe = ScaleRecipe(scaled),
-                              .candidates = Candidates(scaled),
-                              .columns = reinterpret_cast<ColumnWeights*>(scratch + places.columns),
-                              .factors = reinterpret_cast<WindowFactor*>(scratch + places.factors),
-                              .adjusted = reinterpret_cast<float*>(scratch + places.adjusted),
-                              .fault = sequence.importance_fault};
+  const SearchProblem problem{
+      .input = static_cast<const uint8_t*>(sequence.input),
+      .from = scaled.cast.from,
+      .rows = scaled.grid.elements / scaled.search.columns,
+      .search = scaled.search,
+      .scales = sequence.scales,
+      .recipe = ScaleRecipe(scaled),
+      .candidates = Candidates(scaled),
+      .columns = reinterpret_cast<ColumnWeights*>(scratch + places.columns),
+      .factors = reinterpret_cast<WindowFactor*>(scratch + places.factors),
+      .adjusted = reinterpret_cast<float*>(scratch + places.adjusted),
+      .window_noise = reinterpret_cast<float*>(scratch + places.window_noise),
+      .fault = sequence.importance_fault};
   // Blocks this small are never measured beforehand, so this finds at most the global scale.
   ScaledSequence flat = sequence;
   flat.scaled.grid = *MakeBlockGrid({scaled.grid.elements}, {kSearchRun});
@@ -66,7 +75,9 @@ cudaError_t LaunchSearched(const ScaledSequence& sequence, uint8_t* scratch, Err
   if (scaled.search.window > 0) report.weights = problem.columns;
   if (HasFeedback(scaled.search)) {
     rounding.scaled.cast.from = DataType::kFloat32;
-    rounding.input = report.adjusted = problem.adjusted;
+    rounding.input = problem.adjusted;
+    report.window_noise = problem.window_noise;
+    report.window_noise_count = WindowsOfAllRows(scaled);
   }
   return error == cudaSuccess ? LaunchStage(PlanOf(rounding), kConvert, stream) : error;
 }

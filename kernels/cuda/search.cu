@@ -3,6 +3,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <type_traits>
+
 #include "narrowcast/kernels/cuda/search_launch.h"
 #include "narrowcast/kernels/cuda/segment.cuh"
 
@@ -52,9 +54,8 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t column = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (column >= problem.search.columns) return;
   const Importance importance(problem.search, problem.scales.importance);
-  const float root = sqrtf(importance.OfColumn(column));
-  problem.columns[column] = {importance.WeightOf(column, importance.LargestInBlock(column)), root,
-                             root};
+  problem.columns[column] = {importance.WeightOf(column, importance.LargestInBlock(column)),
+                             sqrtf(importance.OfColumn(column))};
   if (problem.fault != nullptr && !HasFeedback(problem.search) &&
       importance.FaultAt(column, 0, 0) != Importance::Fault::kNone) {
     *problem.fault = 1;
@@ -120,10 +121,8 @@ __global__ void __launch_bounds__(kFactorThreads)
   }
   if (own >= width) return;
   factor.order[own] = order[own];
-  if (sound) {
-    problem.columns[index * problem.search.window + order[own]].noise =
-        sqrtf(at(own, own)) * sqrtf(largest);
-  }
+  factor.weight[own] = sound ? static_cast<double>(at(own, own)) * largest
+                             : importance.Entry(index, order[own], order[own]);
 }
 
 // The best of some candidates, and its place in the order of the definition, where the plain scale
@@ -247,7 +246,7 @@ __global__ void __launch_bounds__(kThreads)
 
 // A thread block takes one window of some rows, and a thread one row of that. Shared memory has the
 // window column by column, in the order of rounding, with each value replaced by its error once it
-// has been rounded.
+// has been rounded. That is done twice: without feedback, and then with it.
 __global__ void __launch_bounds__(kFeedbackRows)
     FeedErrorsBack(const __grid_constant__ SearchProblem problem) {
   // So many columns take in the earlier errors together, from registers.
@@ -294,54 +293,76 @@ __global__ void __launch_bounds__(kFeedbackRows)
     }
   }
 
-  float adjusted[kMaxWindow];  // In local memory, where a warp's stores are neighbours.
+  // What each way rounds. In local memory, where a warp's stores are neighbours.
+  float rounded[2][kMaxWindow];
+  const auto round_window = [&](auto feeds) {
+    constexpr bool kFeeds = decltype(feeds)::value;
+    double noise = 0;
 #pragma unroll 1
-  for (int start = 0; start < width; start += kChunk) {
-    __syncthreads();
+    for (int start = 0; start < width; start += kChunk) {
+      __syncthreads();
 #pragma unroll 8
-    for (int quad = own; quad < (start + kChunk) * kChunkQuads; quad += kFeedbackRows) {
-      chunk_u[quad / kChunkQuads][quad % kChunkQuads] =
-          __ldg(reinterpret_cast<const float4*>(&factor.u[quad / kChunkQuads][start]) +
-                quad % kChunkQuads);
-    }
-    __syncthreads();
-    float values[kChunk];
-    const auto pass_on = [&](float error, int from, int first_taker) {
-#pragma unroll
-      for (int quad = first_taker / kQuad; quad < kChunkQuads; ++quad) {
-        const float4 loaded = chunk_u[from][quad];
-        const float u[] = {loaded.x, loaded.y, loaded.z, loaded.w};
-#pragma unroll
-        for (int i = 0; i < kQuad; ++i) {
-          if (quad * kQuad + i >= first_taker) values[quad * kQuad + i] += error * u[i];
-        }
+      for (int quad = own; quad < (start + kChunk) * kChunkQuads; quad += kFeedbackRows) {
+        chunk_u[quad / kChunkQuads][quad % kChunkQuads] =
+            __ldg(reinterpret_cast<const float4*>(&factor.u[quad / kChunkQuads][start]) +
+                  quad % kChunkQuads);
       }
-    };
+      __syncthreads();
+      float values[kChunk];
+      const auto pass_on = [&](float error, int from, int first_taker) {
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) values[i] = start + i < width ? tile[start + i][own] : 0;
+        for (int quad = first_taker / kQuad; quad < kChunkQuads; ++quad) {
+          const float4 loaded = chunk_u[from][quad];
+          const float u[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+          for (int i = 0; i < kQuad; ++i) {
+            if (quad * kQuad + i >= first_taker) values[quad * kQuad + i] += error * u[i];
+          }
+        }
+      };
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) values[i] = start + i < width ? tile[start + i][own] : 0;
 #pragma unroll 8
-    for (int j = 0; j < start; ++j) pass_on(tile[j][own], j, 0);
+      for (int j = 0; j < start; ++j) pass_on(tile[j][own], j, 0);
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      if (start + i >= width) break;
-      const int number = order[start + i] >> block_shift;
-      const BlockScale block{scales[number][own], zero_points[number][own]};
-      const float scale = fabsf(block.scale);
-      const float y = values[i] / scale;
-      const float nearest = problem.candidates.integers()
-                                ? Held(NearestInteger(y), problem.candidates.BoundsOf(block))
-                                : copysignf(NearestE2m1(fabsf(y)), y);
-      float error = tile[start + i][own] - nearest * scale;
-      if (!isfinite(error) || !isfinite(values[i])) error = 0;
-      tile[start + i][own] = error;
-      adjusted[start + i] = values[i];
-      pass_on(error, start + i, i + 1);
+      for (int i = 0; i < kChunk; ++i) {
+        if (start + i >= width) break;
+        const int number = order[start + i] >> block_shift;
+        const BlockScale block{scales[number][own], zero_points[number][own]};
+        const float input = tile[start + i][own];
+        const float value = kFeeds ? values[i] : input;
+        const float scale = fabsf(block.scale);
+        const float y = value / scale;
+        const float nearest = problem.candidates.integers()
+                                  ? Held(NearestInteger(y), problem.candidates.BoundsOf(block))
+                                  : copysignf(NearestE2m1(fabsf(y)), y);
+        const float restored = nearest * scale;
+        float error = input - restored;
+        if (!isfinite(error) || !isfinite(value)) error = 0;
+        tile[start + i][own] = error;
+        rounded[kFeeds][start + i] = value;
+        const float miss =
+            fabsf(restored) > problem.recipe.largest_finite() ? INFINITY : values[i] - restored;
+        const double residual = isfinite(input) && isfinite(scale) ? miss : 0;
+        noise += residual * residual * __ldg(&factor.weight[start + i]);
+        pass_on(error, start + i, i + 1);
+      }
     }
+    return noise;
+  };
+  const double alone = round_window(std::false_type());
+#pragma unroll 16
+  for (int k = 0; k < width; ++k) tile[k][own] = rounded[0][k];
+  const double fed = round_window(std::true_type());
+  const bool gains = fed < alone;
+  if (own < rows) {
+    problem.window_noise[(top + own) * WindowCount(search) + index] =
+        static_cast<float>(sqrt(gains ? fed : alone));
   }
 
   // Back through shared memory, so that the stores to global memory run along its rows.
 #pragma unroll 16
-  for (int k = 0; k < width; ++k) tile[order[k]][own] = adjusted[k];
+  for (int k = 0; k < width; ++k) tile[order[k]][own] = rounded[gains][k];
   __syncthreads();
   for (int i = own; i < width; i += kFeedbackRows) {
 #pragma unroll 8

@@ -19,7 +19,8 @@ struct SearchProblem {
   // Scratch, which need not be zeroed. The first is for importance, and the others for feedback.
   narrowcast::internal::ColumnWeights* columns = nullptr;
   narrowcast::internal::WindowFactor* factors = nullptr;
-  float* adjusted = nullptr;  // Gets the values that are to be rounded.
+  float* adjusted = nullptr;      // Gets the values that are to be rounded.
+  float* window_noise = nullptr;  // Gets the root of each row's noise in each window.
 
   uint32_t* fault = nullptr;  // Unless it is null, it is set to 1 if the importance is not valid.
 };

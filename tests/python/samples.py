@@ -55,3 +55,15 @@ def parts(q):
     return [
         None if t is None else bits(t) for t in (q.values, q.scale, q.zero_point, q.global_scale)
     ]
+
+
+WIDE_FLOATS = [np.float32, ml_dtypes.bfloat16, np.float16]
+
+
+def near_the_top(dtype, shape, random):
+    """In float64. Each row reaches the type's largest magnitude, or up to a quarter less."""
+    x = random.uniform(random.choice([-1.3, -0.4, 0], (shape[0], 1)), 1.3, shape).clip(-1, 1)
+    sizes = random.uniform(0.75, 1.2, (shape[0], 1)).clip(0, 1) * random.choice(
+        [-1, 1], (shape[0], 1)
+    )
+    return x * sizes * float(ml_dtypes.finfo(dtype).max)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import narrowcast
 from narrowcast._kinds import kind_of
-from tests.python.samples import bits, parts
+from tests.python.samples import WIDE_FLOATS, bits, near_the_top, parts
 from tests.support import search_reference
 
 TARGETS = [
@@ -56,8 +56,11 @@ def search_cases(draw):
     options = {"dtype": dtype, "rule": rule, "block_shape": (1, width)}
     if dtype != "float4_e2m1fn":
         options["scale_dtype"] = draw(st.sampled_from(["float32", "bfloat16", "float16"]))
+    source = draw(st.sampled_from(WIDE_FLOATS))
+    if draw(st.integers(0, 4)) == 2:
+        x = np.where(np.isfinite(x), near_the_top(source, shape, random), x)
     with np.errstate(over="ignore"):
-        x = x.astype(draw(st.sampled_from([np.float32, ml_dtypes.bfloat16, np.float16])))
+        x = x.astype(source)
     return x, options, importance
 
 
@@ -145,12 +148,51 @@ def test_nvfp4s_search_is_nearly_as_good_as_trying_every_scale():
     assert ours < 1.005 * np.min(errors, 0).sum()
 
 
+def nearly_singular(width, least, count, random):
+    """Their mean diagonal is 1, and `count` of their eigenvalues are `least`."""
+    basis = np.linalg.qr(random.standard_normal((width, width)))[0]
+    values = np.full(width, (width - count * least) / (width - count))
+    values[:count] = least
+    moments = (basis * values) @ basis.T
+    return ((moments + moments.T) / 2).astype(np.float32), (basis * values.clip(0)) @ basis.T
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("scheme", ["nvfp4", "mxfp4", "int4-group32", "int4-group32-asym"])
+@pytest.mark.parametrize(("width", "count"), [(32, 1), (128, 1), (128, 8)])
+def test_feedback_is_never_worse_than_the_search_alone(scheme, width, count, device):
+    random = np.random.default_rng(3)
+    x = random.standard_t(4, (200, width)).astype(np.float32)
+    for least in (0.03, 0, -0.005, -0.0099, -0.00999, -0.01, -0.5):
+        moments, semidefinite = nearly_singular(width, least, count, random)
+        fed, alone = (
+            narrowcast.dequantize(
+                narrowcast.quantize(torch.tensor(x, device=device), scheme, importance=each)
+            )
+            .cpu()
+            .double()
+            .numpy()
+            - x
+            for each in (moments[None], moments.diagonal().copy())
+        )
+        by_row = [(error @ moments * error).sum(1) for error in (fed, alone)]
+        assert (by_row[0] <= by_row[1] + 1e-5 * np.square(alone).sum(1)).all(), least
+        assert (fed @ semidefinite * fed).sum() <= (alone @ semidefinite * alone).sum(), least
+
+
 def test_negative_scales_are_stored_and_read_back(tmp_path):
     q = narrowcast.quantize(np.float32([[8, -3, 1, 0] * 8]), "int4-group32", search=True)
     assert q.scale < 0
     narrowcast.save(tmp_path / "q.safetensors", {"q": q})
     back = narrowcast.dequantize(narrowcast.load(tmp_path / "q.safetensors")["q"])
     np.testing.assert_array_equal(back, q.values.astype(np.float32) * q.scale)
+
+
+@pytest.mark.parametrize("dtype", ["int2", "int4"])
+def test_scales_that_are_searched_under_full_range_are_positive(dtype):
+    x = np.float32([[8, -3, 1, 0] * 8, [-8, 3, 1, 0] * 8])
+    q = narrowcast.quantize(x, "int4-group32", dtype=dtype, rule="full-range", search=True)
+    assert (q.scale > 0).all()
 
 
 def changed(array, index, value):

@@ -1,6 +1,7 @@
 #include "narrowcast/tests/support/scaled_oracle.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace narrowcast::oracle {
@@ -14,7 +15,10 @@ float AsFloat(DataType type, uint64_t code) { return static_cast<float>(Value(ty
 class BlockScaler {
  public:
   explicit BlockScaler(const ScaledCase& problem)
-      : problem_(problem), element_(problem.cast.to), scale_(problem.scale_type) {}
+      : problem_(problem),
+        input_(problem.cast.from),
+        element_(problem.cast.to),
+        scale_(problem.scale_type) {}
 
   // The scale's code and the zero point.
   std::pair<uint64_t, int32_t> Compute(const std::vector<float>& block, float global) {
@@ -28,19 +32,58 @@ class BlockScaler {
     }
     const float amax = std::max(-low, high);
     const float top = Element(INFINITY);
-    if (problem_.rule == kAbsmax) return {Scale(amax == 0 ? 1 : amax / top), 0};
-    if (problem_.rule == kFullRange) return {Scale(amax == 0 ? 1 : amax / (top + 0.5F)), 0};
-    if (problem_.rule == kNvfp4) return {Scale(amax / (6 * global)), 0};
-    if (problem_.rule != kMinmax) return {MxExponent(amax, top) + 127, 0};
+    if (problem_.rule != kMinmax) {
+      const uint64_t code = SymmetricScale(amax, top, global);
+      return {amax == 0 || std::isinf(amax) ? code : Lowered(code, Reach(top), global), 0};
+    }
 
     const float bottom = Element(-INFINITY);
     const float steps = top - bottom;
     const uint64_t code = Scale(std::isinf(high - low) ? high / steps - low / steps
                                                        : (amax == 0 ? 1 : high - low) / steps);
-    return {code, static_cast<int32_t>(Element(bottom - low / AsFloat(problem_.scale_type, code)))};
+    const float zero_point = Element(bottom - low / AsFloat(problem_.scale_type, code));
+    return {Lowered(code, std::max(top - zero_point, zero_point - bottom), 1),
+            static_cast<int32_t>(zero_point)};
   }
 
  private:
+  uint64_t SymmetricScale(float amax, float top, float global) {
+    if (problem_.rule == kAbsmax) return Scale(amax == 0 ? 1 : amax / top);
+    if (problem_.rule == kFullRange) return Scale(amax == 0 ? 1 : amax / (top + 0.5F));
+    return problem_.rule == kNvfp4 ? Scale(amax / (6 * global)) : MxExponent(amax, top) + 127;
+  }
+
+  bool IsFiniteAsInput(float value) {
+    input_.Set(value);
+    return std::isfinite(
+        Value(problem_.cast.from, input_.Get(Rounding::kHalfEven, Overflow::kNonfinite).code));
+  }
+
+  // The highest code up to `code` under which `reach` dequantizes to a finite value, by bisection.
+  uint64_t Lowered(uint64_t code, float reach, float global) {
+    const auto fits = [&](uint64_t each) {
+      return IsFiniteAsInput(reach * (AsFloat(problem_.scale_type, each) * global));
+    };
+    if (fits(code)) return code;
+    uint64_t low = 1;
+    while (code - low > 1) (fits((low + code) / 2) ? low : code) = (low + code) / 2;
+    return low;
+  }
+
+  float Reach(float top) {
+    if (reach_ != 0) return reach_;
+    using enum Rounding;
+    constexpr std::array kNearest = {kHalfEven,       kHalfOdd, kHalfAway,
+                                     kHalfTowardZero, kHalfUp,  kHalfDown};
+    reach_ = std::max(top, -Element(-INFINITY));
+    if (problem_.rule == kAbsmax && std::ranges::count(kNearest, problem_.cast.rounding) > 0) {
+      const float edge =
+          (top + 0.5F) * AsFloat(problem_.scale_type, Lowered(Scale(INFINITY), top, 1));
+      if (!IsFiniteAsInput(edge)) reach_ = top;
+    }
+    return reach_;
+  }
+
   float Element(long double value, Rounding rounding = Rounding::kHalfEven) {
     element_.Set(value);
     return AsFloat(problem_.cast.to, element_.Get(rounding, Overflow::kSaturate).code);
@@ -63,8 +106,10 @@ class BlockScaler {
   }
 
   const ScaledCase& problem_;
+  Rounder input_;
   Rounder element_;
   Rounder scale_;
+  float reach_ = 0;
 };
 
 ScaleValues ComputeScales(const ScaledCase& problem, const BlockMap& map) {

@@ -31,7 +31,8 @@ class CaseMaker {
     const bool extreme = OneIn(3);
     std::ranges::generate(sizes, [&] { return BlockSize(extreme); });
     if (case_.rule == kGiven) GiveScales(sizes);
-    if (case_.rule == kNvfp4 && OneIn(3)) case_.given.global = Pick({1e-3F, 0.37F, 0x1p-140F});
+    if (case_.rule == kNvfp4 && OneIn(3))
+      case_.given.global = Pick({1e-3F, 0.37F, 100.0F, 0x1p119F, 0x1p-140F});
     if (IsWideFloat(case_.cast.from)) {
       FillWide(map, sizes);
     } else {
@@ -104,6 +105,12 @@ class CaseMaker {
 
   float BlockSize(bool extreme) {
     if (OneIn(10)) return 0;
+    // Within a quarter of the wide type's largest value, where a scale may have to be lowered.
+    if (extreme && OneIn(4)) {
+      const DataType wide = IsWideFloat(case_.cast.from) ? case_.cast.from : case_.cast.to;
+      const auto largest = static_cast<float>(oracle::Value(wide, FormatOf(wide).max_code));
+      return OneIn(2) ? largest : largest * (1 - static_cast<float>(random_() % 1024) / 4096);
+    }
     const int exponent = extreme && OneIn(2) ? Between(-149, 127) : Between(-12, 12);
     return std::ldexp(1 + static_cast<float>(random_() % 4096) / 4096, exponent);
   }
