@@ -2,8 +2,10 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(re2 CONFIG REQUIRED)
 
 add_library(narrowcast_files STATIC
-  files/difference.cc files/file.cc files/json.cc files/name_patterns.cc files/safetensors.cc
-  files/stored_tensors.cc)
+  files/difference.cc files/file.cc files/json.cc files/name_patterns.cc files/output_error.cc
+  files/safetensors.cc files/stored_tensors.cc)
+# So that its inner loop is vectorized.
+set_source_files_properties(files/output_error.cc PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(narrowcast_files PUBLIC narrowcast_engine_cpu absl::status_macros absl::str_format
                       nlohmann_json::nlohmann_json re2::re2)
 
@@ -45,7 +47,7 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 add_library(narrowcast_formats STATIC
   files/foreign_formats.cc files/hex.cc files/json_array.cc files/npy.cc files/npz.cc
   files/number_list.cc files/tensor_file.cc files/text.cc files/text_lines.cc files/text_number.cc
-  files/text_table.cc)
+  files/text_table.cc files/text_totals.cc)
 target_link_libraries(narrowcast_formats PUBLIC narrowcast_files PRIVATE ${ICONV_LIBRARY} ${ZIP_LIBRARY})
 
 add_library(narrowcast_client STATIC
@@ -57,9 +59,9 @@ add_library(narrowcast_load STATIC cli/load.cc cli/samples.cc)
 target_link_libraries(narrowcast_load PUBLIC narrowcast_client)
 
 add_executable(narrowcast
-  cli/bench_command.cc cli/checkpoint_command.cc cli/compare_command.cc cli/connection.cc
-  cli/info_command.cc cli/input_watch.cc cli/main.cc cli/reference_commands.cc cli/report.cc
-  cli/tensor_command.cc cli/tensor_io.cc cli/tensor_requests.cc)
+  cli/bench_command.cc cli/checkpoint_command.cc cli/compare_command.cc cli/comparison_report.cc
+  cli/connection.cc cli/info_command.cc cli/input_watch.cc cli/main.cc cli/reference_commands.cc
+  cli/report.cc cli/tensor_command.cc cli/tensor_io.cc cli/tensor_requests.cc cli/usage.cc)
 target_link_libraries(narrowcast PRIVATE narrowcast_checkpoint narrowcast_formats narrowcast_reference
                       narrowcast_load narrowcast_engine
                       narrowcast_allocator absl::log_initialize CLI11::CLI11 indicators::indicators)

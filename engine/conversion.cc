@@ -11,15 +11,25 @@
 namespace narrowcast::engine {
 namespace {
 
-Shape WithoutOnes(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
+// Whether leaving out some of the dimensions of 1 in `longer` gives `shorter`.
+bool SqueezesTo(ShapeView longer, ShapeView shorter) {
+  size_t kept = 0;
+  for (const int64_t extent : longer) {
+    if (kept < shorter.size() && extent == shorter[kept]) {
+      ++kept;
+    } else if (extent != 1) {
+      return false;
+    }
+  }
+  return kept == shorter.size();
 }
 
-// Accepts `wanted` as it is, flattened, or with dimensions of 1 added or left out.
+// Accepts `wanted` as it is, flattened, or with dimensions of 1 either added or left out. They may
+// not move: [1, 4] in place of [4, 1] says columns where the blocks are rows.
 absl::Status CheckPerBlock(const Tensor& tensor, std::string_view field, const Shape& wanted) {
-  if (*ElementCount(tensor.shape) == ElementCount(wanted).value_or(-1) &&
-      (tensor.shape.size() == 1 || WithoutOnes(tensor.shape) == WithoutOnes(wanted))) {
+  const Shape& given = tensor.shape;
+  if (*ElementCount(given) == ElementCount(wanted).value_or(-1) &&
+      (given.size() == 1 || SqueezesTo(given, wanted) || SqueezesTo(wanted, given))) {
     return absl::OkStatus();
   }
   return Invalid(field, " has shape ", ShapeToString(tensor.shape), ", but needs ",
@@ -73,20 +83,6 @@ absl::Status ReadRule(const Scaling& scaling, Conversion& conversion) {
   Shape pairs = conversion.scale_shape;
   pairs.push_back(2);
   return CheckFloat32(*scaling.range, "range", pairs);
-}
-
-absl::Status ReadImportance(const Tensor& importance, Search& search) {
-  if (importance.type != DataType::kFloat32) {
-    return Invalid("importance is ", Name(importance.type), ", but must be float32");
-  }
-  const Shape& shape = importance.shape;
-  search.window = shape.size() == 3 && shape[2] > 1 ? shape[2] : 1;
-  const int64_t window = search.window;
-  const int64_t windows = internal::WindowCount(search);
-  if (shape == (window == 1 ? Shape{windows} : Shape{windows, window, window}))
-    return absl::OkStatus();
-  return Invalid("importance has shape ", ShapeToString(shape), ", but needs [", search.columns,
-                 "], or [ceil(", search.columns, " / W), W, W] for windows of W columns");
 }
 
 absl::Status ReadSearch(const Scaling& scaling, Conversion& conversion) {
@@ -165,6 +161,20 @@ absl::StatusOr<int64_t> CheckTensor(DataType type, ShapeView shape, uint64_t byt
   if (std::cmp_equal(needed, bytes)) return elements;
   return Invalid(field, ".", holder, " has ", bytes, " bytes, but shape ", ShapeToString(shape),
                  " of ", Name(type), " needs ", needed);
+}
+
+absl::Status ReadImportance(const Tensor& importance, Search& search) {
+  if (importance.type != DataType::kFloat32) {
+    return Invalid("importance is ", Name(importance.type), ", but must be float32");
+  }
+  const Shape& shape = importance.shape;
+  search.window = shape.size() == 3 && shape[2] > 1 ? shape[2] : 1;
+  const int64_t window = search.window;
+  const int64_t windows = internal::WindowCount(search);
+  if (shape == (window == 1 ? Shape{windows} : Shape{windows, window, window}))
+    return absl::OkStatus();
+  return Invalid("importance has shape ", ShapeToString(shape), ", but needs [", search.columns,
+                 "], or [ceil(", search.columns, " / W), W, W] for windows of W columns");
 }
 
 absl::StatusOr<Conversion> Describe(const Request& request) {

@@ -52,6 +52,9 @@ std::string_view ScalingPrefix(Operation operation);
 absl::StatusOr<int64_t> CheckTensor(DataType type, ShapeView shape, uint64_t bytes,
                                     std::string_view field, std::string_view holder = "data");
 
+// Checks the type and the shape of importance for `search.columns` columns, and sets the window.
+absl::Status ReadImportance(const Tensor& importance, Search& search);
+
 // Checks all but the tensors' data, which it does not look at: each tensor must have passed
 // CheckTensor. It allocates nothing in proportion to them.
 absl::StatusOr<Conversion> Describe(const Request& request);

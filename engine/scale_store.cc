@@ -27,6 +27,12 @@ int64_t ScaleStore::PeakBytes(const Conversion& conversion) {
 absl::Status ScaleStore::Load(const Conversion& conversion, const Scaling& given) {
   scaled_ = conversion.scaled;
   if (conversion.operation == Operation::kCast) return absl::OkStatus();
+  // The input's size bounds the memory for the scales, unless it has no elements.
+  constexpr int64_t kMostEmptyBlocks = int64_t{1} << 24;
+  if (conversion.elements() == 0 && scaled_.grid.blocks > kMostEmptyBlocks && !given.scale) {
+    return Invalid("input has no elements, but its blocks need ", scaled_.grid.blocks,
+                   " scales; the most for an empty tensor is ", kMostEmptyBlocks);
+  }
   scale_ = Allocate(ByteSize(scaled_.scale_type, scaled_.grid.blocks));
   zero_points_.resize(conversion.has_zero_points ? scaled_.grid.blocks : 0);
   has_global_scale_ = conversion.has_global_scale;

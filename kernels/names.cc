@@ -5,6 +5,7 @@
 #include <charconv>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -13,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "narrowcast/kernels/cast_rule.h"
 #include "narrowcast/kernels/packing.h"
+#include "narrowcast/kernels/spelling.h"
 
 namespace narrowcast {
 namespace {
@@ -93,8 +95,11 @@ absl::StatusOr<Enum> Parse(std::string_view what, Names names, std::string_view 
   for (size_t i = 0; i < names.size(); ++i) {
     if (Fold(names[i]) == Fold(name)) return static_cast<Enum>(i + 1);
   }
+  std::vector<std::string_view> known(names.begin(), names.end());
+  for (const auto& [alias, meaning] : aliases) known.push_back(alias);
   return absl::InvalidArgumentError(absl::StrCat("unknown ", what, " \"", absl::CHexEscape(name),
-                                                 "\"; choose from ", absl::StrJoin(names, ", ")));
+                                                 "\"; choose from ", absl::StrJoin(names, ", "),
+                                                 DidYouMean(name, known)));
 }
 
 template <typename Float, typename Bits>

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "narrowcast/kernels/spelling.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast {
@@ -55,9 +56,10 @@ absl::StatusOr<Scheme> FindScheme(std::string_view name) {
   for (const Scheme& scheme : kSchemes) {
     if (absl::EqualsIgnoreCase(scheme.name, dashed)) return scheme;
   }
-  const auto append_name = [](std::string* out, const Scheme& scheme) { out->append(scheme.name); };
+  std::array<std::string_view, kSchemes.size()> names;
+  std::ranges::transform(kSchemes, names.begin(), &Scheme::name);
   return Invalid("scheme '", absl::CHexEscape(name), "' is unknown; use one of ",
-                 absl::StrJoin(kSchemes, ", ", append_name));
+                 absl::StrJoin(names, ", "), DidYouMean(name, names));
 }
 
 }  // namespace narrowcast

@@ -1,5 +1,6 @@
 #include "narrowcast/client/checkpoint/compare.h"
 
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -8,6 +9,7 @@
 #include "narrowcast/client/checkpoint/experts.h"
 #include "narrowcast/client/checkpoint/matrix_reader.h"
 #include "narrowcast/client/checkpoint/shared_pieces.h"
+#include "narrowcast/client/files/output_error.h"
 #include "narrowcast/engine/process_limits.h"
 #include "narrowcast/kernels/status.h"
 
@@ -27,23 +29,41 @@ DataType TypeToRead(const Weight& weight, const Weight& other) {
   return quantized && IsWideFloat(other.type()) ? other.type() : weight.type();
 }
 
+absl::StatusOr<std::optional<files::OutputError>> OutputErrorFor(const Weight& weight,
+                                                                 const Calibration* calibration) {
+  const files::SafetensorsEntry* const entry =
+      calibration != nullptr && weight.shape.size() == 2 ? calibration->Find(weight) : nullptr;
+  if (entry == nullptr) return std::nullopt;
+  std::string bytes(entry->bytes, '\0');
+  NARROWCAST_RETURN_IF_ERROR(calibration->ReadInto(*entry, bytes));
+  return files::OutputError::For({DataType::kFloat32, entry->shape, absl::Cord(std::move(bytes))},
+                                 weight.shape[1]);
+}
+
 absl::Status CompareWeights(const Weight& first, MatrixReader& first_reader, const Weight& second,
-                            MatrixReader& second_reader, files::Difference& difference) {
+                            MatrixReader& second_reader, const Calibration* calibration,
+                            files::TensorComparison& comparison) {
   const DataType first_type = TypeToRead(first, second);
   const DataType second_type = TypeToRead(second, first);
   for (const DataType type : {first_type, second_type}) {
     if (!IsValid(type) || FormatOf(type).bits < 8) return Invalid("its type cannot be compared");
   }
+  ABSL_ASSIGN_OR_RETURN(auto outputs, OutputErrorFor(first, calibration));
   // A weight has one part, or else one for each expert. So the finer one's bands suit both.
   const Weight& finer = first.parts.size() > second.parts.size() ? first : second;
   for (const Part& band : finer.Bands(1)) {
     const Window window = band.place();
     ABSL_ASSIGN_OR_RETURN(absl::Cord a, first_reader.Read(first.Slice(window), first_type));
     ABSL_ASSIGN_OR_RETURN(absl::Cord b, second_reader.Read(second.Slice(window), second_type));
-    NARROWCAST_RETURN_IF_ERROR(difference.Add(first_type, a.Flatten().data(), second_type,
-                                              b.Flatten().data(), window.row * window.columns,
-                                              window.rows * window.columns));
+    const int64_t count = window.rows * window.columns;
+    NARROWCAST_RETURN_IF_ERROR(comparison.difference.Add(first_type, a.Flatten().data(),
+                                                         second_type, b.Flatten().data(),
+                                                         window.row * window.columns, count));
+    if (!outputs) continue;
+    NARROWCAST_RETURN_IF_ERROR(
+        outputs->Add(first_type, a.Flatten().data(), second_type, b.Flatten().data(), count));
   }
+  if (outputs) comparison.output_error = outputs->Result();
   return absl::OkStatus();
 }
 
@@ -55,8 +75,8 @@ const Shape* ShapeIn(const Weights& weights, const std::string& name) {
 }  // namespace
 
 absl::StatusOr<std::vector<files::TensorComparison>> Compare(
-    const Source& first, const Source& second, engine::Converter& converter,
-    const std::function<void(double)>& on_progress) {
+    const Source& first, const Source& second, const Calibration* calibration,
+    engine::Converter& converter, const std::function<void(double)>& on_progress) {
   ABSL_ASSIGN_OR_RETURN(const Weights a, SplitWeights(first));
   ABSL_ASSIGN_OR_RETURN(const Weights b, SplitWeights(second));
   std::set<std::string> names;
@@ -76,10 +96,11 @@ absl::StatusOr<std::vector<files::TensorComparison>> Compare(
     MatrixReader second_reader(second, converter);
     shared.Join(std::ssize(tensors), [&](int64_t index) {
       if (reports) on_progress(static_cast<double>(index) / static_cast<double>(tensors.size()));
-      auto& [name, shape, mismatch, difference] = tensors[index];
-      if (!mismatch.empty()) return absl::OkStatus();
+      files::TensorComparison& tensor = tensors[index];
+      const std::string& name = tensor.name;
+      if (!tensor.mismatch.empty()) return absl::OkStatus();
       return Prefixed(
-          CompareWeights(a.at(name), first_reader, b.at(name), second_reader, difference),
+          CompareWeights(a.at(name), first_reader, b.at(name), second_reader, calibration, tensor),
           "tensor ", files::Quoted(name), ": ");
     });
   };

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "narrowcast/client/checkpoint/calibration.h"
 #include "narrowcast/client/checkpoint/source.h"
 #include "narrowcast/client/files/difference.h"
 #include "narrowcast/engine/converter.h"
@@ -12,8 +13,9 @@ namespace narrowcast::checkpoint {
 
 // In the order of their names. A quantized weight is dequantized to the type of its counterpart, or
 // to float32 if that is quantized too. Stacked experts are compared one by one where they can be.
+// `calibration` may be null. It gives the output error of each matrix that it has moments for.
 absl::StatusOr<std::vector<files::TensorComparison>> Compare(
-    const Source& first, const Source& second, engine::Converter& converter,
-    const std::function<void(double)>& on_progress);
+    const Source& first, const Source& second, const Calibration* calibration,
+    engine::Converter& converter, const std::function<void(double)>& on_progress);
 
 }  // namespace narrowcast::checkpoint

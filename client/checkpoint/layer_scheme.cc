@@ -7,6 +7,8 @@
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/files/name_patterns.h"
 #include "narrowcast/kernels/names.h"
+#include "narrowcast/kernels/search_rule.h"
+#include "narrowcast/kernels/spelling.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
@@ -60,9 +62,10 @@ absl::StatusOr<LayerScheme> LayerScheme::Find(std::string_view name, bool weight
   const absl::StatusOr<Scheme> found = FindScheme(name);
   const auto row = std::ranges::find(kSchemeRows, found.ok() ? found->name : "", &SchemeRow::name);
   if (row == kSchemeRows.end()) {
-    const auto append = [](std::string* out, const SchemeRow& each) { out->append(each.name); };
-    return Invalid("a checkpoint's --scheme is one of ", absl::StrJoin(kSchemeRows, ", ", append),
-                   ", not ", files::Quoted(name));
+    std::array<std::string_view, kSchemeRows.size()> names;
+    std::ranges::transform(kSchemeRows, names.begin(), &SchemeRow::name);
+    return Invalid("a checkpoint's --scheme is one of ", absl::StrJoin(names, ", "), ", not ",
+                   files::Quoted(name), DidYouMean(name, names));
   }
   LayerScheme scheme{*found, &row->layout(), IsEightBit(*found) && !weights_only};
   // These two are compressed-tensors' rules, and lose less than the formats' usual ones.
@@ -116,7 +119,13 @@ absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& op
   if (otherwise) choices.push_back({"", *otherwise});
   if (!options.rule.empty()) NARROWCAST_RETURN_IF_ERROR(ApplyRule(options.rule, choices));
   if (options.search || !options.calibration.empty()) {
-    for (auto& [pattern, scheme] : choices) scheme.search = !IsEightBit(scheme);
+    for (auto& [pattern, scheme] : choices) {
+      scheme.search = !IsEightBit(scheme);
+      if (!internal::SearchesBothSigns(scheme.rule, FormatOf(scheme.dtype))) continue;
+      return Invalid(
+          "a search under --rule absmax gives negative scales, which some loaders misread; leave "
+          "out --rule");
+    }
     if (std::ranges::none_of(choices, [](const auto& choice) { return choice.scheme.search; })) {
       return Invalid(
           "--search and --calibration are for the 4-bit schemes; they would gain little for ",

@@ -36,6 +36,7 @@ struct TensorArguments {
   std::string output_format;
   std::string decimal;
   std::optional<int64_t> skip_lines;
+  std::optional<int64_t> skip_footer;
   std::string columns;
   std::vector<std::string> tensors;
 

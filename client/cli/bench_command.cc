@@ -5,6 +5,7 @@
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/load.h"
 #include "narrowcast/client/cli/samples.h"
+#include "narrowcast/client/cli/usage.h"
 #include "narrowcast/client/cpp/shared_buffer.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/status.h"
@@ -100,7 +101,7 @@ absl::StatusOr<LoadReport> LoadServers(const Connection& connection, std::vector
 absl::StatusOr<LoadReport> LoadThisProcess(const Connection& connection,
                                            std::vector<Sample>& samples, const LoadOptions& options,
                                            const BenchArguments& bench) {
-  if (bench.shared_memory) return Invalid("--shared-memory needs a --server with --region_dir");
+  if (bench.shared_memory) return Misuse("--shared-memory needs a --server with --region_dir");
   return RunBlockingLoad(options, [&](int slot, int64_t sequence, const Replied& replied) {
     const Sample& sample = samples[(slot + sequence) % samples.size()];
     const absl::StatusOr<engine::Result> result = connection.converter->Convert(sample.plain);
@@ -118,13 +119,17 @@ absl::Status RunBenchCommand(const Arguments& arguments) {
   double mean_size = 0;
   for (const std::string& text : bench.sizes) {
     const absl::StatusOr<int64_t> size = ParseByteCount(text);
-    if (!size.ok()) return Prefixed(size.status(), "--size: ");
+    if (!size.ok()) return AsMisuse(Prefixed(size.status(), "--size: "));
     sizes.push_back(*size);
     mean_size += static_cast<double>(*size) / static_cast<double>(bench.sizes.size());
   }
   absl::StatusOr<std::vector<Sample>> samples =
       MakeSamples(sizes, bench.from, bench.to, bench.feedback);
-  if (!samples.ok()) return samples.status();
+  if (!samples.ok()) return AsMisuse(samples.status());
+  const auto quantizes = [](const Sample& sample) { return sample.request.has_quantize(); };
+  if (bench.feedback && std::ranges::none_of(*samples, quantizes)) {
+    return Misuse("--feedback needs a scheme in --to, such as nvfp4");
+  }
 
   // A size is that of a request, unless the user asks for pieces.
   ConnectionArguments whole = arguments.connection;

@@ -173,13 +173,12 @@ absl::Status CheckCheckpointOptions(const TensorArguments& arguments) {
   }
   const bool quantize = arguments.operation == Operation::kQuantize;
   const bool for_files =
-      !absl::StrCat(arguments.from, arguments.rounding, arguments.overflow, arguments.subnormals,
-                    arguments.seed, arguments.columns, arguments.shape, arguments.input_format,
+      !absl::StrCat(arguments.rounding, arguments.overflow, arguments.subnormals, arguments.seed,
                     arguments.output_format, arguments.block, arguments.scale_dtype,
                     arguments.scale, arguments.zero_point, arguments.global_scale, arguments.range,
                     quantize ? arguments.to : "")
            .empty();
-  if (for_files || !arguments.tensors.empty()) {
+  if (for_files || HasInputOptions(arguments) || !arguments.tensors.empty()) {
     return Invalid("a checkpoint takes only ",
                    quantize ? "--scheme, --rule, --search and the options for checkpoints"
                             : "--to and --dry-run");

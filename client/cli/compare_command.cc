@@ -1,14 +1,18 @@
 // compare, for two checkpoints or two tensor files.
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <iostream>
+#include <optional>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_format.h"
 #include "narrowcast/client/checkpoint/compare.h"
+#include "narrowcast/client/cli/comparison_report.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
+#include "narrowcast/client/files/output_error.h"
+#include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cli {
@@ -18,20 +22,45 @@ using files::TensorComparison;
 using Comparisons = std::vector<TensorComparison>;
 using TensorsByName = std::map<std::string, files::NamedTensor>;
 
-absl::StatusOr<Comparisons> CompareCheckpoints(const std::vector<std::string>& paths,
+absl::StatusOr<Comparisons> CompareCheckpoints(const TensorArguments& arguments,
                                                engine::Converter& converter) {
-  ABSL_ASSIGN_OR_RETURN(const auto first, checkpoint::Source::Open(paths[0], {}));
-  ABSL_ASSIGN_OR_RETURN(const auto second, checkpoint::Source::Open(paths[1], {}));
+  if (HasInputOptions(arguments)) return Misuse("the options for files are not for checkpoints");
+  ABSL_ASSIGN_OR_RETURN(const auto first, checkpoint::Source::Open(arguments.inputs[0], {}));
+  ABSL_ASSIGN_OR_RETURN(const auto second, checkpoint::Source::Open(arguments.inputs[1], {}));
+  std::optional<checkpoint::Calibration> calibration;
+  if (!arguments.calibration.empty()) {
+    auto opened = checkpoint::Calibration::Open(arguments.calibration, first);
+    if (!opened.ok()) {
+      return Prefixed(opened.status(), "--calibration ", files::Quoted(arguments.calibration),
+                      ", which must be for the first checkpoint: ");
+    }
+    calibration = *std::move(opened);
+  }
   ProgressBar bar;
-  return checkpoint::Compare(first, second, converter, [&](double share) { bar.Show(share); });
+  return checkpoint::Compare(first, second, calibration ? &*calibration : nullptr, converter,
+                             [&](double share) { bar.Show(share); });
 }
 
-absl::StatusOr<TensorsByName> ReadTensors(TensorArguments arguments, size_t which) {
+absl::StatusOr<TensorsByName> ReadTensors(TensorArguments arguments, size_t which,
+                                          files::FileFormat& format) {
   arguments.inputs = {arguments.inputs[which]};
   ABSL_ASSIGN_OR_RETURN(files::TensorFile file, ReadInput(arguments, /*states_own_type=*/true));
+  format = file.format;
   TensorsByName tensors;
   for (const files::NamedTensor& tensor : file.tensors) tensors[tensor.name] = tensor;
   return tensors;
+}
+
+// It is for whichever file does not state its type.
+absl::Status CheckFromApplies(const std::string& from, const TensorsByName& first,
+                              const TensorsByName& second) {
+  if (from.empty()) return absl::OkStatus();
+  const auto fits = [type = *ParseDataType(from)](const auto& named) {
+    return named.second.type == type;
+  };
+  if (std::ranges::any_of(first, fits) || std::ranges::any_of(second, fits))
+    return absl::OkStatus();
+  return Misuse("--from is ", from, ", but both files say that they hold other types");
 }
 
 // As for checkpoints, a quantized tensor takes the type of its counterpart.
@@ -55,17 +84,33 @@ absl::Status Dequantize(files::NamedTensor& tensor, DataType other, engine::Conv
 }
 
 absl::Status CompareTensors(files::NamedTensor a, files::NamedTensor b,
-                            engine::Converter& converter, files::Difference& difference) {
+                            const std::optional<engine::Tensor>& importance,
+                            engine::Converter& converter, TensorComparison& comparison) {
   NARROWCAST_RETURN_IF_ERROR(Dequantize(a, b.type, converter));
   NARROWCAST_RETURN_IF_ERROR(Dequantize(b, a.type, converter));
-  return difference.Add(a.type, a.data.Flatten().data(), b.type, b.data.Flatten().data(), 0,
-                        a.elements());
+  const char* const first = a.data.Flatten().data();
+  const char* const second = b.data.Flatten().data();
+  if (importance) {
+    ABSL_ASSIGN_OR_RETURN(
+        auto outputs, files::OutputError::For(*importance, a.shape.empty() ? 1 : a.shape.back()));
+    NARROWCAST_RETURN_IF_ERROR(outputs.Add(a.type, first, b.type, second, a.elements()));
+    comparison.output_error = outputs.Result();
+  }
+  return comparison.difference.Add(a.type, first, b.type, second, 0, a.elements());
 }
 
 absl::StatusOr<Comparisons> CompareFiles(const TensorArguments& arguments,
                                          engine::Converter& converter) {
-  ABSL_ASSIGN_OR_RETURN(const TensorsByName first, ReadTensors(arguments, 0));
-  ABSL_ASSIGN_OR_RETURN(TensorsByName second, ReadTensors(arguments, 1));
+  std::array<files::FileFormat, 2> formats{};
+  ABSL_ASSIGN_OR_RETURN(const TensorsByName first, ReadTensors(arguments, 0, formats[0]));
+  ABSL_ASSIGN_OR_RETURN(TensorsByName second, ReadTensors(arguments, 1, formats[1]));
+  NARROWCAST_RETURN_IF_ERROR(CheckTableOptionsApply(arguments, formats));
+  NARROWCAST_RETURN_IF_ERROR(CheckFromApplies(arguments.from, first, second));
+  std::optional<engine::Tensor> importance;
+  if (!arguments.calibration.empty()) {
+    ABSL_ASSIGN_OR_RETURN(
+        importance, ReadOptionTensor("--calibration", arguments.calibration, DataType::kFloat32));
+  }
   // Most formats have no name for their one tensor.
   if (first.size() == 1 && second.size() == 1) {
     second = {{first.begin()->first, second.begin()->second}};
@@ -77,53 +122,13 @@ absl::StatusOr<Comparisons> CompareFiles(const TensorArguments& arguments,
     const std::string mismatch =
         files::ShapeMismatch(first.contains(name) ? &tensor.shape : nullptr,
                              second.contains(name) ? &second.at(name).shape : nullptr);
-    files::Difference& difference =
-        comparisons.emplace_back(name, tensor.shape, mismatch).difference;
+    TensorComparison& comparison = comparisons.emplace_back(name, tensor.shape, mismatch);
     if (!mismatch.empty()) continue;
     NARROWCAST_RETURN_IF_ERROR(
-        Prefixed(CompareTensors(tensor, second.at(name), converter, difference), "tensor ",
-                 files::Quoted(name), ": "));
+        Prefixed(CompareTensors(tensor, second.at(name), importance, converter, comparison),
+                 "tensor ", files::Quoted(name), ": "));
   }
   return comparisons;
-}
-
-void PrintComparisons(const Comparisons& comparisons) {
-  Table differing = {{"tensor", "differing", "SNR", "largest error", "first difference"}};
-  Table mismatched;
-  for (const auto& [name, shape, mismatch, difference] : comparisons) {
-    if (!mismatch.empty()) mismatched.push_back({name, mismatch});
-    if (!difference.example) continue;
-    const auto& [index, first, second] = *difference.example;
-    differing.push_back({name, absl::StrCat(difference.differing, " of ", difference.elements),
-                         absl::StrFormat("%.1f dB", difference.error.snr_db()),
-                         absl::StrFormat("%.4g", difference.error.max_abs_error),
-                         absl::StrCat("at ", index, ": ", first, " and ", second)});
-  }
-  if (differing.size() > 1) PrintTable(std::cout, differing);
-  PrintTable(std::cout, mismatched);
-  std::cout << "Tensors: " << std::ranges::count_if(comparisons, &TensorComparison::same)
-            << " the same, " << differing.size() - 1 << " different, " << mismatched.size()
-            << " missing or of another shape.\n";
-}
-
-void PrintComparisonsAsJson(const Comparisons& comparisons, bool same) {
-  files::Json json = {{"same", same}, {"tensors", files::Json::array()}};
-  for (const TensorComparison& comparison : comparisons) {
-    const auto& [name, shape, mismatch, difference] = comparison;
-    files::Json& entry = json["tensors"].emplace_back(
-        files::Json{{"name", name}, {"shape", shape}, {"same", comparison.same()}});
-    if (!mismatch.empty()) {
-      entry["mismatch"] = mismatch;
-      continue;
-    }
-    entry["differing"] = difference.differing;
-    entry["max_abs_error"] = difference.error.max_abs_error;
-    entry["snr_db"] = difference.error.snr_db();
-    if (!difference.example) continue;
-    const auto& [index, first, second] = *difference.example;
-    entry["first_difference"] = {{"index", index}, {"first", first}, {"second", second}};
-  }
-  PrintJson(json);
 }
 
 }  // namespace
@@ -143,16 +148,16 @@ absl::StatusOr<bool> RunCompareCommand(const Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(const Connection connection,
                         Connection::Open(arguments.connection, folders > 0 ? 1 : 0));
   const absl::StatusOr<Comparisons> comparisons =
-      folders > 0 ? CompareCheckpoints(paths, *connection.converter)
+      folders > 0 ? CompareCheckpoints(arguments.tensor, *connection.converter)
                   : CompareFiles(arguments.tensor, *connection.converter);
   if (!comparisons.ok()) return connection.Explain(comparisons.status());
-  const bool same = std::ranges::all_of(*comparisons, &TensorComparison::same);
+  const ComparisonReport report(*comparisons);
   if (arguments.json) {
-    PrintComparisonsAsJson(*comparisons, same);
+    PrintJson(report.ToJson());
   } else {
-    PrintComparisons(*comparisons);
+    report.Print(std::cout);
   }
-  return same;
+  return report.same();
 }
 
 }  // namespace narrowcast::cli

@@ -1,6 +1,8 @@
 #include "narrowcast/client/cli/connection.h"
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
+#include "narrowcast/client/cli/usage.h"
 #include "narrowcast/client/cpp/remote_converter.h"
 #include "narrowcast/client/files/file.h"
 #include "narrowcast/engine/byte_count.h"
@@ -10,13 +12,28 @@
 namespace narrowcast::cli {
 namespace {
 
-absl::Status OpenHere(const std::string& device, int cpu_threads, Connection& connection) {
-  const absl::StatusOr<engine::DeviceKind> kind =
-      engine::ParseDeviceKind(device.empty() ? "auto" : device);
-  if (!kind.ok()) return Prefixed(kind.status(), "--");
-  connection.device = *kind;
+absl::Status ReadConnectionOptions(const ConnectionArguments& arguments, Connection& connection,
+                                   ClientOptions& options) {
+  options = arguments.client;
+  if (!arguments.timeout.empty()) {
+    ABSL_ASSIGN_OR_RETURN(connection.call.timeout, ParseTime("--timeout", arguments.timeout));
+  }
+  if (!arguments.piece_size.empty()) {
+    const absl::StatusOr<int64_t> bytes = ParseByteCount(arguments.piece_size);
+    if (!bytes.ok()) return Prefixed(bytes.status(), "--piece-size: ");
+    options.piece_bytes = *bytes;
+  }
+  if (arguments.device.empty()) return absl::OkStatus();
+  if (!options.servers.empty())
+    return Invalid("--device is for in-process runs; a server chooses its own");
+  const absl::StatusOr<engine::DeviceKind> kind = engine::ParseDeviceKind(arguments.device);
+  if (kind.ok()) connection.device = *kind;
+  return Prefixed(kind.status(), "--");
+}
+
+absl::Status OpenHere(int cpu_threads, Connection& connection) {
   absl::StatusOr<std::unique_ptr<engine::Converter>> converter =
-      engine::OpenLocalConverter({.device = *kind, .cpu_threads = cpu_threads});
+      engine::OpenLocalConverter({.device = connection.device, .cpu_threads = cpu_threads});
   if (!converter.ok()) return converter.status();
   connection.converter = *std::move(converter);
   return absl::OkStatus();
@@ -24,6 +41,7 @@ absl::Status OpenHere(const std::string& device, int cpu_threads, Connection& co
 
 absl::Status ConnectToServers(const ClientOptions& options, Connection& connection) {
   absl::StatusOr<std::unique_ptr<Client>> client = Client::Connect(options);
+  if (absl::IsInvalidArgument(client.status())) return AsMisuse(client.status());
   if (!client.ok()) return client.status();
   connection.place = absl::StrJoin(options.servers, ",");
   connection.client = *std::move(client);
@@ -39,29 +57,21 @@ absl::StatusOr<absl::Duration> ParseTime(std::string_view option, const std::str
       time > absl::ZeroDuration()) {
     return time;
   }
-  return Invalid(option, " is ", files::Quoted(text), ", but must be a time such as 30s or 500ms");
+  return Misuse(option, " is ", files::Quoted(text), ", but must be a time such as 30s or 500ms");
+}
+
+absl::Status Connection::Check(const ConnectionArguments& arguments) {
+  Connection connection;
+  ClientOptions options;
+  return AsMisuse(ReadConnectionOptions(arguments, connection, options));
 }
 
 absl::StatusOr<Connection> Connection::Open(const ConnectionArguments& arguments, int cpu_threads) {
   Connection connection;
-  ClientOptions options = arguments.client;
-  if (!arguments.timeout.empty()) {
-    const absl::StatusOr<absl::Duration> timeout = ParseTime("--timeout", arguments.timeout);
-    if (!timeout.ok()) return timeout.status();
-    connection.call.timeout = *timeout;
-  }
-  if (!arguments.piece_size.empty()) {
-    const absl::StatusOr<int64_t> bytes = ParseByteCount(arguments.piece_size);
-    if (!bytes.ok()) return Prefixed(bytes.status(), "--piece-size: ");
-    options.piece_bytes = *bytes;
-  }
-
-  if (!options.servers.empty() && !arguments.device.empty()) {
-    return Invalid("--device is for in-process runs; a server chooses its own");
-  }
-  NARROWCAST_RETURN_IF_ERROR(options.servers.empty()
-                                 ? OpenHere(arguments.device, cpu_threads, connection)
-                                 : ConnectToServers(options, connection));
+  ClientOptions options;
+  NARROWCAST_RETURN_IF_ERROR(ReadConnectionOptions(arguments, connection, options));
+  NARROWCAST_RETURN_IF_ERROR(options.servers.empty() ? OpenHere(cpu_threads, connection)
+                                                     : ConnectToServers(options, connection));
   return connection;
 }
 

@@ -10,6 +10,8 @@
 namespace narrowcast::cli {
 
 struct Connection {
+  // Finds the mistakes in the options, so that a command need not read its input first.
+  static absl::Status Check(const ConnectionArguments& arguments);
   // `cpu_threads` is as in engine::LocalOptions.
   static absl::StatusOr<Connection> Open(const ConnectionArguments& arguments, int cpu_threads = 0);
 

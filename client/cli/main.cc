@@ -2,15 +2,19 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 #include <iostream>
+#include <tuple>
 
 #include "absl/log/initialize.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/checkpoint/source.h"
 #include "narrowcast/client/cli/arguments.h"
+#include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/input_watch.h"
+#include "narrowcast/client/cli/usage.h"
 #include "narrowcast/engine/version.h"
 
 namespace narrowcast::cli {
@@ -36,22 +40,27 @@ CLI::App* AddCommand(CLI::App& parent, const std::string& name, const std::strin
   app.option_defaults()->group("Connection");
   ConnectionArguments& connection = arguments.connection;
   TlsOptions& tls = connection.client.tls;
-  AddList(app, "--server", connection.client.servers,
-          "HOST:PORT or unix:PATH; repeat for replicas. Without it, runs in-process")
-      ->delimiter(',');
-  app.add_option("--device", connection.device, "In-process only: auto (the default), gpu or cpu");
+  CLI::Option* const server =
+      AddList(app, "--server", connection.client.servers,
+              "HOST:PORT or unix:PATH; repeat for replicas. Without it, runs in-process")
+          ->delimiter(',');
+  const size_t first_for_servers = app.get_options().size();
   app.add_option("--timeout", connection.timeout, "For each call, with its retries, such as 30s");
   app.add_option("--connections", connection.client.connections, "To each server")
       ->capture_default_str()
       ->check(CLI::Range(1, 1024));
   app.add_option("--attempts", connection.client.max_attempts, "While a server is unavailable")
-      ->capture_default_str();
+      ->capture_default_str()
+      ->check(CLI::PositiveNumber);
   app.add_option("--piece-size", connection.piece_size, "Larger tensors are cut up; such as 4MiB");
   app.add_flag("--tls", tls.enabled, "Use TLS; the next four imply it");
   app.add_option("--tls-ca", tls.ca, "PEM authorities, in place of the system's");
   app.add_option("--tls-cert", tls.cert, "A PEM certificate, for mutual TLS");
   app.add_option("--tls-key", tls.key, "Its PEM key");
   app.add_option("--tls-server-name", tls.server_name, "The name in the server's certificate");
+  const std::vector<CLI::Option*> options = app.get_options();
+  for (size_t i = first_for_servers; i < options.size(); ++i) options[i]->needs(server);
+  app.add_option("--device", connection.device, "In-process only: auto (the default), gpu or cpu");
   app.option_defaults()->group("OPTIONS");
   return &app;
 }
@@ -62,9 +71,10 @@ void AddInputOptions(CLI::App& app, TensorArguments& tensor) {
                  "The type of raw or opaque data, or the type to read text as");
   app.add_option("--shape", tensor.shape, "The input's shape, such as 4,-1");
   app.add_option("--input-format", tensor.input_format, std::string(kFileFormats));
-  app.add_option("--decimal", tensor.decimal, "The decimal mark in text")
-      ->check(CLI::IsMember({"point", "comma"}));
+  app.add_option("--decimal", tensor.decimal, "The decimal mark in text: point or comma");
   app.add_option("--skip-lines", tensor.skip_lines, "Lines of text to pass over")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--skip-footer", tensor.skip_footer, "Rows at the end of a table to leave out")
       ->check(CLI::NonNegativeNumber);
   app.add_option("--columns", tensor.columns,
                  "Those of a table to take: headings, or numbers and ranges such as 2-");
@@ -189,7 +199,7 @@ int Finish(absl::Status status, int on_failure = EXIT_FAILURE) {
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write standard output"));
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << "narrowcast: " << status.message() << '\n';
-  return on_failure;
+  return IsMisuse(status) ? kUsageError : on_failure;
 }
 
 // As cmp exits: 0 for yes, 1 for no, and 2 for trouble.
@@ -223,6 +233,9 @@ int Run(int argc, char** argv) {
   compare.add_option("IN", arguments.tensor.inputs, "The reference, and then the other")
       ->expected(2)
       ->required();
+  compare.add_option(
+      "--calibration", arguments.tensor.calibration,
+      "Also show the error of the layers' outputs, under the moments that quantize takes");
   AddInputOptions(compare, arguments.tensor);
   CLI::App& vectors = AddLocalCommand(
       app, "vectors", "Write the inputs that tell all ways of converting apart", arguments);
@@ -230,15 +243,23 @@ int Run(int argc, char** argv) {
   CLI::App& identify =
       AddLocalCommand(app, "identify", "Name the rules that explain a device's outputs", arguments);
   AddIdentifyOptions(identify, arguments.tensor);
-  const CLI::App& info =
+  CLI::App& info =
       *AddCommand(app, "info", "Show the version, devices, limits and formats", arguments);
+  info.remove_option(info.get_option("--piece-size"));
   CLI::App& bench = *AddCommand(app, "bench", "Send a load, and check every reply", arguments);
   AddBenchOptions(bench, arguments.bench);
+  AddExamples(app);
   try {
     app.parse(ShieldNumbers(argc, argv));
+  } catch (const CLI::Success& answer) {
+    app.exit(answer);
+    return Finish(absl::OkStatus());
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? Finish(absl::OkStatus()) : kUsageError;
+    return Finish(ExplainParseError(app, error));
   }
+  absl::Status values = RefuseEmptyValues(app);
+  values.Update(Connection::Check(arguments.connection));
+  if (!values.ok()) return Finish(values);
 
   absl::InitializeLog();
   ExplainTruncatedInputs();
@@ -259,6 +280,8 @@ int Run(int argc, char** argv) {
 int main(int argc, char** argv) {
   // gRPC's threads may outlive main, so OpenSSL must not be torn down under them.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  // A write past `ulimit -f` then fails and is reported, where the signal would kill in silence.
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
   try {
     return narrowcast::cli::Run(argc, argv);
   } catch (const std::bad_alloc&) {

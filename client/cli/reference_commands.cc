@@ -1,5 +1,6 @@
 // vectors and identify, which check a device against the reference.
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <iostream>
 
@@ -31,7 +32,8 @@ std::string ExpectedPath(std::filesystem::path inputs) {
   return inputs.replace_extension(absl::StrCat(kExpectedName, inputs.extension().string()));
 }
 
-absl::StatusOr<engine::Tensor> ReadSide(TensorArguments arguments, bool outputs) {
+absl::StatusOr<engine::Tensor> ReadSide(TensorArguments arguments, bool outputs,
+                                        files::FileFormat& format) {
   arguments.inputs = {arguments.inputs[outputs ? 1 : 0]};
   const std::string& path = arguments.inputs[0];
   if (outputs) arguments.from = arguments.to;
@@ -45,7 +47,8 @@ absl::StatusOr<engine::Tensor> ReadSide(TensorArguments arguments, bool outputs)
       ReadInput(arguments, /*states_own_type=*/true, names);
   if (!file.ok())
     return Prefixed(file.status(), outputs ? "the outputs, whose type is --to: " : "");
-  if (files::IsDecimalText(file->format) && arguments.from.empty()) {
+  format = file->format;
+  if (files::IsDecimalText(format) && arguments.from.empty()) {
     return Invalid(files::Quoted(path), " is text, so give its type with ",
                    outputs ? "--to" : "--from");
   }
@@ -69,8 +72,8 @@ absl::Status RunVectorsCommand(const Arguments& arguments) {
   reference::Pair pair;
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--from", tensor.from, ParseDataType, pair.from));
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", tensor.to, ParseDataType, pair.to));
-  if (!IsValid(pair.from) || !IsValid(pair.to)) return Invalid("give --from and --to");
-  ABSL_ASSIGN_OR_RETURN(const RequestMaker maker, RequestMaker::Parse(tensor));
+  const absl::StatusOr<RequestMaker> maker = RequestMaker::Parse(tensor);
+  if (!maker.ok()) return AsMisuse(maker.status());
   ABSL_ASSIGN_OR_RETURN(const files::FileFormat format,
                         OutputFormat(tensor, files::FileFormat::kHex));
   const engine::Tensor inputs = reference::TensorOf(pair.from, reference::VectorsFor(pair));
@@ -81,28 +84,30 @@ absl::Status RunVectorsCommand(const Arguments& arguments) {
                            .data = inputs.data}}};
   const std::string path = tensor.output.empty() ? "-" : tensor.output;
   files::Json summary = {{"count", inputs.shape[0]}, {"inputs", path}};
-  if (arguments.json && path == "-") return Invalid("--json needs -o");
+  if (arguments.json && path == "-") return Misuse("--json needs -o");
 
   if (!absl::StrCat(tensor.rounding, tensor.overflow, tensor.subnormals, arguments.expected)
            .empty()) {
-    ABSL_ASSIGN_OR_RETURN(const engine::Request request, maker.For(file.tensors[0]));
-    ABSL_ASSIGN_OR_RETURN(const engine::Result result, engine::CpuConverter().Convert(request));
+    ABSL_ASSIGN_OR_RETURN(const engine::Request request, maker->For(file.tensors[0]));
+    // We chose the inputs, so only the options can be at fault.
+    const absl::StatusOr<engine::Result> result = engine::CpuConverter().Convert(request);
+    if (!result.ok()) return AsMisuse(result.status());
     const files::NamedTensor expected{.name = std::string(kExpectedName),
                                       .type = pair.to,
                                       .shape = inputs.shape,
-                                      .data = result.output.data};
+                                      .data = result->output.data};
     if (request.seed) summary["seed"] = *request.seed;
     if (arguments.expected.empty() && files::HoldsSeveral(format)) {
       file.tensors.push_back(expected);
       summary["expected"] = path;
     } else {
       if (arguments.expected.empty() && path == "-")
-        return Invalid("give -o or --expected for the outputs");
+        return Misuse("give -o or --expected for the outputs");
       TensorArguments beside = tensor;
       beside.output = arguments.expected.empty() ? ExpectedPath(path) : arguments.expected;
       if (std::filesystem::weakly_canonical(beside.output) ==
           std::filesystem::weakly_canonical(path)) {
-        return Invalid("--expected and -o name the same file");
+        return Misuse("--expected and -o name the same file");
       }
       ABSL_ASSIGN_OR_RETURN(const files::FileFormat own, OutputFormat(beside, format));
       NARROWCAST_RETURN_IF_ERROR(WriteTensors(beside.output, {own, {expected}}));
@@ -125,8 +130,10 @@ absl::Status RunVectorsCommand(const Arguments& arguments) {
 }
 
 absl::StatusOr<bool> RunIdentifyCommand(const Arguments& arguments) {
-  ABSL_ASSIGN_OR_RETURN(const engine::Tensor inputs, ReadSide(arguments.tensor, false));
-  ABSL_ASSIGN_OR_RETURN(const engine::Tensor outputs, ReadSide(arguments.tensor, true));
+  std::array<files::FileFormat, 2> formats{};
+  ABSL_ASSIGN_OR_RETURN(const engine::Tensor inputs, ReadSide(arguments.tensor, false, formats[0]));
+  ABSL_ASSIGN_OR_RETURN(const engine::Tensor outputs, ReadSide(arguments.tensor, true, formats[1]));
+  NARROWCAST_RETURN_IF_ERROR(CheckTableOptionsApply(arguments.tensor, formats));
   ABSL_ASSIGN_OR_RETURN(const files::Json report, reference::Identify(inputs, outputs));
   if (arguments.json) {
     PrintJson(report);

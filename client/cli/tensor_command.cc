@@ -38,12 +38,14 @@ absl::StatusOr<std::vector<NamedTensor*>> Select(TensorFile& file,
                                                  const std::vector<std::string>& names,
                                                  const RequestMaker& maker) {
   absl::StatusOr<files::NamePatterns> patterns = files::NamePatterns::Parse(names);
-  if (!patterns.ok()) return patterns.status();
+  if (!patterns.ok()) return AsMisuse(patterns.status());
   std::vector<NamedTensor*> chosen;
   for (NamedTensor& tensor : file.tensors) {
     const bool wanted = names.empty() ? file.tensors.size() == 1 || maker.Suits(tensor)
                                       : patterns->Matches(tensor.name);
-    if (wanted) chosen.push_back(&tensor);
+    if (!wanted) continue;
+    NARROWCAST_RETURN_IF_ERROR(maker.CheckOptionsApply(tensor));
+    chosen.push_back(&tensor);
   }
   if (const std::vector<std::string> unused = patterns->Unused(); !unused.empty()) {
     return Invalid("--tensor ", Quoted(unused.front()), " matches no tensor");
@@ -57,7 +59,7 @@ absl::StatusOr<std::vector<NamedTensor*>> Select(TensorFile& file,
 absl::Status CheckOutputFits(const Arguments& arguments, FileFormat format, size_t chosen) {
   const TensorArguments& tensor = arguments.tensor;
   if (arguments.json && WritesToStandardOutput(tensor))
-    return Invalid("--json needs -o, since both would be on standard output");
+    return Misuse("--json needs -o, since both would be on standard output");
   if (format == FileFormat::kSafetensors) return absl::OkStatus();
   if (chosen > 1 && !files::HoldsSeveral(format))
     return Invalid("there are ", chosen,
@@ -65,7 +67,7 @@ absl::Status CheckOutputFits(const Arguments& arguments, FileFormat format, size
   const bool shown = WritesToStandardOutput(tensor) && format == FileFormat::kText;
   if (tensor.operation == Operation::kQuantize && tensor.scale.empty() && tensor.range.empty() &&
       !shown) {
-    return Invalid(
+    return Misuse(
         "only a .safetensors file can keep the scales; write one, or give --scale or --range");
   }
   return absl::OkStatus();
@@ -86,6 +88,8 @@ absl::StatusOr<Outcome> Convert(const Connection& connection, const RequestMaker
                                 NamedTensor& tensor) {
   const absl::StatusOr<engine::Request> request = maker.For(tensor);
   if (!request.ok()) return request.status();
+  NARROWCAST_RETURN_IF_ERROR(
+      files::CheckFitsInMemory(ByteSize(request->to, tensor.elements()), "the output"));
   const absl::StatusOr<engine::Result> result = connection.converter->Convert(*request);
   if (!result.ok()) return connection.Explain(result.status());
   const Cast cast{tensor.type,       request->to,         request->rounding,
@@ -181,10 +185,12 @@ absl::Status Write(const TensorArguments& arguments, const InputWatch& input, Te
 
 absl::Status RunTensorCommand(const Arguments& arguments) {
   const absl::StatusOr<RequestMaker> maker = RequestMaker::Parse(arguments.tensor);
-  if (!maker.ok()) return maker.status();
+  if (!maker.ok()) return AsMisuse(maker.status());
+  NARROWCAST_RETURN_IF_ERROR(CheckOutputSparesInputs(arguments));
   const InputWatch input(arguments.tensor.inputs.front());
   absl::StatusOr<TensorFile> file = ReadInput(arguments.tensor);
   if (!file.ok()) return file.status();
+  NARROWCAST_RETURN_IF_ERROR(CheckTableOptionsApply(arguments.tensor, {&file->format, 1}));
   const absl::StatusOr<FileFormat> format = OutputFormat(arguments.tensor, file->format);
   if (!format.ok()) return format.status();
   file->format = *format;

@@ -1,9 +1,13 @@
 #include "narrowcast/client/cli/tensor_io.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
+#include <optional>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -16,6 +20,7 @@
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/resolve.h"
+#include "narrowcast/kernels/spelling.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cli {
@@ -27,14 +32,39 @@ using files::NamedTensor;
 using files::Quoted;
 using files::TensorFile;
 
+absl::StatusOr<char> ParseDecimalMark(std::string_view name) {
+  constexpr std::array<std::string_view, 2> kMarks = {"point", "comma"};
+  if (name == kMarks[0] || name == kMarks[1]) return name == kMarks[0] ? '.' : ',';
+  return Invalid(Quoted(name), " is neither point nor comma", DidYouMean(name, kMarks));
+}
+
+absl::StatusOr<Shape> ParseInputShape(std::string_view text) {
+  absl::StatusOr<Shape> shape = ParseShape(text);
+  if (!shape.ok() || std::ranges::count_if(*shape, [](int64_t extent) { return extent < 0; }) ==
+                         std::min<int64_t>(std::ranges::count(*shape, -1), 1))
+    return shape;
+  return Invalid(Quoted(text), " may have one -1, and no other number under 0");
+}
+
+// The device and the inode, if it is a regular file. "-" stands for `standard`.
+std::optional<std::pair<dev_t, ino_t>> IdentityOf(const std::string& path, int standard) {
+  struct stat status{};
+  const int result = path == "-" ? fstat(standard, &status) : stat(path.c_str(), &status);
+  if (result != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return std::pair(status.st_dev, status.st_ino);
+}
+
 absl::StatusOr<TensorFile> Read(const std::vector<std::string>& words,
                                 const files::ReadOptions& options) {
   std::error_code ignored;
   const std::string& path = words.front();
   if (words.size() > 1 || (path != "-" && !fs::exists(path, ignored))) {
-    if (!options.text.columns.empty()) return Invalid("--columns is for a file");
     absl::StatusOr<NamedTensor> values = files::DecodeValues(words, options.text);
     if (!values.ok()) return values.status();
+    const files::TextOptions& text = options.text;
+    if (options.format || text.skip_lines || text.skip_footer || !text.columns.empty()) {
+      return Misuse("--input-format, --skip-lines, --skip-footer and --columns are for a file");
+    }
     if (options.shape) NARROWCAST_RETURN_IF_ERROR(files::Reshape(*options.shape, *values));
     return TensorFile{.format = FileFormat::kText, .tensors = {*std::move(values)}};
   }
@@ -73,13 +103,15 @@ absl::StatusOr<Shape> ParseShape(std::string_view text) {
 
 absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments, bool states_own_type,
                                      std::vector<std::string> members) {
-  files::ReadOptions options{
-      .text = {.skip_lines = arguments.skip_lines, .columns = arguments.columns},
-      .members = std::move(members)};
-  if (!arguments.decimal.empty())
-    options.text.decimal_mark = arguments.decimal == "comma" ? ',' : '.';
+  files::ReadOptions options{.text = {.skip_lines = arguments.skip_lines,
+                                      .skip_footer = arguments.skip_footer,
+                                      .columns = arguments.columns},
+                             .members = std::move(members)};
+  NARROWCAST_RETURN_IF_ERROR(
+      ParseOption("--decimal", arguments.decimal, ParseDecimalMark, options.text.decimal_mark));
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--from", arguments.from, ParseDataType, options.type));
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--shape", arguments.shape, ParseShape, options.shape));
+  NARROWCAST_RETURN_IF_ERROR(
+      ParseOption("--shape", arguments.shape, ParseInputShape, options.shape));
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--input-format", arguments.input_format,
                                          files::ParseFileFormat, options.format));
   const DataType text_type = options.type == DataType{} ? DefaultTextType(arguments) : options.type;
@@ -101,12 +133,31 @@ absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments, bool stat
   return file;
 }
 
+bool HasInputOptions(const TensorArguments& arguments) {
+  return arguments.skip_lines || arguments.skip_footer ||
+         !absl::StrCat(arguments.from, arguments.shape, arguments.input_format, arguments.decimal,
+                       arguments.columns)
+              .empty();
+}
+
+absl::Status CheckTableOptionsApply(const TensorArguments& arguments,
+                                    std::span<const FileFormat> inputs) {
+  const std::string_view given = !arguments.columns.empty()   ? "--columns"
+                                 : !arguments.decimal.empty() ? "--decimal"
+                                 : arguments.skip_lines       ? "--skip-lines"
+                                 : arguments.skip_footer      ? "--skip-footer"
+                                                              : "";
+  if (given.empty() || std::ranges::any_of(inputs, files::IsTable)) return absl::OkStatus();
+  return Misuse(given, " is for tables of text");
+}
+
 absl::StatusOr<engine::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
                                                 DataType type) {
   absl::StatusOr<TensorFile> file = Read({text}, {.text = {.to_odd = IsNarrowFloat(type)}});
   if (file.ok() && (file->tensors.size() != 1 || !IsValid(file->tensors[0].type))) {
     file = Invalid("the file must hold one tensor");
   }
+  if (file.ok() && file->tensors[0].scaling) file = Invalid("it is quantized; dequantize it first");
   const absl::Status status = file.ok() ? ReadAs(type, file->tensors[0]) : file.status();
   if (!status.ok()) return Prefixed(status, option, ": ");
   const NamedTensor& tensor = file->tensors[0];
@@ -163,15 +214,31 @@ bool WritesToStandardOutput(const TensorArguments& arguments) {
   return arguments.output.empty() || arguments.output == "-";
 }
 
-absl::StatusOr<FileFormat> OutputFormat(const TensorArguments& arguments, FileFormat input) {
-  std::error_code ignored;
-  if (!arguments.inputs.empty() && fs::is_regular_file(arguments.output, ignored) &&
-      fs::equivalent(arguments.inputs.front(), arguments.output, ignored)) {
-    return Invalid("the output is the input, which would be lost; name another file");
+absl::Status CheckOutputSparesInputs(const Arguments& arguments) {
+  const TensorArguments& tensor = arguments.tensor;
+  const TlsOptions& tls = arguments.connection.client.tls;
+  const auto output = IdentityOf(tensor.output.empty() ? "-" : tensor.output, STDOUT_FILENO);
+  for (const auto& [what, path] : std::to_array<std::pair<std::string_view, std::string>>(
+           {{"the input", tensor.inputs.front()},
+            {"the file of --scale", tensor.scale},
+            {"the file of --zero-point", tensor.zero_point},
+            {"the file of --global-scale", tensor.global_scale},
+            {"the file of --range", tensor.range},
+            {"the file of --calibration", tensor.calibration},
+            {"the file of --tls-ca", tls.ca},
+            {"the file of --tls-cert", tls.cert},
+            {"the file of --tls-key", tls.key}})) {
+    if (output && output == IdentityOf(path, STDIN_FILENO)) {
+      return Invalid("the output is ", what, ", which would be lost; name another file");
+    }
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<FileFormat> OutputFormat(const TensorArguments& arguments, FileFormat input) {
   if (arguments.output_format.empty()) {
-    NARROWCAST_RETURN_IF_ERROR(Prefixed(files::RefuseForeignName(arguments.output), "-o ",
-                                        Quoted(arguments.output), ": "));
+    NARROWCAST_RETURN_IF_ERROR(AsMisuse(Prefixed(files::RefuseForeignName(arguments.output), "-o ",
+                                                 Quoted(arguments.output), ": ")));
   }
   // What comes down a pipe goes on in the same format, unless it is to be read on a terminal.
   const bool piped_through = arguments.output == "-" && isatty(STDOUT_FILENO) == 0;

@@ -1,9 +1,11 @@
 // Reads a command's input, and writes its output, as its arguments say.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "narrowcast/client/cli/arguments.h"
+#include "narrowcast/client/cli/usage.h"
 #include "narrowcast/client/files/tensor_file.h"
 
 namespace narrowcast::cli {
@@ -14,8 +16,7 @@ absl::Status ParseOption(std::string_view option, const std::string& text,
                          absl::StatusOr<T> (*parse)(std::string_view), auto& value) {
   if (text.empty()) return absl::OkStatus();
   absl::StatusOr<T> parsed = parse(text);
-  if (!parsed.ok())
-    return absl::InvalidArgumentError(absl::StrCat(option, ": ", parsed.status().message()));
+  if (!parsed.ok()) return Misuse(option, ": ", parsed.status().message());
   value = *std::move(parsed);
   return absl::OkStatus();
 }
@@ -29,6 +30,12 @@ absl::StatusOr<files::TensorFile> ReadInput(const TensorArguments& arguments,
                                             bool states_own_type = false,
                                             std::vector<std::string> members = {});
 
+// Whether any of the options for reading a file was given.
+bool HasInputOptions(const TensorArguments& arguments);
+// Refuses the options for tables of text unless one of the command's inputs is such a table.
+absl::Status CheckTableOptionsApply(const TensorArguments& arguments,
+                                    std::span<const files::FileFormat> inputs);
+
 // An option's value: numbers, or a file of them.
 absl::StatusOr<engine::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
                                                 DataType type);
@@ -41,7 +48,8 @@ absl::Status PatchExactIntegers(const files::NamedTensor& input, const Cast& cas
                                 absl::Cord& output, Counts& counts);
 
 bool WritesToStandardOutput(const TensorArguments& arguments);
-// Also refuses an output that is the input.
+// Refuses an output that is one of the files that the command reads, under any name.
+absl::Status CheckOutputSparesInputs(const Arguments& arguments);
 absl::StatusOr<files::FileFormat> OutputFormat(const TensorArguments& arguments,
                                                files::FileFormat input);
 

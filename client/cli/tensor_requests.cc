@@ -1,8 +1,14 @@
 #include "narrowcast/client/cli/tensor_requests.h"
 
+#include <string>
+#include <utility>
+
 #include "absl/strings/numbers.h"
 #include "narrowcast/client/cli/tensor_io.h"
 #include "narrowcast/client/files/file.h"
+#include "narrowcast/engine/buffer.h"
+#include "narrowcast/engine/conversion.h"
+#include "narrowcast/engine/cpu_converter.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
@@ -40,6 +46,7 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
   NARROWCAST_RETURN_IF_ERROR(maker.ParseScaling(arguments));
   if (arguments.operation == Operation::kQuantize)
     NARROWCAST_RETURN_IF_ERROR(maker.CheckQuantize());
+  NARROWCAST_RETURN_IF_ERROR(maker.TryOnZeros());
   return maker;
 }
 
@@ -73,12 +80,47 @@ absl::Status RequestMaker::ParseScaling(const TensorArguments& arguments) {
 
 // What the scheme says holds unless an option says otherwise.
 absl::Status RequestMaker::CheckQuantize() {
+  if (scaling_.scale && scaling_.rule != ScaleRule::kGiven) {
+    return Invalid("--rule has no use beside --scale; give one");
+  }
   if (scheme_ && cast_.to == DataType{}) cast_.to = scheme_->dtype;
   if (scheme_ && scaling_.rule == ScaleRule::kGiven) scaling_.rule = scheme_->rule;
   if (cast_.to == DataType{} || (scaling_.rule == ScaleRule::kGiven && !scaling_.scale)) {
     return Invalid("give --scheme, or else --to with --rule or --scale");
   }
   return absl::OkStatus();
+}
+
+// The engine knows which options go together. Asking it about a stand-in for the input tells their
+// faults from the input's, before that is read.
+absl::Status RequestMaker::TryOnZeros() const {
+  using enum DataType;
+  const auto count = [](const engine::Tensor& tensor) { return *ElementCount(tensor.shape); };
+  const bool dequantizes = operation_ == Operation::kDequantize;
+  const bool searches = scaling_.search || scaling_.importance;
+  const int64_t blocks = scaling_.scale   ? count(*scaling_.scale)
+                         : scaling_.range ? count(*scaling_.range) / 2
+                                          : 1;
+  const Shape shape = {blocks, searches ? 4 : 1};
+  const DataType type = dequantizes ? kInt4 : kFloat32;
+  engine::Request request = RequestFor(
+      {type, shape, absl::Cord(std::string(ByteSize(type, blocks * shape[1]), '\0'))}, kFloat32);
+  engine::Scaling& scaling = request.scaling;
+  const Shape block = scaling.block_shape;
+  NARROWCAST_RETURN_IF_ERROR(MakeBlockGrid(Shape(block.size(), 1), block).status());
+  scaling.block_shape = {1, block.empty() ? -1 : block.back()};
+  scaling.search = searches;
+  scaling.importance.reset();
+  if (dequantizes) {  // What these may be depends on the input.
+    constexpr float kOne = 1;
+    if (!scaling.scale) scaling.scale = {kFloat32, {1}, engine::CopyToCord(&kOne, sizeof(kOne))};
+    scaling.zero_point.reset();
+  }
+  for (const auto& [name, member] : engine::kScalingTensors) {
+    if (std::optional<engine::Tensor>& given = scaling.*member) given->shape = {count(*given)};
+  }
+  const absl::Status status = engine::CpuConverter(1).Convert(request).status();
+  return absl::IsInvalidArgument(status) ? status : absl::OkStatus();
 }
 
 bool RequestMaker::Suits(const files::NamedTensor& tensor) const {
@@ -88,15 +130,37 @@ bool RequestMaker::Suits(const files::NamedTensor& tensor) const {
                                             : FormatOf(tensor.type).is_float();
 }
 
+absl::Status RequestMaker::CheckOptionsApply(const files::NamedTensor& tensor) const {
+  if (operation_ != Operation::kDequantize || !tensor.scaling) return absl::OkStatus();
+  const std::string_view given = scaling_.scale          ? "--scale"
+                                 : scaling_.zero_point   ? "--zero-point"
+                                 : scaling_.global_scale ? "--global-scale"
+                                 : block_shape_          ? "--block"
+                                                         : "";
+  if (given.empty()) return absl::OkStatus();
+  return Misuse("tensor ", files::Quoted(tensor.name), " has scales of its own, so give no ",
+                given);
+}
+
 absl::StatusOr<engine::Request> RequestMaker::For(const files::NamedTensor& tensor) const {
   if (!IsValid(tensor.type)) return Invalid("its type is not one that can be converted");
   if (tensor.scaling && operation_ != Operation::kDequantize)
     return Invalid("it is quantized; dequantize it first");
-  const Shape shape = tensor.shape.empty() ? Shape{1} : tensor.shape;
-  const DataType original = tensor.scaling ? tensor.source_type : DataType::kFloat32;
+  if (operation_ == Operation::kDequantize && !tensor.scaling && !scaling_.scale) {
+    return Invalid("it has no scales; give --scale");
+  }
+  engine::Request request =
+      RequestFor({tensor.type, tensor.shape.empty() ? Shape{1} : tensor.shape, tensor.data},
+                 tensor.scaling ? tensor.source_type : DataType::kFloat32);
+  if (tensor.scaling) request.scaling = *tensor.scaling;
+  return request;
+}
+
+engine::Request RequestMaker::RequestFor(engine::Tensor input, DataType default_type) const {
+  const size_t rank = input.shape.size();
   engine::Request request{.operation = operation_,
-                          .input = {tensor.type, shape, tensor.data},
-                          .to = cast_.to == DataType{} ? original : cast_.to,
+                          .input = std::move(input),
+                          .to = cast_.to == DataType{} ? default_type : cast_.to,
                           .rounding = cast_.rounding,
                           .overflow = cast_.overflow,
                           .scaling = scaling_,
@@ -104,13 +168,7 @@ absl::StatusOr<engine::Request> RequestMaker::For(const files::NamedTensor& tens
                           .subnormals = cast_.subnormals,
                           .seed = seed_};
   request.scaling.block_shape =
-      block_shape_.value_or(scheme_ ? scheme_->BlockShape(shape.size()) : Shape{});
-  if (operation_ != Operation::kDequantize) return request;
-  if (tensor.scaling.has_value() == scaling_.scale.has_value()) {
-    return Invalid(scaling_.scale ? "it has scales of its own, so give no --scale"
-                                  : "it has no scales; give --scale");
-  }
-  if (tensor.scaling) request.scaling = *tensor.scaling;
+      block_shape_.value_or(scheme_ ? scheme_->BlockShape(rank) : Shape{});
   return request;
 }
 

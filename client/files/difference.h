@@ -36,6 +36,7 @@ struct TensorComparison {
   Shape shape;
   std::string mismatch;  // Why it could not be compared, such as "only in the first".
   Difference difference;
+  std::optional<QuantizationError> output_error;  // If there are moments for it: see OutputError.
 
   bool same() const { return mismatch.empty() && difference.differing == 0; }
 };

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <random>
@@ -14,6 +15,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "narrowcast/engine/buffer.h"
+#include "narrowcast/engine/process_limits.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
@@ -73,6 +75,13 @@ std::string Quoted(std::string_view text) {
                       text.size() > kMostBytes ? "...'" : "'");
 }
 
+absl::Status CheckFitsInMemory(uint64_t bytes, std::string_view what) {
+  static const int64_t kMemory = std::min(MemoryLimit().value_or(INT64_MAX), PhysicalMemory());
+  if (std::cmp_less_equal(bytes, kMemory)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      what, " needs ", bytes, " bytes of memory, but this process can have ", kMemory));
+}
+
 absl::StatusOr<File> File::Open(const fs::path& path, int flags) {
   File file(-1, path);
   file.descriptor_ = open(path.c_str(), flags | O_CLOEXEC, kNewFileMode);
@@ -100,7 +109,10 @@ int64_t File::size() const {
 
 absl::Status File::Error(std::string_view action) const {
   const int error = errno;
-  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", action, " ", Quoted(name_)));
+  return absl::ErrnoToStatus(
+      error,
+      absl::StrCat("cannot ", action, " ", Quoted(name_),
+                   error == EFBIG ? " past the limit on a file's size (see ulimit -f)" : ""));
 }
 
 absl::StatusOr<absl::Cord> File::ReadAll() const {
@@ -116,6 +128,8 @@ absl::StatusOr<absl::Cord> File::ReadAll() const {
   for (ssize_t got = 0; (got = read(descriptor_, chunk.data(), chunk.size())) != 0;) {
     if (got < 0 && errno != EINTR) return Error("read");
     if (got > 0) all.Append({chunk.data(), static_cast<size_t>(got)});
+    // To flatten it takes a second copy.
+    NARROWCAST_RETURN_IF_ERROR(CheckFitsInMemory(2 * all.size(), "the input"));
   }
   all.Flatten();
   return all;

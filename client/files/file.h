@@ -17,6 +17,10 @@ std::string Printable(std::string_view text);
 // The same, cut short and put in quotes.
 std::string Quoted(std::string_view text);
 
+// Refuses what is sure to end with the process killed: more bytes than the machine or the container
+// has. The error starts with `what`.
+absl::Status CheckFitsInMemory(uint64_t bytes, std::string_view what);
+
 // Its const methods are thread-safe.
 class File {
  public:

@@ -1,5 +1,7 @@
 #include "narrowcast/client/files/json_array.h"
 
+#include <algorithm>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -142,7 +144,15 @@ absl::StatusOr<NamedTensor> DecodeJsonArray(std::string_view bytes, const TextOp
   return std::move(reader).Take();
 }
 
-absl::Cord EncodeJsonArray(const NamedTensor& tensor) {
+absl::StatusOr<absl::Cord> EncodeJsonArray(const NamedTensor& tensor) {
+  // The size of its data bounds that of any other tensor's text.
+  constexpr int64_t kMostEmptyArrays = int64_t{1} << 20;
+  const Shape outer(tensor.shape.begin(), std::ranges::find(tensor.shape, 0));
+  if (tensor.elements() == 0 && ElementCount(outer).value_or(INT64_MAX) > kMostEmptyArrays) {
+    return Invalid("shape ", ShapeToString(tensor.shape),
+                   " has no elements, but as JSON it is over ", kMostEmptyArrays,
+                   " empty arrays; write a .npy file");
+  }
   absl::Cord packed = tensor.data;
   const char* const data = packed.Flatten().data();
   std::string text;

@@ -12,6 +12,6 @@ bool IsJsonArray(std::string_view bytes);
 
 // Its numbers are read as those of text are.
 absl::StatusOr<NamedTensor> DecodeJsonArray(std::string_view bytes, const TextOptions& options);
-absl::Cord EncodeJsonArray(const NamedTensor& tensor);
+absl::StatusOr<absl::Cord> EncodeJsonArray(const NamedTensor& tensor);
 
 }  // namespace narrowcast::files

@@ -12,6 +12,7 @@
 #include "narrowcast/client/files/foreign_formats.h"
 #include "narrowcast/client/files/npy.h"
 #include "narrowcast/engine/buffer.h"
+#include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
@@ -38,10 +39,22 @@ absl::StatusOr<Archive> OpenArchive(const ZipSource& source, int flags) {
   return archive;
 }
 
-absl::StatusOr<absl::Cord> ReadMember(zip_t* archive, const zip_stat_t& member, size_t file_size) {
-  constexpr uint64_t kMostDeflation = 1032;
-  if (member.size / kMostDeflation > file_size)
-    return Invalid("it claims an absurd ", member.size, " bytes");
+// By the sizes that the archive states, past which no member is read. They are added up, since
+// members may share their compressed bytes.
+absl::Status CheckInflation(const std::vector<zip_stat_t>& members, uint64_t file_size) {
+  constexpr uint64_t kAlwaysRead = 256 * kMiB;
+  constexpr uint64_t kMostInflation = 100;
+  uint64_t total = 0;
+  for (const zip_stat_t& member : members) total += std::min(member.size, UINT64_MAX - total);
+  if (total > std::max(kAlwaysRead, kMostInflation * file_size)) {
+    return Invalid("its ", file_size, " bytes would inflate to ", total, ", but the limit is ",
+                   kMostInflation, " times its size, or ", FormatByteCount(kAlwaysRead),
+                   " if that is more; unzip it, or save it with numpy.savez");
+  }
+  return CheckFitsInMemory(total, "it");
+}
+
+absl::StatusOr<absl::Cord> ReadMember(zip_t* archive, const zip_stat_t& member) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
       zip_fopen_index(archive, member.index, 0), zip_fclose);
   if (file == nullptr) return Invalid(zip_strerror(archive));
@@ -81,9 +94,10 @@ absl::StatusOr<TensorFile> DecodeNpz(std::string_view bytes, const ReadOptions& 
     return std::ranges::count(options.members, absl::StripSuffix(member.name, kMemberSuffix)) == 0;
   };
   if (!std::ranges::all_of(members, unwanted)) std::erase_if(members, unwanted);
+  NARROWCAST_RETURN_IF_ERROR(CheckInflation(members, bytes.size()));
   TensorFile file{.format = FileFormat::kNpz};
   for (const zip_stat_t& member : members) {
-    const absl::StatusOr<absl::Cord> data = ReadMember(archive.get(), member, bytes.size());
+    const absl::StatusOr<absl::Cord> data = ReadMember(archive.get(), member);
     absl::StatusOr<NamedTensor> tensor = data.ok() ? DecodeNpy(*data, options.type) : data.status();
     if (!tensor.ok()) return Prefixed(tensor.status(), Quoted(member.name), ": ");
     tensor->name = absl::StripSuffix(member.name, kMemberSuffix);

@@ -1,5 +1,6 @@
 #include "narrowcast/client/files/number_list.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "absl/status/status_macros.h"
@@ -35,6 +36,19 @@ absl::Status NumberList::Append(std::string_view cell) {
   }
   codes_.push_back(std::bit_cast<uint64_t>(needs_all_bits ? 1.0 : value));
   return absl::OkStatus();
+}
+
+double NumberList::operator[](int64_t index) const {
+  const auto exact = std::ranges::lower_bound(exact_integers_, index, {}, &ExactInteger::index);
+  if (exact == exact_integers_.end() || exact->index != index)
+    return std::bit_cast<double>(codes_[index]);
+  return exact->type == DataType::kInt64 ? static_cast<double>(static_cast<int64_t>(exact->code))
+                                         : static_cast<double>(exact->code);
+}
+
+void NumberList::Truncate(int64_t count) {
+  codes_.resize(count);
+  std::erase_if(exact_integers_, [&](const ExactInteger& each) { return each.index >= count; });
 }
 
 NamedTensor NumberList::ToTensor(Shape shape) && {

@@ -16,6 +16,10 @@ class NumberList {
 
   absl::Status Append(std::string_view cell);
   int64_t size() const { return std::ssize(codes_); }
+  // The nearest double.
+  double operator[](int64_t index) const;
+  // Keeps the first `count`.
+  void Truncate(int64_t count);
 
   // The type is int64 or uint64 if one of them holds every number, and otherwise float64.
   NamedTensor ToTensor(Shape shape) &&;

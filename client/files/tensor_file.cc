@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <ranges>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -16,6 +17,7 @@
 #include "narrowcast/client/files/stored_tensors.h"
 #include "narrowcast/client/files/text.h"
 #include "narrowcast/kernels/names.h"
+#include "narrowcast/kernels/spelling.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
@@ -80,9 +82,6 @@ absl::StatusOr<NamedTensor> DecodeOne(FileFormat format, const absl::Cord& bytes
 
 absl::StatusOr<TensorFile> DecodeAs(FileFormat format, const absl::Cord& bytes,
                                     const ReadOptions& options) {
-  if (format < kText && !options.text.columns.empty()) {
-    return Invalid("--columns is for tables of text");
-  }
   if (format == kSafetensors) return DecodeSafetensors(bytes);
   if (format == kNpz) return DecodeNpz(bytes.TryFlat().value_or(""), options);
   TensorFile file{.format = format};
@@ -112,8 +111,11 @@ absl::StatusOr<FileFormat> ParseFileFormat(std::string_view name) {
   for (const auto& [known, format] : kNames) {
     if (absl::AsciiStrToLower(name) == known) return format;
   }
+  std::array<std::string_view, kNames.size()> names;
+  std::ranges::copy(std::views::keys(kNames), names.begin());
   return Invalid("format ", Quoted(name),
-                 " is unknown; use npy, npz, safetensors, raw, hex, json, text, csv or tsv");
+                 " is unknown; use npy, npz, safetensors, raw, hex, json, text, csv or tsv",
+                 DidYouMean(name, names));
 }
 
 std::optional<FileFormat> FormatOfPath(const std::string& path) {

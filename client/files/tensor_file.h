@@ -37,6 +37,7 @@ enum class FileFormat : uint8_t { kNpy, kSafetensors, kNpz, kRaw, kHex, kJson, k
 
 // Its numbers have no type until they are read as one.
 constexpr bool IsDecimalText(FileFormat format) { return format >= FileFormat::kJson; }
+constexpr bool IsTable(FileFormat format) { return format >= FileFormat::kText; }
 constexpr bool HoldsSeveral(FileFormat format) {
   return format == FileFormat::kSafetensors || format == FileFormat::kNpz;
 }
@@ -51,6 +52,8 @@ struct TensorFile {
 struct TextOptions {
   char decimal_mark = 0;  // '.' or ',', or 0 to find out.
   std::optional<int64_t> skip_lines;
+  std::optional<int64_t>
+      skip_footer;      // Rows at the end. If it is set, no other is taken for totals.
   std::string columns;  // Headings, numbers from 1 and ranges, with commas between. Empty for all.
   DataType patterns_of{};  // If it is set, a word such as 0x3c00 is the bits of one of this type.
   // For numbers that are to be rounded to a narrower float, so that only that rounding counts.

@@ -10,6 +10,7 @@
 #include "narrowcast/client/files/number_list.h"
 #include "narrowcast/client/files/text_number.h"
 #include "narrowcast/client/files/text_table.h"
+#include "narrowcast/client/files/text_totals.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
@@ -95,24 +96,36 @@ absl::Status ReadRow(const TextTable& table, const Line& line, size_t width, Num
   return Invalid("it has ", own, " numbers, but line ", table.rows.front().number, " has ", width);
 }
 
-absl::StatusOr<NamedTensor> ReadRows(const TextTable& table, NumberList numbers) {
+absl::StatusOr<NamedTensor> ReadRows(const TextTable& table, char mark, const TextOptions& options,
+                                     std::vector<std::string>& notes) {
+  NumberList numbers(mark, options);
   size_t width = SplitCells(table.rows.front().text, table.delimiter).size();
   if (!table.columns.empty() && table.header != nullptr) {
     width = std::max(width, SplitCells(table.header->text, table.delimiter).size());
   }
   for (const Line& line : table.rows) {
     const absl::Status status = ReadRow(table, line, width, numbers);
-    if (!status.ok()) return RefuseLine(line, status.message());
+    if (status.ok()) continue;
+    const bool footer = &line == &table.rows.back() && IsLabelledAsTotals(table, line);
+    return RefuseLine(
+        line, absl::StrCat(status.message(),
+                           footer ? "; --skip-footer 1 leaves out a last row of totals" : ""));
   }
-  const int64_t rows = std::ssize(table.rows);
-  const int64_t count = numbers.size();
+  int64_t rows = std::ssize(table.rows);
+  const int64_t columns = numbers.size() / rows;
+  if (!options.skip_footer) {
+    ABSL_ASSIGN_OR_RETURN(rows, CountDataRows(table, numbers, notes));
+  }
+  const int64_t count = rows * columns;
+  numbers.Truncate(count);
   return std::move(numbers).ToTensor(rows == 1 || rows == count ? Shape{count}
-                                                                : Shape{rows, count / rows});
+                                                                : Shape{rows, columns});
 }
 
 bool IsMeantAsJson(std::string_view text, const TextOptions& options) {
   return options.decimal_mark != ',' && options.columns.empty() &&
-         options.skip_lines.value_or(0) == 0 && IsJsonArray(text);
+         options.skip_lines.value_or(0) == 0 && options.skip_footer.value_or(0) == 0 &&
+         IsJsonArray(text);
 }
 
 }  // namespace
@@ -121,11 +134,17 @@ absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions
                                        std::vector<std::string>& notes) {
   if (IsMeantAsJson(bytes, options)) return DecodeJsonArray(bytes, options);
   ABSL_ASSIGN_OR_RETURN(const std::string text, NormalizeText(bytes));
-  const std::vector<Line> all =
+  std::vector<Line> all =
       ContentLines(text, options.skip_lines.value_or(0), /*has_prose=*/!options.columns.empty());
+  all.resize(all.size() - std::min<size_t>(options.skip_footer.value_or(0), all.size()));
   if (all.empty()) return Invalid("it has no numbers");
+  if (const auto fence = std::ranges::find_if(all, IsFence, &Line::text); fence != all.end()) {
+    return RefuseLine(*fence,
+                      "it is a Markdown code fence, but there is other text outside the block; "
+                      "keep only the table");
+  }
   ABSL_ASSIGN_OR_RETURN(const TextTable table, TextTable::Find(all, options, notes));
-  if (options.decimal_mark != 0) return ReadRows(table, {options.decimal_mark, options});
+  if (options.decimal_mark != 0) return ReadRows(table, options.decimal_mark, options, notes);
 
   const bool two_headings =
       table.header != nullptr && SplitCells(table.header->text, ',').size() == 2;
@@ -135,7 +154,7 @@ absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions
                      "two numbers, or one with a decimal comma");
   }
   ABSL_ASSIGN_OR_RETURN(const char mark, FindDecimalMark(table));
-  return ReadRows(table, {mark, options});
+  return ReadRows(table, mark, options, notes);
 }
 
 absl::StatusOr<NamedTensor> DecodeValues(const std::vector<std::string>& values,

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "re2/re2.h"
@@ -65,7 +66,28 @@ std::string_view FirstRecord(std::string_view text) {
   return text.substr(0, text.size() - rest.size());
 }
 
+// The lines keep their numbers. The closing fence may be missing, as it is from a file's start.
+void BlankOuterFence(std::string& text) {
+  const std::string_view body = Trim(text, " \t\n");
+  const std::string_view first = body.substr(0, body.find('\n'));
+  if (!IsFence(first)) return;
+  for (const std::string_view line : {first, body.substr(body.rfind('\n') + 1)}) {
+    if (IsFence(line)) std::fill_n(text.begin() + (line.data() - text.data()), line.size(), ' ');
+  }
+}
+
+// Such as "|---|:--:|".
+bool IsTableRule(std::string_view line) {
+  return line.find_first_not_of("|-: \t") == std::string_view::npos &&
+         absl::StrContains(line, '|') && absl::StrContains(line, "--");
+}
+
 }  // namespace
+
+bool IsFence(std::string_view line) {
+  static const LazyRE2 kFence{R"(\s*(```+|~~~+)\s*[\w-]*\s*)", RE2::Latin1};
+  return line.find_first_of("`~") != std::string_view::npos && RE2::FullMatch(line, *kFence);
+}
 
 bool LooksLikeText(std::string_view bytes) {
   constexpr size_t kSampleBytes = 4096;
@@ -96,6 +118,7 @@ absl::StatusOr<std::string> NormalizeText(std::string_view bytes) {
         at > 0 && absl::ascii_isdigit(text[at - 1]) && absl::ascii_isdigit(text[at + 2]);
     if (!inside) text.replace(at, 2, "  ");
   }
+  BlankOuterFence(text);
   return text;
 }
 
@@ -106,7 +129,8 @@ std::vector<Line> ContentLines(std::string_view text, int64_t skip, bool has_pro
     const bool prose = has_prose && !preamble;
     const std::string_view line = prose ? FirstRecord(text) : text.substr(0, text.find('\n'));
     const std::string_view content = prose ? line : WithoutComment(line);
-    if (number > skip && !Trim(content, " \t\"'[],;|").empty()) lines.push_back({number, content});
+    if (number > skip && !Trim(content, " \t\"'[],;|").empty() && !IsTableRule(content))
+      lines.push_back({number, content});
     number += 1 + std::ranges::count(line, '\n');
     text.remove_prefix(std::min(line.size() + 1, text.size()));
   }

@@ -155,19 +155,58 @@ absl::Status DropTitles(TextTable& table, std::vector<std::string>& notes) {
   return absl::OkStatus();
 }
 
-// A first line that counts from 0 is a header if fractions follow, most likely, but may be data.
-absl::Status QuestionCountingLine(const TextTable& table, std::vector<std::string>& notes) {
-  const Line& line = table.rows.front();
-  const Cells cells = SplitCells(line.text, table.delimiter);
-  if (table.rows.size() < 2 || cells.size() < 2 || !CountsFromZero(cells)) return absl::OkStatus();
-  const std::string doubt =
-      absl::StrCat(Quoted(line.text), " may be the header that pandas writes; give --skip-lines ",
-                   line.number, " if so");
-  if (cells.size() > 2 && absl::StrContains(table.rows[1].text, '.')) {
-    return RefuseLine(line, doubt + ", or --skip-lines 0 if it is data");
+// Empty unless they are whole numbers that rise, as years, wavelengths and columns' numbers do.
+std::vector<int64_t> RisingIntegers(const Cells& cells) {
+  std::vector<int64_t> numbers;
+  for (const std::string_view cell : cells) {
+    int64_t number = 0;
+    if (!absl::SimpleAtoi(cell, &number) || (!numbers.empty() && number <= numbers.back()))
+      return {};
+    numbers.push_back(number);
   }
-  notes.push_back(absl::StrCat("read line ", line.number, " as data, but ", doubt));
+  return numbers;
+}
+
+// Judged by the first few rows, which must have at least three cells.
+bool AreMostlyFractions(const TextTable& table, Lines rows) {
+  constexpr size_t kSampledRows = 32;
+  int64_t cells = 0;
+  int64_t fractions = 0;
+  for (const Line& line : rows.first(std::min(rows.size(), kSampledRows))) {
+    for (const std::string_view cell : table.CellsOf(line)) {
+      ++cells;
+      fractions += cell.find_first_of(".,") == std::string_view::npos ? 0 : 1;
+    }
+  }
+  return cells > 2 && 2 * fractions > cells;
+}
+
+// A first line of numbers is most likely a header if it is unlike the rest, but it may be data.
+absl::Status QuestionNumericHeader(const TextTable& table, std::vector<std::string>& notes) {
+  constexpr int64_t kFirstYear = 1800;
+  constexpr int64_t kLastYear = 2200;
+  const Line& line = table.rows.front();
+  const Cells cells = table.CellsOf(line);
+  const std::vector<int64_t> numbers = RisingIntegers(cells);
+  if (table.rows.size() < 2 || numbers.size() < 2) return absl::OkStatus();
+  const bool pandas = CountsFromZero(cells);
+  const std::string doubt = absl::StrCat(Quoted(line.text), " may be ",
+                                         pandas ? "the header that pandas writes" : "a header",
+                                         "; give --skip-lines ", line.number, " if so");
+  if ((numbers.front() >= kFirstYear && numbers.back() <= kLastYear) ||
+      (pandas && cells.size() > 2 && absl::StrContains(table.rows[1].text, '.')) ||
+      AreMostlyFractions(table, table.rows.subspan(1))) {
+    return RefuseLine(line,
+                      absl::StrCat(doubt, ", or --skip-lines ", line.number - 1, " if it is data"));
+  }
+  if (pandas) notes.push_back(absl::StrCat("read line ", line.number, " as data, but ", doubt));
   return absl::OkStatus();
+}
+
+// A title above the table does not have a cell for each column.
+bool HasHeadings(const TextTable& table) {
+  return table.header != nullptr && SplitCells(table.header->text, table.delimiter).size() >=
+                                        SplitCells(table.rows.front().text, table.delimiter).size();
 }
 
 void QuestionIdentifierColumn(const TextTable& table, std::vector<std::string>& notes) {
@@ -177,21 +216,6 @@ void QuestionIdentifierColumn(const TextTable& table, std::vector<std::string>& 
   if (headings.size() > 1 && RE2::FullMatch(headings[0], *kIdentifier)) {
     notes.push_back("read the column " + Quoted(headings[0]) +
                     " as data; --columns 2- leaves it out");
-  }
-}
-
-// Once its label's column is left out, a row of totals looks like data. It is kept all the same,
-// since the last row of a vocabulary's embeddings may well be "sum".
-void QuestionLastLine(const TextTable& table, std::vector<std::string>& notes) {
-  static const LazyRE2 kSummary{R"((?i)((grand |sub)?totals?|sum|mean|average|all):?)",
-                                RE2::Latin1};
-  if (table.columns.empty()) return;
-  const Line& line = table.rows.back();
-  for (const std::string_view cell : SplitCells(line.text, table.delimiter)) {
-    if (!RE2::FullMatch(cell, *kSummary)) continue;
-    notes.push_back(absl::StrCat("read line ", line.number, " as data, but it is labelled ",
-                                 Quoted(cell), "; remove it if it sums up the others"));
-    return;
   }
 }
 
@@ -211,11 +235,10 @@ absl::StatusOr<TextTable> TextTable::Find(Lines all, const TextOptions& options,
   }
   DropPandasIndex(table, notes);
   if (table.header == nullptr) NARROWCAST_RETURN_IF_ERROR(DropTitles(table, notes));
-  if (table.header == nullptr && !options.skip_lines) {
-    NARROWCAST_RETURN_IF_ERROR(QuestionCountingLine(table, notes));
+  if (!HasHeadings(table) && !options.skip_lines) {
+    NARROWCAST_RETURN_IF_ERROR(QuestionNumericHeader(table, notes));
   }
   QuestionIdentifierColumn(table, notes);
-  QuestionLastLine(table, notes);
   return table;
 }
 

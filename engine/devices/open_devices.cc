@@ -1,6 +1,7 @@
 #include "narrowcast/engine/devices/open_devices.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -8,6 +9,7 @@
 #include "narrowcast/engine/devices/cuda_device.h"
 #include "narrowcast/engine/devices/cuda_lane.h"
 #include "narrowcast/engine/process_limits.h"
+#include "narrowcast/kernels/spelling.h"
 
 namespace narrowcast::engine {
 
@@ -16,7 +18,8 @@ absl::StatusOr<DeviceKind> ParseDeviceKind(std::string_view name) {
   if (name == "gpu") return DeviceKind::kGpu;
   if (name == "cpu") return DeviceKind::kCpu;
   return absl::InvalidArgumentError(
-      absl::StrCat("device '", absl::CHexEscape(name), "' is unknown; use auto, gpu or cpu"));
+      absl::StrCat("device '", absl::CHexEscape(name), "' is unknown; use auto, gpu or cpu",
+                   DidYouMean(name, std::to_array<std::string_view>({"auto", "gpu", "cpu"}))));
 }
 
 int64_t DevicePlan::pool_bytes() const {

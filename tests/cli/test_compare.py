@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.cli.checkpoints import tensors_in, write_checkpoint
+from tests.cli.checkpoints import tensors_in, write_calibration, write_checkpoint
 
 
 def compare(cli, *arguments, status):
@@ -51,6 +51,63 @@ def test_a_quantized_checkpoint_equals_its_dequantized_copy(cli, tmp_path):
         assert errors[layer["name"] + ".weight"]["snr_db"] == pytest.approx(
             layer["snr_db"], abs=0.1
         )
+
+
+def decibels(signal, noise):
+    return pytest.approx(10 * np.log10(float(signal / noise)), abs=0.01)
+
+
+def test_moments_show_that_a_calibrated_model_is_the_better_one(cli, tmp_path):
+    torch.manual_seed(0)
+    names = [f"model.layers.{index}.mlp.down_proj.weight" for index in range(2)]
+    weights = {name: (torch.randn(64, 192) * 9**i).bfloat16() for i, name in enumerate(names)}
+    write_checkpoint(tmp_path / "m", weights | {"norm": torch.ones(9)}, model_type="llama")
+    inputs = torch.randn(512, 16) @ torch.randn(16, 192) + torch.randn(512, 192)
+    windows = torch.nn.functional.pad(inputs, (0, 64)).reshape(512, 2, 128).transpose(0, 1)
+    moments = windows.mT @ windows / 512
+    write_calibration(tmp_path / "c", tmp_path / "m", {name: moments.clone() for name in names})
+    overall = {}
+    for kind, options in {"plain": [], "calibrated": ["--calibration=c"]}.items():
+        cli("quantize", "m", "-o", kind, "--scheme=int4-group32", *options)
+        cli("dequantize", kind, "-o", f"{kind}-back")
+        back = tensors_in(tmp_path / f"{kind}-back")
+        assert all((t > 0).all() for n, t in tensors_in(tmp_path / kind).items() if "scale" in n)
+        report = json.loads(cli("compare", "m", kind, "--calibration=c", "--json", status=1).stdout)
+        pairs = [(weights[name].float(), back[name].float() - weights[name]) for name in names]
+        outputs = [
+            [
+                sum(
+                    (inputs[:, part] @ w[:, part].T).square().sum()
+                    for part in (slice(128), slice(128, 192))
+                )
+                for w in pair
+            ]
+            for pair in pairs
+        ]
+        found = {tensor["name"]: tensor.get("output_snr_db") for tensor in report["tensors"]}
+        assert found == {"norm": None} | {
+            n: decibels(*e) for n, e in zip(names, outputs, strict=True)
+        }
+        overall[kind] = report["overall"]
+        assert overall[kind]["output_snr_db"] == decibels(2, sum(n / s for s, n in outputs))
+        energies = (sum(pair[side].square().sum() for pair in pairs) for side in (0, 1))
+        assert overall[kind]["snr_db"] == decibels(*energies)
+    assert overall["calibrated"]["snr_db"] < overall["plain"]["snr_db"]
+    assert overall["calibrated"]["output_snr_db"] > overall["plain"]["output_snr_db"] + 3
+    text = cli("compare", "m", "calibrated", "--calibration=c", status=1).stdout.decode()
+    assert f"have moments: SNR {overall['calibrated']['output_snr_db']:.1f} dB" in text
+    assert b"error of the values only" in cli("compare", "m", "calibrated", status=1).stdout
+    assert "first checkpoint" in cli("compare", "plain", "m", "--calibration=c", status=2).stderr
+
+
+def test_importance_weighs_the_columns_of_two_files(cli, tmp_path):
+    for name, values in {"a": [[1, 2]], "b": [[2, 2]], "c": [1, 4], "long": [1, 1, 1]}.items():
+        np.save(tmp_path / f"{name}.npy", np.float32(values))
+    found = compare(cli, "a.npy", "b.npy", "--calibration=c.npy", status=1)["tensor"]
+    assert found["output_snr_db"] == decibels(1 + 4 * 4, 1)
+    assert (
+        "needs [2]" in cli("compare", "a.npy", "b.npy", "--calibration=long.npy", status=2).stderr
+    )
 
 
 def test_files_are_compared_by_value_whatever_their_formats(cli, tmp_path):

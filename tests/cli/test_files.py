@@ -1,5 +1,6 @@
 import io
 import json
+import signal
 import struct
 import subprocess
 
@@ -9,6 +10,8 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save, save_file
+
+from tests.cli.checkpoints import write_checkpoint
 
 X = np.arange(-12, 12, dtype=np.float32).reshape(2, 3, 4) * 17.5
 
@@ -232,7 +235,6 @@ def test_a_damaged_file_is_refused_and_the_earlier_output_stays(
     ("command", "message"),
     [
         ("convert missing.npy --to int8", "'missing.npy' is neither a number nor a file"),
-        ("convert x.npy --to int7", "--to: unknown data type"),
         ("convert x.npy --to int8 -o ./x.npy", "the output is the input"),
         ("convert x.npy --to int8 -o nowhere/y.npy", "cannot create 'nowhere/y.npy'"),
         ("convert x.npy --to int8 -o /dev/full --output-format npy", "No space left"),
@@ -244,8 +246,7 @@ def test_a_damaged_file_is_refused_and_the_earlier_output_stays(
             "convert x.npy --to int8 --server unix:none --attempts 1",
             "the server 'unix:none' is unavailable",
         ),
-        ("quantize x.npy", "give --scheme"),
-        ("quantize x.npy --scheme int8 -o q.npy", "only a .safetensors file can keep the scales"),
+        ("quantize x.npy --to int8 --block 1,-1,-1 --scale [[1,2]]", "but needs [2, 1, 1]"),
         ("dequantize x.npy", "give --scale"),
     ],
 )
@@ -255,21 +256,81 @@ def test_a_mistake_gets_a_message_and_writes_nothing(cli, tmp_path, command, mes
     assert {p.name: p.read_bytes() for p in tmp_path.iterdir()} == {"x.npy": npy(X)}
 
 
-def test_a_kill_in_mid_write_leaves_the_earlier_output_and_no_litter(build_dir, tmp_path):
-    (tmp_path / "x.bin").write_bytes(bytes(2**25))
-    (tmp_path / "y.bin").write_text("earlier")
-    command = [
-        build_dir / "bin/narrowcast",
-        "convert",
-        "x.bin",
-        "-o",
-        "y.bin",
-        "--from=int8",
-        "--to=float32",
+@pytest.mark.parametrize(
+    ("options", "what"),
+    [
+        ("- --scheme=int8", "the input"),
+        ("/dev/stdin --scheme=int8", "the input"),
+        ("1 --to=int8 --scale=-", "the file of --scale"),
+        ("1 --to=int8 --scale=kept.npy", "the file of --scale"),
+        ("1 --to=int8 --scale=1 --zero-point=link.npy", "the file of --zero-point"),
+        ("1 --to=int8 --scale=1 --global-scale=kept.npy", "the file of --global-scale"),
+        ("1 2 --scheme=int8 --range=pair.npy", "the file of --range"),
+        ("1 2 3 4 --scheme=nvfp4 --calibration=kept.npy", "the file of --calibration"),
+        ("1 --scheme=int8 --server=unix:none --tls-ca=kept.npy", "the file of --tls-ca"),
+    ],
+)
+def test_no_file_that_is_read_is_written_over(build_dir, tmp_path, options, what):
+    kept = tmp_path / ("pair.npy" if "pair" in options else "kept.npy")
+    content = npy(np.float32([1, 2] if "pair" in options else [1]))
+    kept.write_bytes(content)
+    (tmp_path / "link.npy").symlink_to(kept)
+    command = build_dir / "bin/narrowcast", "quantize", *options.split()
+    for output in (["-o", kept, "--output-format=safetensors"], []):
+        with kept.open("rb") as stdin, kept.open("ab") as stdout:
+            done = subprocess.run(
+                [*command, *output],
+                cwd=tmp_path,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+            )
+        assert (done.returncode, kept.read_bytes()) == (1, content)
+        assert f"the output is {what}," in done.stderr.decode()
+
+
+def test_an_empty_tensor_cannot_ask_for_endless_memory(cli, tmp_path):
+    np.save(tmp_path / "x.npy", np.empty((2**40, 0), np.float32))
+    assert "empty arrays" in cli("convert", "x.npy", "--to=int8", "-o", "y.json", status=1).stderr
+    quantize = "quantize", "x.npy", "--scheme=int8-channel", "-o", "y.safetensors"
+    assert "the most for an empty tensor" in cli(*quantize, status=1).stderr
+    cli("convert", "x.npy", "--to=int8", "-o", "y.npy")
+    assert np.load(tmp_path / "y.npy").shape == (2**40, 0)
+    np.save(tmp_path / "x.npy", np.empty((2, 0, 2**40), np.float32))
+    assert json.loads(cli("convert", "x.npy", "--to=int8", "--output-format=json").stdout) == [
+        [],
+        [],
     ]
-    # The limit on file size stops the process by a signal, 1 MiB into its output.
-    done = subprocess.run(["prlimit", f"--fsize={2**20}", "--core=0", *command], cwd=tmp_path)
-    assert done.returncode < 0
+
+
+def test_an_output_that_no_memory_holds_is_refused(cli, tmp_path):
+    with (tmp_path / "x.bin").open("wb") as file:
+        file.truncate(2**40)
+    command = "convert", "x.bin", "--from=int2", "--to=float64", "-o", "y.bin"
+    assert f"the output needs {2**45} bytes of memory" in cli(*command, status=1).stderr
+
+
+@pytest.mark.parametrize("words", ["x.npy -o y.npy", "x.npy", "model -o out"])
+def test_a_write_past_the_limit_on_file_size_is_reported(build_dir, tmp_path, words):
+    np.save(tmp_path / "x.npy", np.ones(2**16, np.float32))
+    write_checkpoint(tmp_path / "model", {"w": torch.ones(256, 256)})
+    (tmp_path / "y.npy").write_text("earlier")
+    command = "prlimit", "--fsize=65536", build_dir / "bin/narrowcast", "convert", *words.split()
+    with (tmp_path / "stdout").open("wb") as stdout:
+        done = subprocess.run(
+            [*command, "--to=float16"], cwd=tmp_path, stdout=stdout, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, b"ulimit -f" in done.stderr) == (1, True), done.stderr
+    assert (tmp_path / "y.npy").read_text() == "earlier"
+
+
+def test_a_kill_in_mid_write_leaves_the_earlier_output_and_no_litter(build_dir, tmp_path):
+    (tmp_path / "x.bin").write_bytes(bytes(2**10))
+    (tmp_path / "y.bin").write_text("earlier")
+    words = "convert", "x.bin", "-o", "y.bin", "--from=int8", "--to=float32"
+    env = {"LD_PRELOAD": str(build_dir / "lib/libkill_at.so"), "KILL_AT": "fdatasync 1"}
+    done = subprocess.run([build_dir / "bin/narrowcast", *words], cwd=tmp_path, env=env)
+    assert done.returncode == -signal.SIGKILL
     assert sorted(path.name for path in tmp_path.iterdir()) == ["x.bin", "y.bin"]
     assert (tmp_path / "y.bin").read_text() == "earlier"
 

@@ -43,7 +43,7 @@ def saved(write):
 
 @pytest.mark.parametrize("name", ["parquet", "gguf", "pt", "PTH", "h5", "npy.gz", "fvecs"])
 def test_an_output_is_never_given_another_formats_name(cli, tmp_path, name):
-    refusal = cli("convert", 1, "--to=int8", "-o", f"out.{name}", status=1).stderr
+    refusal = cli("convert", 1, "--to=int8", "-o", f"out.{name}", status=2).stderr
     assert "neither reads nor writes" in refusal
     assert list(tmp_path.iterdir()) == []
 
@@ -85,6 +85,19 @@ def test_a_damaged_npz_is_refused(read):
     with zipfile.ZipFile(other := io.BytesIO(), "w") as archive:
         archive.writestr("notes.txt", "")
     assert "'notes.txt' is no .npy file" in read("x.npz", other.getvalue())
+
+
+def test_an_npz_may_inflate_only_so_far(read):
+    """Each member is within the limit, and only their sum is past it."""
+    member = saved(lambda file: np.save(file, np.zeros(2**25, "u1")))
+    with zipfile.ZipFile(
+        file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1
+    ) as archive:
+        for index in range(8):
+            archive.writestr(f"{index}.npy", member)
+    assert "100 times its size, or 256MiB" in read("x.npz", file.getvalue())
+    small = saved(lambda file: np.savez_compressed(file, a=np.zeros(2**18)))
+    assert read("x.npz", small) == [0] * 2**18
 
 
 def test_npz_cannot_drop_the_scales_of_a_tensor_that_is_copied(cli, tmp_path):
@@ -270,16 +283,52 @@ def test_a_column_or_a_line_that_may_not_be_data_gets_a_note(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "options", "noted"),
+    ("text", "options"),
     [
-        ("name,a,b\nx,0.5,1\ny,2,3\nGrand Total,2.5,4\n", ["--columns=a,b"], True),
-        (",a,b\nx,0.5,1\ny,2,3\nAll,2.5,4\n", [], True),  # pandas' margins
-        ("name,a,b\nsum,0.5,1\ny,2,3\nsummer,2.5,4\n", ["--columns=a,b"], False),
+        ("name,a,b,c\nx,0.5,1,2\ny,3,4,5\nGrand Total,3.5,5,7\n", ["--columns=a,b,c"]),
+        ("x;0,5;1;2\ny;3;4;5\nSum:;3,5;5;7\nAverage;1,75;2,5;3,5\n", ["--columns=2-"]),
+        (",a,b,c\nx,0.5,1,2\ny,3,4,5\nAll,3.5,5,7\n", []),  # pandas' margins
+        ("name,a,b,c\nsum,0.5,1,2\nsummer,3,4,5\n", ["--columns=2-"]),
+        ("name,a,b,c\nx,0.5,1,2\nsum,3,4,5\n", ["--columns=2-", "--skip-footer=0"]),
+        ("a,b,c\n0.5,1,2\n3,4,5\nTotal,,7\n\n", ["--skip-footer=1"]),
+        ("2019,2020,2021\n0.5,1,2\n3,4,5\n", ["--skip-lines=1"]),
+        ("\n```csv\r\na,b,c\r\n0.5,1,2\r\n3,4,5\r\n```\r\n", []),
+        ("~~~\n0.5 1 2\n3 4 5\n~~~", []),
+        ("```json\n[[0.5,1,2],[3,4,5]]\n```\n", []),
+        ("| a | b | c |\n|---|--:|:-:|\n| 0.5 | 1 | 2 |\n| 3 | 4 | 5 |\n", []),
     ],
+    ids=range(11),
 )
-def test_a_last_row_that_is_labelled_as_totals_gets_a_note(read, text, options, noted):
-    assert read("x.csv", text, *options) == [[0.5, 1], [2, 3], [2.5, 4]]
-    assert ("read line 4 as data, but it is labelled" in read.notes) == noted
+def test_what_stands_around_a_table_is_left_out(read, text, options):
+    assert read("x.csv", text, *options) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("x,0.5,1\ny,2,3\nTotal,9,9\n", ["--columns=2-"], "--skip-footer 0 if it is data"),
+        ("x,0.5,1\ny,2,3\nGesamt,2.5,4\n", ["--columns=2-"], "has the sums of the rows above"),
+        ("a,b\n0.5,1\n2,3\n1,1\n3.5,5\n", [], "line 5: '3.5,5' has the sums"),
+        ("x,0.5,1\ny,2,3\nSubtotal,2.5,4\nz,1,1\n", ["--columns=2-"], "line 3: 'Subtotal"),
+        ("Total,2.5,4\nx,0.5,1\ny,2,3\n", ["--columns=2-"], "line 1: 'Total,2.5,4' sums up"),
+        ("a,b\n0.5,1\n2,3\nTotal,4\n", [], "--skip-footer 1 leaves out"),
+        ("2019,2020,2021\n7,8,9\n", [], "may be a header; give --skip-lines 1"),
+        ("Sales\n2019,2020,2021\n7,8,9\n", [], "--skip-lines 2 if so, or --skip-lines 1"),
+        ("name,2019,2020\nx,7,8\n", ["--columns=2-"], "may be a header"),
+        ("400,450,520\n0.1,0.2,0.3\n", [], "may be a header"),
+        ("0,1\n0.1,0.2\n0.3,0.4\n", [], "the header that pandas writes"),
+        ("Here it is:\n```\n0.5,1\n```\n", [], "line 2: it is a Markdown code fence"),
+        ("```\n0.5\n```\n```\n1\n```\n", [], "line 3: it is a Markdown code fence"),
+    ],
+    ids=range(13),
+)
+def test_a_row_that_may_not_be_data_is_refused(read, text, options, message):
+    assert message in read("x.csv", text, *options)
+
+
+def test_a_bare_matrix_is_data_even_if_it_adds_up(read):
+    assert read("x.csv", "1,2,3\n4,5,6\n1,1,1\n6,8,10\n")[-1] == [6, 8, 10]
+    assert read("x.csv", "2019,2020,2021\n7,8,9\n", "--skip-lines=0")[0] == [2019, 2020, 2021]
 
 
 @pytest.mark.memory

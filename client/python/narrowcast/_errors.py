@@ -1,5 +1,8 @@
 """The exceptions. Each carries the server's status code and message."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
+
 
 class Error(Exception):
     code = "UNKNOWN"
@@ -41,3 +44,9 @@ class UnavailableError(Error, ConnectionError):
 def error_for(code: str, message: str, request_id: str | None = None) -> Error:
     kinds = (kind for kind in Error.__subclasses__() if kind.code == code)
     return next(kinds, Error)(message, code, request_id)
+
+
+def unknown_name(what: str, name: object, known: Collection[str]) -> InvalidArgumentError:
+    close = get_close_matches(str(name).lower(), known, n=1)
+    hint = f"; did you mean {close[0]!r}?" if close else ""
+    return InvalidArgumentError(f"{what} {name!r} is unknown; use one of {', '.join(known)}{hint}")

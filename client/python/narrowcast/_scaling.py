@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from narrowcast._dtypes import Array
-from narrowcast._errors import InvalidArgumentError
+from narrowcast._errors import InvalidArgumentError, unknown_name
 from narrowcast._operands import Shape, as_numpy
 
 
@@ -51,7 +51,7 @@ SCHEMES: Mapping[str, Scheme] = MappingProxyType(
 
 def find_scheme(name: str) -> Scheme:
     if (scheme := SCHEMES.get(str(name).lower().replace("_", "-"))) is None:
-        raise InvalidArgumentError(f"scheme {name!r} is unknown; use one of {', '.join(SCHEMES)}")
+        raise unknown_name("scheme", name, SCHEMES)
     return scheme
 
 
@@ -74,9 +74,11 @@ def scale_shape(shape: Shape, block: Shape) -> Shape:
 
 
 def per_block(name: str, values: Any, wanted: Shape) -> Array:
-    """Takes the shapes that the engine does: `wanted`, flat, or with other dimensions of 1."""
+    """Takes the shapes that the engine does: `wanted`, flat, or with 1s added or left out."""
     array = as_numpy(values)
-    same = [n for n in array.shape if n != 1] == [n for n in wanted if n != 1]
+    shorter, longer = sorted((array.shape, wanted), key=len)
+    rest = iter(longer)
+    same = all(extent in rest for extent in shorter)  # In order, so that no 1 has moved.
     if array.size != math.prod(wanted) or not (same or array.ndim == 1):
         raise InvalidArgumentError(
             f"{name} has shape {list(array.shape)}, but needs {list(wanted)}"

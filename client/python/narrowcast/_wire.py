@@ -10,7 +10,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from narrowcast._errors import InvalidArgumentError
+from narrowcast._errors import unknown_name
 
 Message = Any
 
@@ -54,8 +54,7 @@ class Enum:
         name = str(name)
         if number := self._numbers.get(name) or self._numbers.get(self._spell(name)):
             return int(number)
-        known = ", ".join(self.names.values())
-        raise InvalidArgumentError(f"{self._label} {name!r} is unknown; use one of {known}")
+        raise unknown_name(self._label, name, self.names.values())
 
 
 # The same as in kernels/names.cc, which a test checks.
