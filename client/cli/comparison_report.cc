@@ -69,8 +69,8 @@ void ComparisonReport::Print(std::ostream& out) const {
   out << absl::StrFormat("Overall, of those that differ: SNR %s, largest error %.4g.\n",
                          Decibels(overall_.error.snr_db()), overall_.error.max_abs_error);
   if (output_snr) {
-    out << "Overall, of the outputs of the " << output_layers_ << " that have moments: SNR "
-        << Decibels(*output_snr) << ". Rank quantized models by this one.\n";
+    out << "Overall, of the outputs of those that have moments: SNR " << Decibels(*output_snr)
+        << ". Rank quantized models by this one.\n";
   } else {
     out << "note: " << kValuesOnly << '\n';
   }
