@@ -38,8 +38,6 @@ BENCHMARKS = {
     "soak": Benchmark("overload.run_soak", by_default=False),
     "checkpoint": Benchmark("checkpoints.run_speed", by_default=False),
     "experts": Benchmark("checkpoints.run_experts", by_default=False),
-    "transformers": Benchmark("loaders.run_transformers", by_default=False),
-    "vllm": Benchmark("loaders.run_vllm", needs_gpu=True, by_default=False),
     "search": Benchmark("search.run_kernels", needs_gpu=True),
     "search-service": Benchmark("search.run_service", needs_gpu=True),
     "search-checkpoint": Benchmark("search.run_checkpoint", needs_gpu=True, by_default=False),

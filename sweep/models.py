@@ -50,6 +50,10 @@ class NoLinearLayersError(Exception):
     """There is nothing in the architecture to quantize."""
 
 
+def model_class(model_type: str) -> Any:
+    return getattr(transformers, CLASS_NAMES[model_type])
+
+
 def _randomize(model: Any) -> None:
     """Every layer must matter to the output, and have a largest weight unlike its neighbours'."""
     embeddings = {id(m.weight) for m in model.modules() if isinstance(m, torch.nn.Embedding)}
@@ -84,7 +88,7 @@ def save_tiny(
     model_type: str, folder: Path, dtype: torch.dtype | None = None, **changes: Any
 ) -> Path:
     dtype = dtype or (torch.float32 if model_type in FLOAT32_ONLY else torch.bfloat16)
-    kind = getattr(transformers, CLASS_NAMES[model_type])
+    kind = model_class(model_type)
     with torch.device("meta"):
         model = kind._from_config(tiny_config(model_type, **changes))
     if not any(isinstance(module, torch.nn.Linear) for module in model.modules()):
@@ -152,7 +156,7 @@ class Tiny:
 
     @staticmethod
     def open(model_type: str, folder: Path) -> "Tiny":
-        kind = getattr(transformers, CLASS_NAMES[model_type])
+        kind = model_class(model_type)
         model = kind.from_pretrained(folder)
         errors: list[Exception] = []
         for inputs in _candidate_inputs(model):

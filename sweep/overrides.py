@@ -8,6 +8,7 @@ def _rope(**fields: Any) -> dict[str, Any]:
 
 
 _SMALL_TIMM = {"architecture": "test_vit", "model_args": {"embed_dim": 256, "depth": 1}}
+_SMALL_TOWER = {"hidden_size": 256, "intermediate_size": 384, "num_hidden_layers": 1}
 _HYBRID = ["linear_attention", "hybrid", "hybrid"]
 
 # Each key lists model types. Its changes also apply where such a model is a part of another.
@@ -31,9 +32,14 @@ OVERRIDES: dict[str, dict[str, Any]] = {
         "scoring_func": "sigmoid",
     },
     "deepseek_v2": {"n_group": 1, "topk_group": 1},
-    "glm4_moe glm4v_moe_text": {"head_dim": 128},
+    "glm4_moe glm4v_moe_text": {"head_dim": 128, "use_qk_norm": False},
+    "afmoe": {"score_func": "sigmoid", "route_norm": True, "n_group": 1, "topk_group": 1},
+    "hy_v3": {"first_k_dense_replace": 1, "expert_hidden_dim": 384, "route_norm": True},
+    "longcat_flash": {"mla_scale_q_lora": True, "mla_scale_kv_lora": True},
+    "phimoe": {"num_experts_per_tok": 2},
+    "gemma4": {"vision_config": _SMALL_TOWER},
     "glm4_moe_lite": {"first_k_dense_replace": 1},
-    "minimax_m2": {"rotary_dim": 128},
+    "minimax_m2": {"rotary_dim": 128, "scoring_func": "sigmoid", "use_routing_bias": True},
     "qwen3_vl_moe_text": {"norm_topk_prob": True},
     "lfm2": {"conv_dim": 256, "block_dim": 256, "block_ff_dim": 384},
     "falcon": {"ffn_hidden_size": 1024},
@@ -59,8 +65,10 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     },
     "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
     "cohere_compass_text": {"rope_parameters": {"full_attention": _rope()}},
-    "glm4v_text glm_ocr_text glm_image_text": {"rope_parameters": _rope(mrope_section=[16, 24, 24])},
+    "glm_ocr_text": {"rope_parameters": _rope(mrope_section=[16, 24, 24])},
+    "glm4v_text glm_image_text": {"rope_parameters": _rope(mrope_section=[8, 12, 12], partial_rotary_factor=0.5)},
     "qwen4_exp_text": {
+        "output_gate_type": "sigmoid",
         "indexer_n_heads": 2,
         "indexer_kv_heads": 1,
         "indexer_head_dim": 256,

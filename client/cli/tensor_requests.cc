@@ -27,8 +27,10 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
     return Invalid(
         "--dry-run, --ignore and --include are for a checkpoint folder; for a file, use --tensor");
   }
-  if (arguments.weights_only || arguments.schemes.size() > 1) {
-    return Invalid("--weights-only and a second --scheme are for a checkpoint folder");
+  if (arguments.weights_only || arguments.untested || !arguments.loaders.empty() ||
+      arguments.schemes.size() > 1) {
+    return Invalid(
+        "--for, --untested, --weights-only and a second --scheme are for a checkpoint folder");
   }
   RequestMaker maker;
   maker.operation_ = arguments.operation;

@@ -121,7 +121,7 @@ def test_stacks_quantize_as_their_experts_would(cli, tmp_path, transposed, dtype
     model_type = "qwen3_vl_moe" if transposed else "qwen3_5_moe"
     for name, tensors in {"separate": separate, "stacked": stacks}.items():
         write_checkpoint(tmp_path / name, tensors, model_type=model_type)
-        cli("quantize", name, "-o", f"{name}-q", "--scheme=nvfp4")
+        cli("quantize", name, "-o", f"{name}-q", "--scheme=nvfp4", "--for=vllm")
     assert files_in(tmp_path / "separate-q") == files_in(tmp_path / "stacked-q")
     cli("dequantize", "stacked-q", "-o", "back")
     for name, back in tensors_in(tmp_path / "back").items():
@@ -131,6 +131,7 @@ def test_stacks_quantize_as_their_experts_would(cli, tmp_path, transposed, dtype
 @pytest.mark.parametrize("first", ["stacked-fp8", "int4-group32-asym", "nvfp4", "gpt-oss"])
 @pytest.mark.parametrize("second", ["mxfp4", "int8-channel"])
 def test_requantizing_gives_the_bytes_of_two_steps(cli, tmp_path, first, second):
+    loader = "--for=vllm" if first == "stacked-fp8" else "--for=transformers"
     if first == "stacked-fp8":
         stacked_fp8(tmp_path / "q")
     else:
@@ -138,10 +139,10 @@ def test_requantizing_gives_the_bytes_of_two_steps(cli, tmp_path, first, second)
         tensors |= {f"{EXPERTS}.down_proj": weights(2, 64, 96), f"{LAYER}.weight": weights(40, 64)}
         model_type, scheme = ("gpt_oss", "mxfp4") if first == "gpt-oss" else ("llama4", first)
         write_checkpoint(tmp_path / "m", tensors, model_type=model_type, dtype="bfloat16")
-        cli("quantize", "m", "-o", "q", f"--scheme={scheme}")
+        cli("quantize", "m", "-o", "q", f"--scheme={scheme}", loader)
     cli("dequantize", "q", "-o", "back")
-    cli("quantize", "back", "-o", "two", f"--scheme={second}")
-    cli("quantize", "q", "-o", "one", f"--scheme={second}")
+    cli("quantize", "back", "-o", "two", f"--scheme={second}", loader)
+    cli("quantize", "q", "-o", "one", f"--scheme={second}", loader)
     assert files_in(tmp_path / "one") == files_in(tmp_path / "two")
 
 

@@ -15,8 +15,8 @@ from bench.processes import wait_until
 from tests.cli.checkpoints import INDEX, files_in, tensors_in, write_checkpoint
 
 
-@pytest.mark.parametrize("change", [None, "weights"])
-def test_a_killed_run_resumes_unless_its_input_has_changed(
+@pytest.mark.parametrize("change", [None, "weights", "release"])
+def test_a_killed_run_resumes_unless_its_input_or_the_program_has_changed(
     cli, start_server, build_dir, tmp_path, change
 ):
     # The faulty server never answers for the one tensor of 13 elements.
@@ -40,7 +40,10 @@ def test_a_killed_run_resumes_unless_its_input_has_changed(
     server.child.kill()
     server.child.wait()
     assert [path.name for path in (tmp_path / "q").iterdir()] == [".narrowcast-partial"]
-    if change:
+    if change == "release":
+        version = cli("--version").stdout.decode().split()[1]
+        journal.write_text(journal.read_text().replace(version, "0.1.9", 1))
+    if change == "weights":
         before = (tmp_path / "m/model.safetensors").stat()
         save_file(
             {name: -tensor for name, tensor in load_file(tmp_path / "m/model.safetensors").items()},

@@ -1,4 +1,6 @@
+import ast
 import json
+import re
 import signal
 
 import pytest
@@ -18,21 +20,41 @@ def model(tmp_path):
     return tmp_path / "m"
 
 
-def test_it_writes_and_reports_what_the_cli_does(cli, model, tmp_path, capsys):
+def test_it_writes_and_reports_what_the_cli_does(cli, model, tmp_path, capsys, caplog):
     options = "--scheme=nvfp4", "--scheme=self_attn=int8-channel", "--weights-only", "--ignore=fc1"
+    options += "--ignore=typo", "--for=vllm"
     wanted = json.loads(cli("quantize", model, "-o", "cli", *options, "--json").stdout)
     cli("dequantize", "cli", "-o", "cli-back", "--to=float16")
-    schemes = {"*": "nvfp4", "self_attn": "int8-channel"}
-    with pytest.warns(narrowcast.LoaderWarning, match="transformers cannot load"):
-        summary = narrowcast.quantize_checkpoint(
-            model, tmp_path / "q", schemes, weights_only=True, ignore="fc1", progress=True
-        )
+    summary = narrowcast.quantize_checkpoint(
+        model,
+        tmp_path / "q",
+        {"*": "nvfp4", "self_attn": "int8-channel"},
+        weights_only=True,
+        ignore=["fc1", "typo"],
+        loaders="vllm",
+        progress=True,
+    )
+    assert "'typo' matches no tensor" in caplog.text
     assert "%|" in capsys.readouterr().err
     narrowcast.dequantize_checkpoint(tmp_path / "q", tmp_path / "back", torch.float16)
     assert files_in(tmp_path / "q") == files_in(tmp_path / "cli")
     assert files_in(tmp_path / "back") == files_in(tmp_path / "cli-back")
-    for key in ("layers", "skipped", "warnings", "bytes_after"):
+    for key in ("layers", "skipped", "loaders", "notes", "bytes_after"):
         assert summary[key] == wanted[key]
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_moe", "novel"])
+def test_a_refusal_names_arguments_that_work(model, tmp_path, model_type):
+    (model / "config.json").write_text(json.dumps({"model_type": model_type}))
+    with pytest.raises(narrowcast.Error, match="Nothing was written") as refusal:
+        narrowcast.quantize_checkpoint(model, tmp_path / "q", "nvfp4")
+    assert "--" not in str(refusal.value)
+    ways = re.findall(r"^  (scheme=.*)", str(refusal.value), re.M)
+    assert len(ways) == 2
+    for number, way in enumerate(ways):
+        keywords = {k.arg: ast.literal_eval(k.value) for k in ast.parse(f"f({way})").body[0].value.keywords}
+        assert keywords.get("untested", False) == (model_type == "novel")
+        assert narrowcast.quantize_checkpoint(model, tmp_path / str(number), **keywords)["loaders"]
 
 
 def test_ctrl_c_stops_a_run_that_then_goes_on(model, tmp_path, monkeypatch, request):

@@ -5,22 +5,22 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from bench.tiny_models import model_class, save_tiny
+from sweep.models import model_class, save_tiny
 from tests.cli.checkpoints import files_in
 from tests.python.calibration.support import TOKENS, entries, numbers_tokenizer, save_small
 
 
 @pytest.fixture
 def model(tmp_path):
-    def save(name):
-        save_tiny(name, tmp_path / "m")
+    def save(name, **changes):
+        save_tiny(name, tmp_path / "m", **changes)
         numbers_tokenizer().save_pretrained(tmp_path / "m")
 
     return save
 
 
 def test_it_writes_the_moments_of_each_layers_inputs(model, calibrate, tmp_path):
-    model("llama_576")
+    model("llama", hidden_size=576, num_attention_heads=9, num_key_value_heads=3, head_dim=64)
     assert "gave only 8 of the 128" in calibrate("--text=text", "--batch=3", "--device=cpu")
     loaded = model_class("llama").from_pretrained(tmp_path / "m", dtype=torch.float32)
     with torch.no_grad():
@@ -52,7 +52,8 @@ def test_every_layer_is_found_under_its_stored_name_and_gains(
     calibrate("--text=text")
     original, errors = centred_logits("m"), {}
     for option in ("--search", "--calibration=c"):
-        done = cli("quantize", "m", "-o", "q" + option, "--scheme=mxfp4", option, "--json")
+        loader = "--for=vllm" if name in ("granitemoe", "qwen3_vl_moe") else "--for=transformers"
+        done = cli("quantize", "m", "-o", "q" + option, "--scheme=mxfp4", option, loader, "--json")
         cli("dequantize", "q" + option, "-o", "back" + option)
         errors[option] = (centred_logits("back" + option) - original).norm(dim=-1).median()
     missing = [note for note in json.loads(done.stdout)["notes"] if "nothing for" in note]
