@@ -96,9 +96,13 @@ def describe_layers(program: Program, tiny: Tiny) -> dict[str, Any]:
         name = key.removesuffix(".weight")
         if len(shape) != 2 or name == key or skipped[name] in _NEVER_INCLUDED:
             continue
-        if converter is not None and _EXPERT.search(name):
-            continue
         stored, now = _parts(name, model), _parts(loaded.removesuffix(".weight"), model)
+        if converter is not None and _EXPERT.search(name):
+            # Targets find experts under any parent, but must know how their names start.
+            start, end = _template(stored).split(".*.", 1)
+            if (new_start := _template(now).split(".*.")[0]) != start:
+                renamed[f"{start}.*.{end}"] = f"{new_start}.*.{end}"
+            continue
         template, rename = _template(stored), _rename(stored, now)
         module = modules.get(loaded.removesuffix(".weight"))
         if converter is not None or rename is None:

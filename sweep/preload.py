@@ -13,3 +13,5 @@ for name in (
 ):
     importlib.import_module(name)
 importlib.import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("")
+# Some models ask this as they run, even on the CPU, and the question starts CUDA.
+vars(sys.modules["transformers.utils.import_utils"])["is_cuda_stream_capturing"] = lambda: False

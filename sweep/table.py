@@ -38,4 +38,6 @@ class Table:
         """With a line for each architecture, so that a new release's diff shows what changed."""
         rows = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(self.architectures.items()))
         head = f'{{"versions": {json.dumps(self.versions)}, "architectures": {{\n'
-        PATH.write_text(head + ",\n".join(rows) + "\n}}\n")
+        partial = PATH.with_suffix(".partial")  # Workers read the table meanwhile.
+        partial.write_text(head + ",\n".join(rows) + "\n}}\n")
+        partial.replace(PATH)

@@ -94,7 +94,7 @@ std::span<const ArchitectureRow> ArchitectureRows() {
        .fusions = {{"[qkvg]_proj|sparse_indexer_[qkz]", "qkv_indexer_proj"}}},
       {.model_types = "minimax_m3.*", .fusions = {{"[qkv]_proj|index_[qk]_proj", "qkv_proj"}}},
       {.model_types = "bailing_hybrid", .fusions = {{"[qkvb]_proj", "qkvb_proj"}}},
-      {.model_types = "beam", .fusions = {{"([qkv]|output_gate)_proj", "qkv_gate_proj"}}},
+      {.model_types = "beam", .fusions = {{"([qkv]|(output_)?gate)_proj", "qkv_gate_proj", "self_attn."}}},
       {.model_types = "muse_spark(_text)?",
        .fusions = {{"([qkv]|(o_)?gate)_proj", "qkv_proj", "self_attn."}}},
       {.model_types = "deepseek_v4",
