@@ -147,6 +147,7 @@ class ScaleRecipe {
     largest_finite_ = LargestFinite(scaled.cast.from);
     reach_ = MaxValue(to);
     if (to.is_integer() && to.sign_bit != 0 && MayUseLowestInteger(scaled.cast)) reach_ = -lowest_;
+    ceiling_ = Fitted(Decoded(codec_.Encode(INFINITY), 1), reach_, 1);
   }
 
   NARROWCAST_HOST_DEVICE ScaleRule rule() const { return rule_; }
@@ -156,22 +157,27 @@ class ScaleRecipe {
   // `global` is 1 if there is no global scale.
   NARROWCAST_HOST_DEVICE ComputedScale Compute(const Range& range, float global) const {
     return rule_ == ScaleRule::kMinmax ? ComputeMinmax(range)
-                                       : ComputeSymmetric(range.largest(), global);
+                                       : ComputeSymmetric(range.largest(), global, Ceiling(global));
   }
 
-  NARROWCAST_HOST_DEVICE ComputedScale ComputeSymmetric(uint32_t amax, float global) const {
-    uint32_t code = 0;
+  // The largest scale that a symmetric rule may store, before `global` multiplies it. A thread
+  // finds it once, and then pays one instruction for each block.
+  NARROWCAST_HOST_DEVICE ComputedScale Ceiling(float global) const {
+    const ComputedScale scaled{ceiling_.code, {ceiling_.block.scale * global}};
+    if (!Overflows(scaled, reach_)) [[likely]]
+      return ceiling_;
+    return Decoded(Fitted(scaled, reach_, global).code, 1);
+  }
+
+  NARROWCAST_HOST_DEVICE ComputedScale ComputeSymmetric(uint32_t amax, float global,
+                                                        const ComputedScale& ceiling) const {
     if (IsMx(rule_)) {
-      code = MxCode(amax);
-    } else {
-      const bool unit = amax == 0 && rule_ != ScaleRule::kNvfp4;
-      code = codec_.Encode(unit ? 1 : BitCast<float>(amax) / (highest_ * global));
+      const uint32_t code = MxCode(amax);
+      return Decoded(amax < kInfinityBits && code > ceiling.code ? ceiling.code : code, global);
     }
-    const ComputedScale computed = Decoded(code, global);
-    if (Overflows(computed, reach_) && amax != 0 && amax < kInfinityBits) [[unlikely]] {
-      return Fitted(computed, reach_, global);
-    }
-    return computed;
+    const bool unit = amax == 0 && rule_ != ScaleRule::kNvfp4;
+    const float scale = fminf(BitCast<float>(amax) / (highest_ * global), ceiling.block.scale);
+    return Decoded(codec_.Encode(unit ? 1 : scale), global);
   }
 
   NARROWCAST_HOST_DEVICE ComputedScale Decoded(uint32_t code, float global) const {
@@ -246,6 +252,7 @@ class ScaleRecipe {
   float lowest_ = 0;  // Of an integer target.
   float reach_ = 0;   // Under a rule with no zero points.
   float largest_finite_ = 0;
+  ComputedScale ceiling_;  // With no global scale. NVFP4 alone has one, and its largest code fits.
   int max_exponent_ = 0;
   uint32_t carry_ = 0;  // Added to amax's bits, it moves the exponent up just when an MX rule does.
 };

@@ -25,6 +25,7 @@ OVERRIDES: dict[str, dict[str, Any]] = {
         "moe_intermediate_size": 384,
     },
     "nemotron_h": {"moe_latent_size": 128},
+    "minimax_m3_vl_text": {"layer_types": ["full_attention", "minimax_m3_sparse"]},
     "flint": {"mlp_only_layers": [0]},
     # Fields that published configs have. transformers takes them for granted, and vLLM does not.
     "axk1 deepseek_v3 deepseek_v32 glm4_moe_lite glm_moe_dsa dots1": {
@@ -92,4 +93,4 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "convnext convnextv2 mobilevitv2": {"image_size": 64},
 }
 
-FLOAT32_ONLY = frozenset({"dab-detr", "deberta", "fnet", "mra", "reformer"})
+FLOAT32_ONLY = frozenset({"ctrl", "dab-detr", "deberta", "fnet", "mra", "reformer"})

@@ -65,7 +65,12 @@ std::span<const ArchitectureRow> ArchitectureRows() {
   static const auto* const kRows = new std::vector<ArchitectureRow>{
       {.model_types = "qwen3_5_moe(_text)?", .stacked = &kQwenStack},
       {.model_types = "qwen3_vl_moe(_text)?", .stacked = &kQwenVisionStack},
-      {.model_types = "llama4(_text)?", .stacked = &kLlama4Stack},
+      // The sweep allows for MXFP8's activations, so it passes this fault of vLLM's Marlin kernels,
+      // which it sees in the schemes that have none.
+      {.model_types = "llama4(_text)?",
+       .limits = {{kVllm, kWrong, "mxfp8.*", R"(.*\.experts\.\d+\..*)",
+                   "its output is a sixth off with this model's experts in MXFP8"}},
+       .stacked = &kLlama4Stack},
       {.model_types = "granitemoe", .stacked = &kGraniteStack},
       {.model_types = "gpt_oss",
        .renames = {{R"((.*)\.self_attn\.(.*))", R"(\1.attn.\2)"}},

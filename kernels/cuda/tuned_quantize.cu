@@ -223,7 +223,7 @@ __global__ void __maxnreg__(kMaxRegisters)
     amax = max(amax, Amax<kFrom>(loaded[i], own, problem.recipe.rule()));
   }
   const ComputedScale computed = problem.recipe.ComputeSymmetric(
-      TeamMax(amax, problem.vector_grid.team_shift, shared), global);
+      TeamMax(amax, problem.vector_grid.team_shift, shared), global, problem.recipe.Ceiling(global));
   if (share.leads) problem.recipe.codec().Store(problem.scales.scale, share.block, computed.code);
 
   Tally tally;
@@ -272,6 +272,7 @@ __global__ void __maxnreg__(kMaxRegisters)
                                          min(OwnVector<kInOrder>(i), grid.vectors - 1), true);
   }
   const float global = GlobalScaleOrOne(problem.scales);
+  const ComputedScale ceiling = kOwnBlock ? problem.recipe.Ceiling(global) : ComputedScale();
   Tally tally;
   uint32_t left_over = 0;
 #pragma unroll
@@ -283,7 +284,7 @@ __global__ void __maxnreg__(kMaxRegisters)
     if (vector >= grid.vectors) continue;
     BlockScale block;
     if constexpr (kOwnBlock) {
-      const ComputedScale computed = problem.recipe.ComputeSymmetric(amax, global);
+      const ComputedScale computed = problem.recipe.ComputeSymmetric(amax, global, ceiling);
       // Both threads of a block store it, since either may need to read it back.
       problem.recipe.codec().Store(problem.scales.scale, vector >> grid.team_shift, computed.code);
       block = computed.block;
