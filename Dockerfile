@@ -14,15 +14,20 @@ COPY . .
 FROM source AS build
 # Empty for every supported GPU. "90" builds for an H100 alone, and much sooner.
 ARG CUDAARCHS=""
-RUN ./dev package \
+# The caches hold only what checks its own inputs: ./dev installs the toolchain again when its list
+# changes, and ccache goes by the sources and flags. Everything is linked and packaged anew.
+RUN --mount=type=cache,id=narrowcast-toolchain,target=/src/.toolchain,sharing=locked \
+    --mount=type=cache,id=narrowcast-ccache,target=/root/.cache/ccache \
+    ./dev package \
     && mkdir /opt/narrowcast \
     && tar -xzf dist/narrowcast-*.tar.gz -C /opt/narrowcast --strip-components=1
 
 FROM source AS ghz
-RUN ["bash", "-euo", "pipefail", "-c", "source scripts/toolchain.sh; PATH=$tools/bin:$PATH; install_ghz"]
+RUN --mount=type=cache,id=narrowcast-ghz,target=/src/.toolchain,sharing=locked \
+    ["bash", "-euo", "pipefail", "-c", "source scripts/toolchain.sh; PATH=$tools/bin:$PATH; install_ghz; cp .toolchain/bin/ghz /"]
 
 FROM ${BASE} AS loadtest
-COPY --from=ghz /src/.toolchain/bin/ghz /usr/local/bin/
+COPY --from=ghz /ghz /usr/local/bin/
 COPY deploy/ghz /opt/loadtest
 USER 65532:65532
 ENTRYPOINT ["/opt/loadtest/run.sh"]

@@ -67,25 +67,31 @@ install_python() {
   once "$1" "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore --no-compile -r "$@"
 }
 
-install_go_tools() {
-  grep -v '^#' scripts/go-tools.txt | while read -r module; do
-    GOBIN=$toolchain/bin GOPATH=$toolchain/go GOFLAGS=-modcacherw CGO_ENABLED=0 go install "$module"
+# install_go LIST FOLDER [GO_FLAG...]
+install_go() {
+  grep -v '^#' "$1" | while read -r module; do
+    GOBIN=$2 GOPATH=$toolchain/go GOFLAGS=-modcacherw go install "${@:3}" "$module"
   done
 }
 
 install_ghz() {
   once scripts/tools.yml create_environment scripts/tools.yml "$tools"
-  once scripts/go-tools.txt install_go_tools
+  CGO_ENABLED=0 once scripts/go-tools.txt install_go scripts/go-tools.txt "$toolchain/bin"
 }
 
-# conda-forge's Prometheus has no promtool, so it is unpacked from Debian's, which needs no root.
-install_promtool() (
-  local folder=$toolchain/debian
-  local apt=(apt-get -qq -o "Dir::State::Lists=$folder" -o "Dir::Cache=$folder" -o APT::Sandbox::User=root)
-  mkdir -p "$folder/partial" "$toolchain/bin" && cd "$folder" && "${apt[@]}" update &&
-    { "${apt[@]}" download promtool 2>/dev/null || "${apt[@]}" download prometheus; } &&
-    dpkg-deb -x prom*.deb files && cp files/usr/bin/promtool "$toolchain/bin"
+# unpack_debian FOLDER PACKAGE...: leaves the packages' files in FOLDER/files, which needs no root.
+unpack_debian() (
+  local apt=(apt-get -qq -o "Dir::State::Lists=$1" -o "Dir::Cache=$1" -o APT::Sandbox::User=root)
+  mkdir -p "$1/partial" && cd "$1" && "${apt[@]}" update && "${apt[@]}" download "${@:2}" &&
+    printf '%s\n' ./*.deb | xargs -I {} dpkg-deb -x {} files
 )
+
+# conda-forge's Prometheus has no promtool. Debian's has, or has it in a package of its own.
+install_promtool() {
+  local folder=$toolchain/debian
+  { unpack_debian "$folder" promtool 2>/dev/null || unpack_debian "$folder" prometheus; } &&
+    install -D "$folder/files/usr/bin/promtool" "$toolchain/bin/promtool"
+}
 
 install_test_tools() {
   install_python requirements-dev.txt
