@@ -48,8 +48,8 @@ ABSL_FLAG(Bytes, max_message_bytes, {Defaults().max_message_bytes},
           "The most tensor data in a request or a response; 0 is 64MiB, or an eighth of "
           "--max_inflight_bytes if that is less");
 ABSL_FLAG(Bytes, max_inflight_bytes, {Defaults().max_inflight_bytes},
-          "The memory that all requests and unread replies may hold together; 0 is 4GiB, or a "
-          "third of the memory that there is if that is less");
+          "The memory that all requests and unread replies may hold together; 0 is 4GiB, or "
+          "less if that is over a third of the memory that there is, or does not fit it");
 ABSL_FLAG(int64_t, max_queued_calls, Defaults().max_queued_calls,
           "Calls that may wait for that memory; more get RESOURCE_EXHAUSTED");
 ABSL_FLAG(Bytes, max_batch_bytes, {Defaults().max_batch_bytes},
@@ -133,7 +133,6 @@ absl::StatusOr<CommandLine> ParseCommandLine(int argc, char** argv) {
     return Invalid("--streams is ", line.streams, ", but must be from 0 to ", kMaxStreams);
   }
   if (line.options.listen.empty()) return Invalid("--listen is empty");
-  NARROWCAST_RETURN_IF_ERROR(Resolve(line.options));
   return line;
 }
 

@@ -9,7 +9,7 @@
 namespace narrowcast::server {
 
 struct CommandLine {
-  Options options;  // Resolved.
+  Options options;  // Not yet resolved, since that depends on the devices.
   engine::DeviceKind device = engine::DeviceKind::kAuto;
   int streams = 0;
   LogLevel log_level = LogLevel::kInfo;

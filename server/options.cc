@@ -4,12 +4,13 @@
 
 #include "absl/strings/match.h"
 #include "narrowcast/engine/batching/batcher.h"
-#include "narrowcast/engine/process_limits.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/server/regions/file_mapping.h"
 
 namespace narrowcast::server {
 namespace {
+
+constexpr int64_t kLeastWindowBytes = 64 * kKiB;
 
 std::string CountText(int64_t count) { return absl::StrCat(count); }
 
@@ -29,13 +30,24 @@ absl::Status CheckTime(std::string_view flag, absl::Duration value, absl::Durati
   return CheckRange(flag, value, least, absl::Hours(500), absl::FormatDuration);
 }
 
+// The part of MemoryBound that is the same for any budget.
+int64_t FixedBytes(const Options& options, int gpus) {
+  const int64_t more_queued =
+      std::max<int64_t>(options.max_queued_calls - Options().max_queued_calls, 0);
+  return 256 * kMiB * (1 + gpus) + more_queued * kLeastWindowBytes;
+}
+
 }  // namespace
 
-absl::Status Resolve(Options& options) {
+int64_t UsableMemory() { return std::min(MemoryLimit().value_or(INT64_MAX), PhysicalMemory()); }
+
+absl::Status Resolve(Options& options, int gpus, int64_t memory) {
   constexpr int64_t kMostMemory = kGiB << 20;
+  NARROWCAST_RETURN_IF_ERROR(
+      CheckRange<int64_t>("max_queued_calls", options.max_queued_calls, 0, 1 << 20, CountText));
   if (options.max_inflight_bytes == 0) {
-    const int64_t memory = std::min(MemoryLimit().value_or(INT64_MAX), PhysicalMemory());
-    options.max_inflight_bytes = std::min(4 * kGiB, memory / 3 / kMiB * kMiB);
+    const int64_t fitting = std::min(memory / 3, (memory - FixedBytes(options, gpus)) / 2);
+    options.max_inflight_bytes = std::clamp(fitting / kMiB * kMiB, kMiB, 4 * kGiB);
   }
   // With an eighth, each connection can have four requests read at once.
   if (options.max_message_bytes == 0) {
@@ -49,7 +61,6 @@ absl::Status Resolve(Options& options) {
            CheckBytes("max_batch_bytes", options.max_batch_bytes, engine::Batcher::kMinBatchBytes,
                       kGiB),
            CheckBytes("max_region_bytes", options.max_region_bytes, 1, kMostMemory),
-           CheckRange<int64_t>("max_queued_calls", options.max_queued_calls, 0, 1 << 20, CountText),
            CheckRange<int64_t>("max_regions", options.max_regions, 1, FileMapping::kMaxMappings,
                                CountText),
            CheckTime("max_batch_delay", options.max_batch_delay, {}),
@@ -81,30 +92,58 @@ absl::Status Resolve(Options& options) {
   return absl::OkStatus();
 }
 
+int WorkingCores(const Options& options, int cores) {
+  return static_cast<int>(std::min<int64_t>(cores, 8 + options.max_inflight_bytes / (64 * kMiB)));
+}
+
 int64_t ReceivePoolBytes(const Options& options) {
   return std::min(options.max_inflight_bytes / 16, 256 * kMiB);
 }
 
 int64_t WindowBytes(const Options& options) {
-  return std::clamp(options.max_inflight_bytes / 2 / (options.max_queued_calls + 1), 64 * kKiB,
-                    4 * kMiB);
+  return std::clamp(options.max_inflight_bytes / 2 / (options.max_queued_calls + 1),
+                    kLeastWindowBytes, 4 * kMiB);
 }
 
 int64_t MaxConnections(const Options& options) {
   constexpr int64_t kConnectionBytes = 48 * kKiB;  // With TLS.
-  const int64_t memory = 96 * kMiB + options.max_inflight_bytes / 8;
+  const int64_t memory = 64 * kMiB + options.max_inflight_bytes / 8;
   // The rest are for the GPU's driver, scrapes, certificates, and connections that are closing.
   const int64_t files = OpenFileLimit() - std::min<int64_t>(OpenFileLimit() / 4, 512);
   return std::min(memory / kConnectionBytes, files);
 }
 
-absl::Status CheckFitsMemory(const Options& options, int64_t pool_bytes, int64_t memory_limit) {
-  if (pool_bytes + options.max_inflight_bytes <= memory_limit) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("the buffer pools take ", FormatByteCount(pool_bytes),
-                   " and --max_inflight_bytes is ", FormatByteCount(options.max_inflight_bytes),
-                   ", but the cgroup's memory limit is ", FormatByteCount(memory_limit),
-                   "; raise it, or lower --max_inflight_bytes, --streams or --max_batch_bytes"));
+// With a budget of B, the usual terms add up as follows. What is left of 2 B + 256 MiB is for the
+// allocator's free pages.
+//
+//     what the budget counts   1.5 B + 16 MiB, or B + 80 MiB if that is more
+//     the receive pool         B / 16
+//     connections              B / 8 + 64 MiB
+//     working cores            B / 8 + 64 MiB, half of it for their streams
+//     code, metrics and logs   48 MiB
+int64_t MemoryBound(const Options& options, const engine::DevicePlan& plan) {
+  const int64_t budget = options.max_inflight_bytes;
+  const int64_t devices = std::max(plan.gpus, 1);
+  const int64_t batch_bytes = devices * plan.lanes * plan.max_batch_bytes;
+  const int64_t usual_batch_bytes = devices * 32 * kMiB + budget / 16;
+  // A stream's buffer is a little larger than its batch.
+  const int64_t more_pool_bytes = std::max<int64_t>(batch_bytes - usual_batch_bytes, 0) * 5 / 4;
+  return 2 * budget + FixedBytes(options, plan.gpus) + more_pool_bytes;
+}
+
+absl::Status CheckFitsMemory(const Options& options, const engine::DevicePlan& plan,
+                             int64_t memory_limit) {
+  const int64_t bound = MemoryBound(options, plan);
+  if (bound <= memory_limit) return absl::OkStatus();
+  const auto mebibytes = [](int64_t bytes) {
+    return absl::StrCat((bytes + kMiB - 1) / kMiB, "MiB");
+  };
+  return absl::FailedPreconditionError(absl::StrCat(
+      "under load the server can take ", mebibytes(bound),
+      ", which is twice --max_inflight_bytes (", FormatByteCount(options.max_inflight_bytes),
+      ") and ", mebibytes(bound - 2 * options.max_inflight_bytes),
+      " more, but the cgroup's memory limit is ", FormatByteCount(memory_limit),
+      "; raise the limit, or lower --max_inflight_bytes. See Sizing in docs/operations.md"));
 }
 
 }  // namespace narrowcast::server

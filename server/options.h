@@ -9,6 +9,8 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "narrowcast/engine/byte_count.h"
+#include "narrowcast/engine/devices/open_devices.h"
+#include "narrowcast/engine/process_limits.h"
 
 namespace narrowcast::server {
 
@@ -49,8 +51,16 @@ struct Options {
   int64_t max_region_bytes = 16 * kGiB;
 };
 
-// Fills in the defaults that depend on other settings. An error names the flag.
-absl::Status Resolve(Options& options);
+// The cgroup's limit, or else the machine's memory.
+int64_t UsableMemory();
+
+// Fills in the defaults that depend on other settings, and on the memory that there is for a server
+// with that many GPUs. An error names the flag.
+absl::Status Resolve(Options& options, int gpus = 0, int64_t memory = UsableMemory());
+
+// How many of `cores` the server works on. Each takes memory for its threads and its stream, so a
+// small budget leaves some of a large machine's unused.
+int WorkingCores(const Options& options, int cores = UsableCores());
 
 // The memory that sockets are read into, which a GPU pins.
 int64_t ReceivePoolBytes(const Options& options);
@@ -61,7 +71,11 @@ int64_t WindowBytes(const Options& options);
 // What the limit on open files, and the memory set aside for connections, have room for.
 int64_t MaxConnections(const Options& options);
 
-// Refuses settings under which the server would outgrow `memory_limit` and be killed.
-absl::Status CheckFitsMemory(const Options& options, int64_t pool_bytes, int64_t memory_limit);
+// The most memory that clients can make the server take. docs/operations.md has the formula.
+int64_t MemoryBound(const Options& options, const engine::DevicePlan& plan);
+
+// Refuses settings under which the server could outgrow `memory_limit` and be killed.
+absl::Status CheckFitsMemory(const Options& options, const engine::DevicePlan& plan,
+                             int64_t memory_limit);
 
 }  // namespace narrowcast::server

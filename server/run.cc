@@ -47,7 +47,7 @@ absl::StatusOr<std::unique_ptr<engine::SharedMemory>> StartTransport(const Optio
   if (!pool.ok()) return pool.status();
   const std::span<uint8_t> memory = (*pool)->memory();
   // One can read while a thread on each core runs a batch. More would only make batches smaller.
-  NARROWCAST_RETURN_IF_ERROR(InstallEventEngine(UsableCores() + 1, *std::move(pool)));
+  NARROWCAST_RETURN_IF_ERROR(InstallEventEngine(WorkingCores(options) + 1, *std::move(pool)));
   absl::StatusOr<std::unique_ptr<engine::SharedMemory>> shared =
       device.ShareHostMemory(memory.data(), std::ssize(memory));
   if (shared.ok()) return shared;
@@ -56,15 +56,16 @@ absl::StatusOr<std::unique_ptr<engine::SharedMemory>> StartTransport(const Optio
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Start(
-    const CommandLine& line,
+    CommandLine line,
     absl::FunctionRef<absl::StatusOr<engine::Devices>(const engine::DevicePlan&)> open) {
-  const absl::StatusOr<engine::DevicePlan> plan =
+  absl::StatusOr<engine::DevicePlan> plan =
       engine::PlanDevices(line.device, line.streams, line.options.max_batch_bytes);
   if (!plan.ok()) return plan.status();
+  NARROWCAST_RETURN_IF_ERROR(Resolve(line.options, plan->gpus));
+  if (line.streams == 0 && plan->gpus == 0) plan->lanes = WorkingCores(line.options);
   RaiseOpenFileLimit();
   if (const std::optional<int64_t> limit = MemoryLimit()) {
-    NARROWCAST_RETURN_IF_ERROR(
-        CheckFitsMemory(line.options, plan->pool_bytes() + ReceivePoolBytes(line.options), *limit));
+    NARROWCAST_RETURN_IF_ERROR(CheckFitsMemory(line.options, *plan, *limit));
   }
   absl::StatusOr<engine::Devices> devices = open(*plan);
   if (!devices.ok()) return devices.status();

@@ -1,12 +1,9 @@
 #include "narrowcast/engine/devices/open_devices.h"
 
-#include <algorithm>
-
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "narrowcast/engine/devices/cpu_device.h"
 #include "narrowcast/engine/devices/cuda_device.h"
-#include "narrowcast/engine/devices/cuda_lane.h"
 #include "narrowcast/engine/process_limits.h"
 
 namespace narrowcast::engine {
@@ -17,10 +14,6 @@ absl::StatusOr<DeviceKind> ParseDeviceKind(std::string_view name) {
   if (name == "cpu") return DeviceKind::kCpu;
   return absl::InvalidArgumentError(
       absl::StrCat("device '", absl::CHexEscape(name), "' is unknown; use auto, gpu or cpu"));
-}
-
-int64_t DevicePlan::pool_bytes() const {
-  return int64_t{std::max(gpus, 1)} * lanes * LaneBufferBytes(max_batch_bytes);
 }
 
 absl::StatusOr<DevicePlan> PlanDevices(DeviceKind kind, int lanes, int64_t max_batch_bytes) {

@@ -16,9 +16,6 @@ struct DevicePlan {
   int lanes = 0;  // For each device.
   int64_t max_batch_bytes = 0;
   std::string why_not_gpu;  // If kAuto took the CPU.
-
-  // The host memory that the lanes will take.
-  int64_t pool_bytes() const;
 };
 
 // Takes every GPU that the process can see. 0 `lanes` asks for the device's default.

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "narrowcast/engine/process_limits.h"
 #include "narrowcast/server/transport/socket_endpoint.h"
 #include "narrowcast/server/transport/turn.h"
 
@@ -36,7 +35,7 @@ Backend::Backend(Options resolved, engine::Devices devices,
                      callbacks();
                    },
                .on_fault = std::move(on_fault)}),
-      slow_work(batcher, UsableCores()) {}
+      slow_work(batcher, WorkingCores(options)) {}
 
 std::shared_ptr<Peer> Backend::PeerOf(const grpc::CallbackServerContext& context) const {
   const std::optional<uint64_t> id = peers == nullptr ? std::nullopt : PeerIdIn(context.peer());

@@ -56,13 +56,40 @@ TEST_F(CgroupTest, VersionOneIsReadFromAContainersOwnMount) {
   EXPECT_EQ(UsableCores(root_), 1);
 }
 
-TEST(OptionsTest, PoolsAndBudgetMustFitTheMemoryLimitTogether) {
-  const Options options{.max_inflight_bytes = 256 * kMiB};
-  EXPECT_THAT(CheckFitsMemory(options, 64 * kMiB, 320 * kMiB), IsOk());
-  EXPECT_THAT(CheckFitsMemory(options, 65 * kMiB, 320 * kMiB),
+TEST(OptionsTest, TheMemoryBoundIsTheManualsFormula) {
+  const Options options{.max_inflight_bytes = 512 * kMiB};
+  const auto bound = [](const Options& given, int gpus, int lanes) {
+    return MemoryBound(given, {.gpus = gpus, .lanes = lanes, .max_batch_bytes = 4 * kMiB}) / kMiB;
+  };
+  EXPECT_EQ(WorkingCores(options, 2), 2);
+  EXPECT_EQ(WorkingCores(options, 192), 16);
+  EXPECT_EQ(bound(options, 0, 16), 1280);
+  EXPECT_EQ(bound(options, 0, 32), 1280 + 80);
+  EXPECT_EQ(bound(options, 2, 8), 1280 + 512);
+  EXPECT_EQ(bound({.max_inflight_bytes = 512 * kMiB, .max_queued_calls = 2048}, 0, 1), 1280 + 64);
+}
+
+TEST(OptionsTest, TheMemoryLimitMustHoldTheBound) {
+  const Options options{.max_inflight_bytes = 512 * kMiB};
+  const engine::DevicePlan plan{.lanes = 2, .max_batch_bytes = 4 * kMiB};
+  EXPECT_THAT(CheckFitsMemory(options, plan, 1280 * kMiB), IsOk());
+  EXPECT_THAT(CheckFitsMemory(options, plan, 1280 * kMiB - 1), testing::Not(IsOk()));
+  EXPECT_THAT(CheckFitsMemory(options, plan, 640 * kMiB),
               FailsWith(absl::StatusCode::kFailedPrecondition,
-                        "pools take 65MiB and --max_inflight_bytes is 256MiB, but the cgroup's "
-                        "memory limit is 320MiB"));
+                        "can take 1280MiB, which is twice --max_inflight_bytes (512MiB) and 256MiB "
+                        "more, but the cgroup's memory limit is 640MiB"));
+}
+
+TEST(OptionsTest, TheDefaultBudgetFitsTheMemory) {
+  const auto budget = [](int gpus, int64_t mebibytes) {
+    Options options;
+    EXPECT_THAT(Resolve(options, gpus, mebibytes * kMiB), IsOk());
+    return options.max_inflight_bytes / kMiB;
+  };
+  EXPECT_EQ(budget(0, 640), 192);
+  EXPECT_EQ(budget(1, 640), 64);
+  EXPECT_EQ(budget(1, 3072), 1024);
+  EXPECT_EQ(budget(8, 1 << 20), 4096);
 }
 
 }  // namespace
