@@ -28,5 +28,10 @@ def pod_of(workload):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 
 
+def server_of(pod):
+    """The server's container in a pod's spec. It comes first, as a sidecar or not."""
+    return pod.get("initContainers", pod["containers"])[0]
+
+
 def selects(labels, pod):
     return labels.items() <= pod["metadata"]["labels"].items()

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.deploy.api_server import running_api_server
-from tests.deploy.helm import pod_of, selects
+from tests.deploy.helm import RefusedError, pod_of, selects, server_of, template
 
 EVERY_VALUE = f"--values={Path(__file__).with_name('every-value.yaml')}"
 VARIANTS = {
@@ -52,7 +52,7 @@ def test_the_load_test_job_is_accepted_and_a_lax_pod_is_not(root, api):
 
 
 @pytest.mark.parametrize("values", ["reset-values", "reuse-values"])
-def test_an_upgrade_from_the_release_keeps_the_pods_and_can_add_any_setting(
+def test_an_upgrade_from_the_release_changes_only_the_image_and_a_path_and_can_add_any_setting(
     api, chart, released_chart, render, values
 ):
     name = f"narrowcast-{values}"
@@ -60,6 +60,9 @@ def test_an_upgrade_from_the_release_keeps_the_pods_and_can_add_any_setting(
     before = api.deployment(name)["spec"]
     api.helm("upgrade", name, chart, f"--{values}")
     after = api.deployment(name)["spec"]
+    old, new = (server_of(spec["template"]["spec"]) for spec in (before, after))
+    assert [variable["name"] for variable in new["env"]] == ["LD_LIBRARY_PATH"]
+    old |= {"image": new["image"], "env": new["env"]}
     assert (after["selector"], after["template"]) == (before["selector"], before["template"])
     assert after["minReadySeconds"] == render()["Deployment"]["spec"]["minReadySeconds"]
 
@@ -80,10 +83,11 @@ def test_the_gpu_is_asked_for_unless_it_is_turned_off(render):
 
 def test_the_settings_reach_the_servers_pod(everything):
     pod = pod_of(everything["Deployment"])["spec"]
-    server = pod["containers"][0]
+    server = server_of(pod)
     assert server["image"] == "narrowcast@sha256:" + "0123456789abcdef" * 4
     assert {"--log_level=debug", "--log_format=json", "--transport=grpc"} < set(server["args"])
-    assert [variable["name"] for variable in server["env"]] == ["GRPC_VERBOSITY", "NODE"]
+    names = [variable["name"] for variable in server["env"]]
+    assert names == ["LD_LIBRARY_PATH", "GRPC_VERBOSITY", "NODE"]
     assert pod["priorityClassName"] == "urgent"
     assert pod["securityContext"] == {
         "runAsNonRoot": True,
@@ -97,6 +101,26 @@ def test_the_settings_reach_the_servers_pod(everything):
         everything["Deployment"]["spec"]["selector"],
         {"matchLabels": {"team": "serving"}},
     ]
+
+
+def test_a_gpu_pod_looks_where_gke_puts_the_driver_unless_it_is_given_a_path(render):
+    def env(*options):
+        return server_of(pod_of(render(*options)["Deployment"])["spec"]).get("env")
+
+    assert env() == [{"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"}]
+    own = "--set=env[0].name=LD_LIBRARY_PATH,env[0].value=/mine"
+    assert env(own) == [{"name": "LD_LIBRARY_PATH", "value": "/mine"}]
+    assert env(*VARIANTS["cpu"]) is None
+
+
+def test_the_server_is_a_native_sidecar_to_its_clients_and_only_to_them(chart, render):
+    pod = pod_of(render("--values=values-sidecar.yaml")["Deployment"])["spec"]
+    assert [(c["name"], c["restartPolicy"]) for c in pod["initContainers"]] == [("server", "Always")]
+    assert [container["name"] for container in pod["containers"]] == ["client"]
+    alone = template(chart, "--set=regions.enabled=true", "--kube-version=1.28.0")
+    assert "initContainers" not in pod_of(alone["Deployment"])["spec"]
+    with pytest.raises(RefusedError, match=r"needs Kubernetes 1\.29, and this is v1\.28\.0"):
+        template(chart, "--values=values-sidecar.yaml", "--kube-version=1.28.0")
 
 
 def test_a_numeric_tag_in_a_file_gets_no_exponent(render, tmp_path):
@@ -156,7 +180,7 @@ def test_a_closed_network_policy_admits_only_the_test_pod_and_only_while_it_is_e
     closed = '--set-json=networkPolicy={"enabled": true, "clients": [], "scrapers": []}'
     objects = render(closed)
     [rule] = objects["NetworkPolicy"]["spec"]["ingress"]
-    assert rule["ports"] == [{"port": "grpc"}]
+    assert rule["ports"] == [{"port": 50051}]
     [peer] = rule["from"]
     assert selects(peer["podSelector"]["matchLabels"], objects["Pod"])
     assert not selects(peer["podSelector"]["matchLabels"], pod_of(objects["Deployment"]))

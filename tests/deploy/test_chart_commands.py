@@ -10,7 +10,7 @@ import pytest
 
 from bench.processes import Process
 from tests.deploy.certificates import issue
-from tests.deploy.helm import pod_of
+from tests.deploy.helm import pod_of, server_of
 
 CPU = "--values=values-cpu.yaml"
 TLS = "--set=tls.secretName=server"
@@ -62,7 +62,7 @@ class Node:
         return files
 
     def start_server(self, pod):
-        server = pod["containers"][0]
+        server = server_of(pod)
         command = [self.programs / "narrowcast-server", *server["args"]]
         process = Process([*NEW_POD, *NEW_CONTAINER, self._files_of(pod, server), *command])
         self._server = self.processes.enter_context(process)
@@ -169,5 +169,5 @@ def test_a_sidecar_reaches_the_server_through_shared_memory_whatever_its_tls(ren
     shutil.copy(secret / "tls.crt", secret / "ca.crt")
     pod = server_pod(render(CPU, MUTUAL_TLS, "--values=values-sidecar.yaml"))
     node.start_server(pod)
-    done = node.run_container(pod, pod["containers"][1], "--calls=8")
+    done = node.run_container(pod, pod["containers"][0], "--calls=8")
     assert "8 calls right and 0 failed" in done.stdout, done.stderr

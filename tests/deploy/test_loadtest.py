@@ -1,4 +1,7 @@
+import base64
+import io
 import subprocess
+import tarfile
 
 
 def load_test(root, address, reports):
@@ -15,6 +18,16 @@ def test_ghz_runs_every_load_and_writes_its_report(root, server, tmp_path):
         "small.html",
     ]
     assert done.stdout.count("calls/s") == 3
+
+    log = subprocess.check_output([root / "deploy/ghz/print_reports.sh", tmp_path])
+    assert len(log) < 100_000 < (tmp_path / "large.html").stat().st_size
+    with tarfile.open(fileobj=io.BytesIO(base64.b64decode(log))) as reports:
+        assert reports.getnames() == ["large.html", "mixed.html", "small.html"]
+        for entry in reports:
+            short, whole = reports.extractfile(entry).read(), (tmp_path / entry.name).read_bytes()
+            figures = whole[: whole.index(b'name="data"')]
+            assert short.startswith(figures)
+            assert b"createHorizontalBarChart();" in short
 
 
 def test_any_failed_call_fails_the_load_test(root, start_server, tmp_path):

@@ -1,5 +1,5 @@
-# The server as a sidecar to a client, with tensors in shared memory. Put your own container in place
-# of this one, which only sends a load.
+# The server as a native sidecar to a client, with tensors in shared memory. Put your own container in
+# place of this one, which only sends a load.
 regions:
   enabled: true
   clients:

@@ -29,10 +29,12 @@ server:
   transport: "" # native or grpc
   extraArgs: []
 
-# The server container's variables, as a list in Kubernetes' form.
+# The server container's variables, as a list in Kubernetes' form. With a GPU, LD_LIBRARY_PATH is
+# /usr/local/nvidia/lib64 unless this sets it.
 env: []
 
-# Keep the memory above twice maxInflightBytes. The GPU limit is added from gpu.count.
+# The memory limit must be at least twice maxInflightBytes, 256Mi, and 256Mi more for each GPU.
+# The GPU limit is added from gpu.count.
 resources:
   requests: {cpu: "4", memory: 5Gi}
   limits: {memory: 5Gi}
@@ -50,6 +52,8 @@ minReadySeconds: 100
 service:
   # There is always a headless Service. ClusterIP, NodePort or LoadBalancer adds one named NAME-vip.
   type: ""
+  # NodePort and LoadBalancer are refused without tls.requireClientCertificate, unless this is true.
+  allowUnauthenticated: false
   # For the added Service if there is one, or else for the headless one.
   annotations: {}
 
@@ -90,7 +94,8 @@ regions:
   enabled: false
   # Its pages count toward the memory of the container that makes them, which is the client.
   size: 8Gi
-  # Containers to run beside the server. Each gets /run/narrowcast, and NARROWCAST_SERVER.
+  # The pod's main containers, with the server as their native sidecar, which needs Kubernetes 1.29.
+  # Each gets /run/narrowcast, and NARROWCAST_SERVER.
   clients: []
 
 # The pod of `helm test`. While it is enabled, the NetworkPolicy admits it.

@@ -2,6 +2,10 @@
 {{- if and .Values.tls.requireClientCertificate (not .Values.tls.secretName) -}}
 {{- fail "tls.requireClientCertificate needs tls.secretName" -}}
 {{- end -}}
+{{- $clients := ternary .Values.regions.clients list .Values.regions.enabled -}}
+{{- if and $clients (semverCompare "<1.29.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- fail (printf "regions.clients makes the server a native sidecar, which needs Kubernetes 1.29, and this is %s" .Capabilities.KubeVersion.Version) -}}
+{{- end -}}
 {{- $selector := include "narrowcast.selector" . | fromYaml -}}
 {{- range $value := list "commonLabels" "podLabels" }}{{ range $label, $_ := index $.Values $value -}}
 {{- if hasKey $selector $label -}}
@@ -42,65 +46,17 @@ spec:
         {{- $pods := hasKey . "labelSelector" | ternary .labelSelector (dict "matchLabels" $selector) }}
         - {{- set (deepCopy .) "labelSelector" $pods | toYaml | nindent 10 }}
         {{- end }}
+      {{- if $clients }}
+      # As a native sidecar, the server is up before its clients start, and until they have ended.
+      initContainers:
+        - restartPolicy: Always
+          {{- include "narrowcast.serverContainer" . | nindent 10 }}
+      {{- end }}
       containers:
-        - name: server
-          {{- include "narrowcast.image" . | nindent 10 }}
-          args:
-            - --device={{ ternary "gpu" "cpu" .Values.gpu.enabled }}
-            - --listen=0.0.0.0:50051{{ if .Values.regions.enabled }},{{ include "narrowcast.socket" . }}{{ end }}
-            - --health_listen=0.0.0.0:50052
-            - --metrics_listen=0.0.0.0:9464
-            - {{ printf "--max_inflight_bytes=%s" (include "narrowcast.text" $server.maxInflightBytes) | quote }}
-            - {{ printf "--max_message_bytes=%s" (include "narrowcast.text" $server.maxMessageBytes) | quote }}
-            - --drain_delay={{ int $server.drainDelaySeconds }}s
-            - --shutdown_timeout={{ int $server.shutdownTimeoutSeconds }}s
-            - --max_connection_age={{ int $server.maxConnectionAgeSeconds }}s
-            {{- with $server.logLevel }}
-            - --log_level={{ . }}
-            {{- end }}
-            {{- with $server.logFormat }}
-            - --log_format={{ . }}
-            {{- end }}
-            {{- with $server.transport }}
-            - --transport={{ . }}
-            {{- end }}
-            {{- if .Values.tls.secretName }}
-            - --tls_cert=/etc/narrowcast/tls.crt
-            - --tls_key=/etc/narrowcast/tls.key
-            {{- end }}
-            {{- if .Values.tls.requireClientCertificate }}
-            - --tls_client_ca=/etc/narrowcast/ca.crt
-            {{- end }}
-            {{- if .Values.regions.enabled }}
-            - --region_dir=/run/narrowcast
-            - {{ printf "--max_region_bytes=%s" (include "narrowcast.text" .Values.regions.size) | quote }}
-            {{- end }}
-            {{- with $server.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
-          {{- with .Values.env }}
-          env: {{- toYaml . | nindent 12 }}
-          {{- end }}
-          ports:
-            - {name: grpc, containerPort: 50051}
-            - {name: health, containerPort: 50052}
-            - {name: metrics, containerPort: 9464}
-          # The kubelet cannot speak TLS, so the probes have a port of their own.
-          startupProbe: {grpc: {port: 50052, service: liveness}, periodSeconds: 2, failureThreshold: 60}
-          readinessProbe: {grpc: {port: 50052}, periodSeconds: 2, timeoutSeconds: 2}
-          livenessProbe: {grpc: {port: 50052, service: liveness}, periodSeconds: 10, timeoutSeconds: 5}
-          {{- $resources := deepCopy .Values.resources }}
-          {{- if .Values.gpu.enabled }}
-          {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" .Values.gpu.count)) }}
-          {{- end }}
-          resources: {{- toYaml $resources | nindent 12 }}
-          {{- include "narrowcast.containerSecurityContext" . | nindent 10 }}
-          volumeMounts:
-            {{- if .Values.tls.secretName }}
-            - {name: tls, mountPath: /etc/narrowcast, readOnly: true}
-            {{- end }}
-            {{- if .Values.regions.enabled }}
-            - {name: regions, mountPath: /run/narrowcast}
-            {{- end }}
-        {{- range ternary .Values.regions.clients list .Values.regions.enabled }}
+        {{- if not $clients }}
+        - {{- include "narrowcast.serverContainer" . | nindent 10 }}
+        {{- end }}
+        {{- range $clients }}
         {{- $client := merge (deepCopy .) (dict "securityContext" (include "narrowcast.restricted" $ | fromYaml)) }}
         {{- $_ := set $client "env" (prepend (.env | default list) (dict "name" "NARROWCAST_SERVER" "value" (include "narrowcast.socket" $))) }}
         {{- $_ := set $client "volumeMounts" (append (.volumeMounts | default list) (dict "name" "regions" "mountPath" "/run/narrowcast")) }}

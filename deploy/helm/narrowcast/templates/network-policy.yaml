@@ -9,15 +9,15 @@ spec:
   # A rule with no peers would admit everyone, so an empty list gives no rule.
   ingress:
     {{- with .Values.networkPolicy.clients }}
-    - ports: [{port: grpc}]
+    - ports: [{port: 50051}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
     {{- with .Values.networkPolicy.scrapers }}
-    - ports: [{port: metrics}]
+    - ports: [{port: 9464}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
     {{- if (.Values.tests).enabled }}
-    - ports: [{port: grpc}]
+    - ports: [{port: 50051}]
       from:
         - podSelector:
             matchLabels: {{- include "narrowcast.testSelector" . | nindent 14 }}

@@ -1,5 +1,10 @@
 {{- $service := .Values.service | default dict -}}
-# Headless, so that clients see every replica and balance calls, not connections.
+{{- $exposed := has $service.type (list "NodePort" "LoadBalancer") -}}
+{{- if and $exposed (not .Values.tls.requireClientCertificate) (not $service.allowUnauthenticated) -}}
+{{- fail (printf "service.type is %s, which lets anyone who can reach it from outside the cluster use the server; set tls.secretName and tls.requireClientCertificate=true, or else service.allowUnauthenticated=true" $service.type) -}}
+{{- end -}}
+# Headless, so that clients see every replica and balance calls, not connections. Here and in the
+# NetworkPolicy the pods' ports go by number, since not every cluster finds a sidecar's by name.
 apiVersion: v1
 kind: Service
 {{ include "narrowcast.metadata" (list .) }}
@@ -10,8 +15,8 @@ spec:
   clusterIP: None
   selector: {{- include "narrowcast.selector" . | nindent 4 }}
   ports:
-    - {name: grpc, port: 50051, targetPort: grpc, appProtocol: grpc}
-    - {name: metrics, port: 9464, targetPort: metrics}
+    - {name: grpc, port: 50051, appProtocol: grpc}
+    - {name: metrics, port: 9464}
 {{- if $service.type }}
 ---
 # A second Service, because a headless one cannot be given an address later, and because the metrics
@@ -27,5 +32,5 @@ spec:
   type: {{ $service.type }}
   selector: {{- include "narrowcast.selector" . | nindent 4 }}
   ports:
-    - {name: grpc, port: 50051, targetPort: grpc, appProtocol: grpc}
+    - {name: grpc, port: 50051, appProtocol: grpc}
 {{- end }}
