@@ -3,9 +3,9 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 
 add_library(narrowcast_transport STATIC
   admission/budget.cc admission/budget_review.cc admission/peers.cc log/log.cc
-  transport/byte_stream.cc transport/event_engine.cc transport/listening_socket.cc
-  transport/poller.cc transport/receive_pool.cc transport/socket_endpoint.cc
-  transport/socket_listener.cc transport/turn.cc)
+  transport/byte_stream.cc transport/event_engine.cc transport/frame_meter.cc
+  transport/listening_socket.cc transport/poller.cc transport/receive_pool.cc
+  transport/socket_endpoint.cc transport/socket_listener.cc transport/turn.cc)
 target_link_libraries(narrowcast_transport PUBLIC narrowcast_wire gRPC::grpc absl::check absl::log
                       absl::flat_hash_map absl::time
                       PRIVATE absl::log_initialize nlohmann_json::nlohmann_json)

@@ -92,6 +92,12 @@ void LimitMessages(grpc::ServerBuilder& builder, const Options& options) {
   builder.SetMaxReceiveMessageSize(
       static_cast<int>(options.max_message_bytes + kMessageSlackBytes));
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // See rpc/codec.h.
+  // By default, calls between half of this and all of it are refused at random.
+  builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, static_cast<int>(kMostMetadataBytes));
+  builder.AddChannelArgument(GRPC_ARG_ABSOLUTE_MAX_METADATA_SIZE,
+                             static_cast<int>(kMostMetadataBytes));
+  // gRPC would hold each malformed call for up to a second, where nothing counts it.
+  builder.AddChannelArgument("grpc.http.tarpit", 0);
   // A call that waits for its turn can still send one flow-control window, which the probe would
   // grow without limit. A call that is being read gets 1 MiB more for each round trip.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);

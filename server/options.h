@@ -16,6 +16,8 @@ namespace narrowcast::server {
 
 // What a message may hold besides tensor data.
 inline constexpr int64_t kMessageSlackBytes = 64 * kKiB;
+// A call's metadata, as HTTP/2 counts it: names, values, and 32 bytes for each entry.
+inline constexpr int64_t kMostMetadataBytes = 16 * kKiB;
 
 enum class Transport : uint8_t {
   kNative,  // The sockets of server/transport/. The program must have installed its event engine.

@@ -87,6 +87,21 @@ absl::StatusOr<std::unique_ptr<Server>> Start(
   std::_Exit(EXIT_FAILURE);
 }
 
+// gRPC's own sockets cannot be closed under a write that a client does not read, and a batch cannot
+// be taken back from a device. So the process ends on time, whatever is left.
+void ExitSoonAfter(absl::Duration shutdown_timeout) {
+  std::thread([shutdown_timeout] {
+    absl::SleepFor(shutdown_timeout + absl::Milliseconds(500));
+    LOG(WARNING) << "--shutdown_timeout has passed; exiting with connections or work left";
+    absl::SleepFor(absl::Milliseconds(50));  // For the log, which may be blocked too.
+    std::_Exit(EXIT_SUCCESS);
+  }).detach();
+}
+
+// gRPC passes each call through four filters, and can run them as one. It has no other switch for
+// this, and reads the variable when it is first used. An operator's own value is kept.
+void FuseGrpcFilters() { setenv("GRPC_EXPERIMENTS", "fuse_filters", /*overwrite=*/0); }
+
 }  // namespace
 
 int Run(
@@ -99,6 +114,7 @@ int Run(
     return EXIT_FAILURE;
   }
   std::signal(SIGPIPE, SIG_IGN);  // OpenSSL and libevent write to sockets with no MSG_NOSIGNAL.
+  if (line->options.transport == Transport::kNative) FuseGrpcFilters();
   StartLogging(line->log_level, line->log_format);
   const absl::Cleanup flush = FlushLog;
   const absl::StatusOr<std::unique_ptr<Server>> started = Start(*line, open_devices);
@@ -113,9 +129,14 @@ int Run(
 
   signals.Await(server, absl::InfiniteFuture());
   if (!server.fault().ok()) ExitAfterFault(server);
-  LOG(INFO) << "draining for " << line->options.drain_delay;
+  const Options& options = line->options;
+  LOG_IF(INFO, options.drain_delay > absl::ZeroDuration())
+      << "draining: readiness is off, and calls are taken for another " << options.drain_delay;
   server.StopBeingReady();
-  signals.Await(server, absl::Now() + line->options.drain_delay);
+  signals.Await(server, absl::Now() + options.drain_delay);
+  LOG(INFO) << "shutting down: accepted calls have --shutdown_timeout ("
+            << absl::FormatDuration(options.shutdown_timeout) << ") to finish";
+  ExitSoonAfter(options.shutdown_timeout);
 
   absl::Notification stopped;
   std::thread stopper([&] {

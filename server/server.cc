@@ -107,6 +107,7 @@ void Server::SetReady(bool ready) {
 }
 
 void Server::Shutdown() {
+  constexpr absl::Duration kLastWords = absl::Milliseconds(200);
   if (stopped_.HasBeenNotified()) return;
   StopBeingReady();
   if (grpc_ != nullptr) {
@@ -117,9 +118,14 @@ void Server::Shutdown() {
       closed.Notify();
     });
     backend_->calls.Drain(deadline);
-    // What remains after this is a health watch, a reflection stream, or a client that is gone.
-    while (!closed.WaitForNotificationWithTimeout(absl::Seconds(1))) {
+    // What remains after this is a health watch, a reflection stream, or a client that does not
+    // read. The others first get a moment to take their statuses and leave.
+    absl::Time until = std::min(absl::Now() + absl::Seconds(1), deadline + kLastWords);
+    while (!closed.WaitForNotificationWithDeadline(until)) {
       grpc_server_cancel_all_calls(grpc_->c_server());
+      if (closed.WaitForNotificationWithTimeout(kLastWords / 2)) break;
+      if (backend_->peers != nullptr) backend_->peers->HangUpAll();
+      until = absl::Now() + kLastWords;
     }
     closer.join();
   }
@@ -133,6 +139,7 @@ void Server::Sweep() {
   const absl::Duration timeout = backend_->options.transfer_timeout;
   absl::Time next_check = absl::Now();
   while (!stopped_.WaitForNotificationWithTimeout(Budget::kReviewInterval)) {
+    if (backend_->peers != nullptr) backend_->peers->InspectAll();
     EvictSlowConnections();
     const absl::Time now = absl::Now();
     if (now < next_check) continue;

@@ -36,7 +36,7 @@ narrowcast_test(engine_test engine/batcher_test.cc engine/converter_test.cc engi
 target_link_libraries(engine_test PRIVATE narrowcast_engine)
 
 narrowcast_test(service_test client/client_test.cc server/budget_test.cc server/codec_test.cc
-                server/options_test.cc server/transport_test.cc)
+                server/frame_meter_test.cc server/options_test.cc server/transport_test.cc)
 target_link_libraries(service_test PRIVATE narrowcast_client narrowcast_service narrowcast_allocator
                       ZLIB::ZLIB)
 

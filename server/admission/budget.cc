@@ -10,6 +10,7 @@ namespace {
 
 // Enough for a connection's small calls and health checks.
 constexpr int64_t kLightBufferBytes = 4 * Budget::kSmallBytes;
+constexpr int64_t kLightCallBytes = 8 * Budget::kCallBytes;
 
 int64_t CeilingBytes(const Budget::Options& options) {
   // The windows of a full queue fit half the limit, unless that is so small that they are at their
@@ -30,9 +31,11 @@ Budget::Budget(const Options& options)
       reserve_end_bytes_(ceiling_bytes_ - output_bytes_),
       pause_bytes_(reserve_end_bytes_ - reads_per_account_ * options.max_message_bytes),
       slow_bytes_per_review_(std::max<int64_t>(
-          options.max_message_bytes * kReviewInterval / options.transfer_timeout, 1)) {}
+          options.max_message_bytes * kReviewInterval / options.transfer_timeout, 1)),
+      many_calls_bytes_(options.limit_bytes / 4 + options.max_queued * kCallBytes) {}
 
 Budget::Answer Budget::Admit(Claim& claim, OnAnswer on_answer) {
+  claim.listed_ = true;
   Change change(*this);
   Account& account = *claim.account_;
   const bool next =
@@ -41,15 +44,7 @@ Budget::Answer Budget::Admit(Claim& claim, OnAnswer on_answer) {
     Grant(claim, State::kReading, change);
     return Answer::kGranted;
   }
-  if (most_waiting_ == nullptr || most_waiting_->waiting_.size() <= account.waiting_.size() + 1) {
-    most_waiting_ = &account;
-  }
-  if (waiting_claims_ >= options_.max_queued) {
-    if (most_waiting_ == &account) return Answer::kRefused;
-    Claim& displaced = *most_waiting_->waiting_.back();
-    Move(displaced, State::kNew);
-    change.Tell(displaced, Answer::kRefused);
-  }
+  if (!MakeRoomInQueue(account, State::kWaiting, change)) return Answer::kRefused;
   claim.on_answer_ = std::move(on_answer);
   Move(claim, State::kWaiting);
   OfferTurns(account, change);
@@ -59,6 +54,11 @@ Budget::Answer Budget::Admit(Claim& claim, OnAnswer on_answer) {
 Budget::Answer Budget::Resize(Claim& claim, int64_t bytes, int64_t received_bytes,
                               OnAnswer on_answer) {
   if (bytes > max_claim_bytes()) return Answer::kRefused;
+  if (!claim.listed_ && bytes <= kCallBytes && !exhausted()) {
+    total_bytes_ += claim.bytes_ = bytes - received_bytes;
+    return Answer::kGranted;
+  }
+  claim.listed_ = true;
   Change change(*this);
   Account& account = *claim.account_;
   if (account.measured()) {
@@ -73,16 +73,37 @@ Budget::Answer Budget::Resize(Claim& claim, int64_t bytes, int64_t received_byte
   }
   const int64_t growth = bytes - claim.bytes_;
   const bool granted = claim.state_ == State::kConverting ||
-                       ((growth <= kSmallBytes || growing_.empty()) && HasRoomToGrow(growth));
-  Move(claim, granted ? State::kConverting : State::kGrowing);
+                       ((growth <= kSmallBytes || next_to_grow_.empty()) && HasRoomToGrow(growth));
+  Answer answer = Answer::kGranted;
   if (granted) {
+    Move(claim, State::kConverting);
     SetBytes(claim, bytes);
-  } else {
+  } else if (MakeRoomInQueue(account, State::kGrowing, change)) {
+    answer = Answer::kQueued;
+    Move(claim, State::kGrowing);
     claim.wanted_bytes_ = bytes;
     claim.on_answer_ = std::move(on_answer);
+  } else {
+    answer = Answer::kRefused;
+    Move(claim, State::kNew);
   }
   OfferTurns(account, change);
-  return granted ? Answer::kGranted : Answer::kQueued;
+  return answer;
+}
+
+// A request that has been read goes before any that has not, since its upload would be wasted.
+bool Budget::MakeRoomInQueue(Account& account, State entering, Change& change) {
+  if (most_waiting_ == nullptr || most_waiting_->queued() <= account.queued() + 1) {
+    most_waiting_ = &account;
+  }
+  if (queued_claims_ < options_.max_queued) return true;
+  Account& loser = *most_waiting_;
+  if (&loser == &account && (entering == State::kWaiting || loser.waiting_.empty())) return false;
+  Claim& displaced = *(loser.waiting_.empty() ? loser.growing_ : loser.waiting_).back();
+  Move(displaced, State::kNew);
+  change.Tell(displaced, Answer::kRefused);
+  OfferTurns(loser, change);
+  return true;
 }
 
 void Budget::KeepForReply(Claim& claim, int64_t bytes) {
@@ -94,9 +115,7 @@ void Budget::KeepForReply(Claim& claim, int64_t bytes) {
 
 Budget::Usage Budget::usage() const {
   const absl::MutexLock lock(mutex_);
-  return {.bytes = total_bytes_,
-          .queued = waiting_claims_ + std::ssize(growing_),
-          .paused = std::ssize(paused_)};
+  return {.bytes = total_bytes_, .queued = queued_claims_, .paused = std::ssize(paused_)};
 }
 
 // This and Leave keep every list and total that depends on a claim's state.
@@ -107,12 +126,16 @@ void Budget::Move(Claim& claim, State state) {
   claim.since_ = reviews_;
   if (state == State::kWaiting) {
     claim.place_ = account.waiting_.insert(account.waiting_.end(), &claim);
-    ++waiting_claims_;
+    ++queued_claims_;
   } else if (state == State::kReading && account.measured()) {
     account.reading_.push_back(&claim);
     expected_bytes_ += claim.expected_bytes_ = account.expected_bytes_;
   } else if (state == State::kGrowing) {
-    claim.place_ = growing_.insert(growing_.end(), &claim);
+    if (account.growing_.empty()) {
+      account.place_to_grow_ = next_to_grow_.insert(next_to_grow_.end(), &account);
+    }
+    claim.place_ = account.growing_.insert(account.growing_.end(), &claim);
+    ++queued_claims_;
   } else if (state == State::kReplying) {
     account.reply_bytes_ += claim.bytes_;
     reply_bytes_ += claim.bytes_;
@@ -123,13 +146,15 @@ void Budget::Leave(Claim& claim) {
   Account& account = *claim.account_;
   if (claim.state_ == State::kWaiting) {
     account.waiting_.erase(claim.place_);
-    --waiting_claims_;
+    --queued_claims_;
   } else if (claim.state_ == State::kReading && account.measured()) {
     std::erase(account.reading_, &claim);
     expected_bytes_ -= claim.expected_bytes_;
     if (account.reading_.empty()) TakeReserveBack(account);
   } else if (claim.state_ == State::kGrowing) {
-    growing_.erase(claim.place_);
+    account.growing_.erase(claim.place_);
+    --queued_claims_;
+    if (account.growing_.empty()) next_to_grow_.erase(account.place_to_grow_);
   } else if (claim.state_ == State::kReplying) {
     account.reply_bytes_ -= claim.bytes_;
     reply_bytes_ -= claim.bytes_;
@@ -138,6 +163,7 @@ void Budget::Leave(Claim& claim) {
 
 void Budget::SetBytes(Claim& claim, int64_t bytes) {
   const int64_t growth = bytes - std::exchange(claim.bytes_, bytes);
+  claim.account_->claimed_bytes_ += growth;
   claimed_bytes_ += growth;
   total_bytes_ += growth;
 }
@@ -155,7 +181,7 @@ bool Budget::HasTurn(const Account& account) const {
 }
 
 bool Budget::HasRoomToRead(const Account& account) const {
-  if (!growing_.empty()) return false;
+  if (!next_to_grow_.empty()) return false;
   if (!account.measured()) return claimed_bytes_ + max_claim_bytes() <= options_.limit_bytes;
   // With nothing else under way, waiting would free nothing.
   if (expected_bytes_ == 0 && claimed_bytes_ <= options_.limit_bytes / 4) return true;
@@ -184,6 +210,12 @@ void Budget::OfferTurns(Account& account, Change& change) {
   if (account.place_to_read_) next_to_read_.erase(*std::exchange(account.place_to_read_, {}));
 }
 
+void Budget::StartNextRead(Account& account, Change& change) {
+  next_to_read_.erase(*std::exchange(account.place_to_read_, {}));
+  Grant(*account.waiting_.front(), State::kReading, change);
+  OfferTurns(account, change);
+}
+
 void Budget::TakeReserveBack(Account& account) {
   reserve_reads_lent_ -= account.reserve_reads_.exchange(0);
 }
@@ -209,18 +241,23 @@ void Budget::ResumeSockets(Change& change) {
 
 // Work that is further along goes first, since finishing it is what frees memory.
 void Budget::Dispatch(Change& change) {
-  while (!growing_.empty()) {
-    Claim& claim = *growing_.front();
+  while (!next_to_grow_.empty()) {
+    Claim& claim = *next_to_grow_.front()->growing_.front();
     if (!HasRoomToGrow(claim.wanted_bytes_ - claim.bytes_)) break;
+    next_to_grow_.splice(next_to_grow_.end(), next_to_grow_, next_to_grow_.begin());
     Grant(claim, State::kConverting, change);
   }
   ResumeSockets(change);
   while (!next_to_read_.empty() && HasRoomToRead(*next_to_read_.front())) {
-    Account& account = *next_to_read_.front();
-    next_to_read_.erase(*std::exchange(account.place_to_read_, {}));
-    Grant(*account.waiting_.front(), State::kReading, change);
-    OfferTurns(account, change);
+    StartNextRead(*next_to_read_.front(), change);
   }
+  // Small requests for large outputs are read at once, and so could keep all others from being
+  // read. While the memory is in outputs, connections that have none get one read at a time.
+  if (expected_bytes_ > 0 || total_bytes_ - claimed_bytes_ > options_.limit_bytes / 2) return;
+  const auto left_out = std::ranges::find_if(next_to_read_, [](const Account* account) {
+    return account->measured() && account->claimed_bytes_ == 0 && account->growing_.empty();
+  });
+  if (left_out != next_to_read_.end()) StartNextRead(**left_out, change);
 }
 
 Budget::Account::Account(std::shared_ptr<Budget> budget, uint64_t id, Kind kind)
@@ -245,16 +282,22 @@ void Budget::Account::ChargeBuffer(int64_t bytes) {
   budget_->total_bytes_ += bytes;
 }
 
-void Budget::Account::AddCall() {
+Budget::Account::NewCall Budget::Account::AddCall(int64_t bytes) {
   ++calls_;
-  budget_->total_bytes_ += kCallBytes;
+  budget_->total_bytes_ += bytes;
+  const bool light = (call_bytes_ += bytes) <= kLightCallBytes;
+  const bool few = (budget_->call_bytes_ += bytes) <= budget_->many_calls_bytes_ + kSmallCallBytes;
   // What a new call sends unasked is no sign that the reads in progress are moving.
   CountTraffic(-budget_->options_.window_bytes);
+  return {.has_room = light || few,
+          .arrived_whole = measured() && ++calls_added_ > last_unfinished_call_};
 }
 
-void Budget::Account::RemoveCall() {
+void Budget::Account::RemoveCall(int64_t bytes) {
   --calls_;
-  budget_->total_bytes_ -= kCallBytes;
+  call_bytes_ -= bytes;
+  budget_->call_bytes_ -= bytes;
+  budget_->total_bytes_ -= bytes;
 }
 
 bool Budget::Account::MayReceive() const {
@@ -285,6 +328,10 @@ void Budget::Account::Close() {
 
 Budget::Claim::~Claim() {
   Budget& budget = *account_->budget_;
+  if (!listed_) {
+    budget.total_bytes_ -= bytes_;
+    return;
+  }
   Change change(budget);
   budget.Move(*this, State::kNew);
   budget.SetBytes(*this, 0);

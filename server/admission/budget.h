@@ -6,12 +6,16 @@
 //
 //  1. When to start reading a request. A connection has a few reads in progress at a time, and
 //     connections that send large messages take turns. A read that turns out to be idle or slow is
-//     set aside: it goes on, but it no longer stands in another's way.
+//     set aside: it goes on, but it no longer stands in another's way. A request that has arrived
+//     whole needs no turn.
 //  2. When to receive from a socket. Receive buffers are counted as they fill. Past the pause
 //     level, only connections that hold little may receive, and those that have been lent the
 //     reserve, which has room for all their reads in progress to finish.
-//  3. When a whole request may have the memory for its output.
+//  3. When a whole request may have the memory for its output. Connections take turns here too.
 //  4. Whom to evict. While memory is short, slow connections may keep a quarter of the limit.
+//
+// A call takes memory before any of these can act. So once calls themselves hold too much, a
+// connection that already has several is refused more.
 //
 //     0            pause level                               ceiling
 //     |------------------|------------------------|-------------|------------------|
@@ -40,7 +44,7 @@ class Budget {
   static constexpr absl::Duration kReviewInterval = absl::Milliseconds(50);
   // A message or an output up to this size never waits behind larger ones.
   static constexpr int64_t kSmallBytes = int64_t{64} << 10;
-  // What a call takes in gRPC and here, besides its messages.
+  // What a call takes in gRPC and here, besides its messages and its metadata.
   static constexpr int64_t kCallBytes = int64_t{16} << 10;
 
   struct Options {
@@ -78,8 +82,10 @@ class Budget {
 
   explicit Budget(const Options& options);
 
-  // Asks to start reading a request. If the queue is full, the newest request of the connection
-  // that has the most waiting is refused.
+  // These two share one queue. If it is full, the newest request of the connection that has the
+  // most waiting is refused.
+  //
+  // Asks to start reading a request, unless it has arrived whole.
   Answer Admit(Claim& claim, OnAnswer on_answer);
   // Asks for `bytes` in all for a request that has been read. Of those, `received_bytes` lie in
   // receive buffers, and a measured account has paid for them. Refused if over max_claim_bytes().
@@ -113,6 +119,9 @@ class Budget {
 
   static constexpr int64_t kSmallCallBytes = int64_t{16} << 20;
 
+  // False if it is this account's new request that must be refused.
+  bool MakeRoomInQueue(Account& account, State entering, Change& change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Move(Claim& claim, State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Leave(Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SetBytes(Claim& claim, int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -122,6 +131,7 @@ class Budget {
   bool HasRoomToRead(const Account& account) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool HasRoomToGrow(int64_t growth) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void OfferTurns(Account& account, Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StartNextRead(Account& account, Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void TakeReserveBack(Account& account) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ResumeSockets(Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Dispatch(Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -141,21 +151,24 @@ class Budget {
   const int64_t reserve_end_bytes_;
   const int64_t pause_bytes_;
   const int64_t slow_bytes_per_review_;
+  // When calls hold more, memory counts as short. Past another kSmallCallBytes, some are refused.
+  const int64_t many_calls_bytes_;
 
-  // Claims, receive buffers and calls together.
-  std::atomic<int64_t> total_bytes_ = 0;
+  // Every call writes these, so they have a cache line of their own.
+  alignas(64) std::atomic<int64_t> total_bytes_ = 0;  // Claims, buffers and calls together.
+  std::atomic<int64_t> call_bytes_ = 0;
 
-  mutable absl::Mutex mutex_;
+  alignas(64) mutable absl::Mutex mutex_;
   int64_t reviews_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t claimed_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t reply_bytes_ ABSL_GUARDED_BY(mutex_) = 0;     // Of those.
   int64_t expected_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the claims in kReading.
-  int64_t waiting_claims_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t queued_claims_ ABSL_GUARDED_BY(mutex_) = 0;   // In kWaiting and kGrowing.
   int64_t reserve_reads_lent_ ABSL_GUARDED_BY(mutex_) = 0;
-  Line growing_ ABSL_GUARDED_BY(mutex_);
   std::list<Account*> accounts_ ABSL_GUARDED_BY(mutex_);
   // Those that have a request waiting and a turn to spare, and lack only room.
   std::list<Account*> next_to_read_ ABSL_GUARDED_BY(mutex_);
+  std::list<Account*> next_to_grow_ ABSL_GUARDED_BY(mutex_);  // Those with a claim in kGrowing.
   std::list<Account*> paused_ ABSL_GUARDED_BY(mutex_);
   Account* most_waiting_ ABSL_GUARDED_BY(mutex_) = nullptr;  // A hint.
 };
@@ -176,10 +189,22 @@ class Budget::Account {
   // These take no lock, so they are safe inside any of gRPC's callbacks.
   void ChargeBuffer(int64_t bytes);  // Negative as it is freed.
   void CountTraffic(int64_t bytes) { traffic_bytes_.fetch_add(bytes, std::memory_order_relaxed); }
-  void AddCall();
-  void RemoveCall();
-  int64_t calls() const { return calls_; }
   bool MayReceive() const;
+  // The transport tells these before the calls that they concern are added. It numbers calls
+  // from 1.
+  void NoteUnfinishedRequest(int64_t call_number) { last_unfinished_call_ = call_number; }
+  void NoteHeaderBytes(int64_t bytes) { header_bytes_ = bytes; }
+  // Of the latest calls' headers as they were sent, the longest.
+  int64_t header_bytes() const { return header_bytes_; }
+
+  struct NewCall {
+    bool has_room = false;       // If not, it must be refused.
+    bool arrived_whole = false;  // The client has sent all that it will.
+  };
+  // `bytes` is all that the call takes besides its messages.
+  NewCall AddCall(int64_t bytes);
+  void RemoveCall(int64_t bytes);
+  int64_t calls() const { return calls_; }
 
   // Pauses a socket that has data. `resume` is called once, perhaps at once, and must not block.
   void AwaitRoom(absl::AnyInvocable<void()> resume);
@@ -189,6 +214,8 @@ class Budget::Account {
  private:
   friend class Budget;
 
+  int64_t queued() const { return std::ssize(waiting_) + std::ssize(growing_); }
+
   const std::shared_ptr<Budget> budget_;
   const uint64_t id_;
   const Kind kind_;
@@ -196,17 +223,24 @@ class Budget::Account {
   std::atomic<int64_t> buffer_bytes_ = 0;
   std::atomic<int64_t> traffic_bytes_ = 0;  // Either way, since the last review.
   std::atomic<int64_t> calls_ = 0;
+  std::atomic<int64_t> call_bytes_ = 0;
+  std::atomic<int64_t> calls_added_ = 0;
+  std::atomic<int64_t> last_unfinished_call_ = 0;
+  std::atomic<int64_t> header_bytes_ = 0;
   std::atomic<int64_t> reserve_reads_ = 0;  // Lent to it. Changed only under the budget's lock.
   std::atomic<bool> closed_ = false;
 
   // The budget's lock guards the rest.
   std::list<Account*>::iterator place_;
   std::optional<std::list<Account*>::iterator> place_to_read_;
+  std::list<Account*>::iterator place_to_grow_;  // Unless growing_ is empty.
   Line waiting_;
+  Line growing_;
   std::vector<Claim*> reading_;  // Oldest first.
   int64_t expected_bytes_;       // For its next message, judged by its last. 0 if that was small.
   int64_t request_bytes_ = 0;    // Of its buffers, the whole requests that the server still has.
-  int64_t reply_bytes_ = 0;
+  int64_t claimed_bytes_ = 0;
+  int64_t reply_bytes_ = 0;            // Of those.
   absl::AnyInvocable<void()> resume_;  // While it is paused.
   bool paused_lately_ = false;         // Since the last review.
   int64_t rate_ = 0;                   // A moving average of its traffic in each review.
@@ -227,8 +261,11 @@ class Budget::Claim {
   friend class Budget;
 
   const std::shared_ptr<Account> account_;
+  // A small request that has arrived whole is in none of the budget's lists, and never takes its
+  // lock. Only the claim's owner uses this.
+  bool listed_ = false;
 
-  // The budget's lock guards the rest.
+  // Once it is listed, the budget's lock guards the rest.
   State state_ = State::kNew;
   int64_t since_ = 0;  // The review after which it entered that state.
   int64_t bytes_ = 0;

@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kReadGrace = 3;
 constexpr int64_t kEstimateLife = 10;
 constexpr int64_t kEvictionGrace = 20;
+constexpr int64_t kEvictionMemory = 40;
 
 }  // namespace
 
@@ -26,7 +27,7 @@ std::vector<Budget::Eviction> Budget::Review() {
   std::vector<Account*> slow;
   for (Account* account : accounts_) {
     if (!account->measured()) continue;
-    if (most_waiting_ == nullptr || most_waiting_->waiting_.size() < account->waiting_.size()) {
+    if (most_waiting_ == nullptr || most_waiting_->queued() < account->queued()) {
       most_waiting_ = account;
     }
     // With this cap, a connection that stops counts as slow within half a second.
@@ -39,11 +40,14 @@ std::vector<Budget::Eviction> Budget::Review() {
     if (!paused) SetIdleReadsAside(*account, change);
     if (account->reading_.empty()) TakeReserveBack(*account);
     OfferTurns(*account, change);
-    if (account->rate_ < slow_bytes_per_review_ && (!excused || account->reading_.empty())) {
+    if (account->rate_ >= slow_bytes_per_review_) {
+      account->evicted_until_ = 0;
+    } else if (!excused || account->reading_.empty()) {
       slow.push_back(account);
     }
   }
-  const bool short_of_memory = total_bytes_ >= pause_bytes_ || !growing_.empty();
+  const bool short_of_memory =
+      total_bytes_ >= pause_bytes_ || !next_to_grow_.empty() || call_bytes_ > many_calls_bytes_;
   return short_of_memory ? ChooseEvictions(slow) : std::vector<Eviction>();
 }
 
@@ -82,8 +86,8 @@ void Budget::SetIdleReadsAside(Account& account, Change& change) {
 int64_t Budget::BytesHeldByClient(const Account& account) const {
   const int64_t arriving = account.buffer_bytes_ - account.request_bytes_ -
                            std::ssize(account.waiting_) * options_.window_bytes;
-  return std::max<int64_t>(arriving, 0) + account.reply_bytes_ +
-         (account.calls_ - std::ssize(account.waiting_)) * kCallBytes;
+  return std::max<int64_t>(arriving, 0) + account.reply_bytes_ + account.call_bytes_ -
+         account.queued() * kCallBytes;
 }
 
 std::vector<Budget::Eviction> Budget::ChooseEvictions(std::vector<Account*>& slow) {
@@ -97,7 +101,8 @@ std::vector<Budget::Eviction> Budget::ChooseEvictions(std::vector<Account*>& slo
   for (const auto& [bytes, account] : holders) {
     if (held <= options_.limit_bytes / 4) break;
     held -= bytes;
-    if (std::exchange(account->evicted_until_, reviews_ + 1) != reviews_) {
+    // Ending its transfers frees the memory only until its next requests have taken that again.
+    if (std::exchange(account->evicted_until_, reviews_ + kEvictionMemory) < reviews_) {
       account->evicted_since_ = reviews_;
     }
     evictions.push_back({.account = account->id_,

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "narrowcast/server/log/log.h"
 
 namespace narrowcast::server {
@@ -12,17 +14,19 @@ namespace narrowcast::server {
 Peers::Peers(std::shared_ptr<Budget> budget, int64_t max_connections)
     : budget_(std::move(budget)), max_connections_(max_connections) {}
 
-std::shared_ptr<Peer> Peers::Add(std::string address, std::function<void()> hang_up) {
+std::shared_ptr<Peer> Peers::Add(std::string address, std::weak_ptr<Link> link) {
   absl::ReleasableMutexLock lock(mutex_);
   std::optional<uint64_t> unused;
   if (std::ssize(open_) >= max_connections_) {
     unused = std::ranges::min_element(open_, {}, [](const auto& entry) {
-               return std::pair(entry.second.peer->calls() > 0, entry.second.last_used);
+               const Peer& peer = *entry.second.peer;
+               return std::tuple(peer.calls() > 0, peer.last_used_.load(), peer.id());
              })->first;
   }
   auto peer =
       std::make_shared<Peer>(budget_, ++accepted_, Peer::Kind::kMeasured, std::move(address));
-  open_[peer->id()] = {.peer = peer, .hang_up = std::move(hang_up), .last_used = ++uses_};
+  peer->last_used_ = accepted_;
+  open_[peer->id()] = {.peer = peer, .link = std::move(link)};
   lock.Release();
   if (unused) {
     Evict(*unused, absl::StrCat("it was the least used, and the server has room for only ",
@@ -31,18 +35,17 @@ std::shared_ptr<Peer> Peers::Add(std::string address, std::function<void()> hang
   return peer;
 }
 
-void Peers::Remove(Peer& peer) {
-  peer.Close();
+void Peers::Remove(const Peer& peer) {
   absl::ReleasableMutexLock lock(mutex_);
   const auto removed = open_.extract(peer.id());
   lock.Release();
 }
 
 std::shared_ptr<Peer> Peers::FindForCall(uint64_t id) {
-  const absl::MutexLock lock(mutex_);
+  const absl::ReaderMutexLock lock(mutex_);
   const auto entry = open_.find(id);
   if (entry == open_.end()) return nullptr;
-  entry->second.last_used = ++uses_;
+  entry->second.peer->last_used_.store(accepted_, std::memory_order_relaxed);
   return entry->second.peer;
 }
 
@@ -55,8 +58,25 @@ void Peers::Evict(uint64_t id, std::string_view reason) {
   const Entry& entry = removed.mapped();
   Log(LogLevel::kWarning, "connection evicted",
       {{"peer", entry.peer->address()}, {"reason", std::string(reason)}});
-  entry.hang_up();
-  entry.peer->Close();
+  if (const std::shared_ptr<Link> link = entry.link.lock()) link->HangUp(/*discard=*/true);
+}
+
+void Peers::InspectAll() {
+  const absl::Time now = absl::Now();
+  for (const std::shared_ptr<Link>& link : Links()) link->Inspect(now);
+}
+
+void Peers::HangUpAll() {
+  for (const std::shared_ptr<Link>& link : Links()) link->HangUp(/*discard=*/false);
+}
+
+std::vector<std::shared_ptr<Link>> Peers::Links() const {
+  std::vector<std::shared_ptr<Link>> links;
+  const absl::ReaderMutexLock lock(mutex_);
+  for (const auto& [id, entry] : open_) {
+    if (std::shared_ptr<Link> link = entry.link.lock()) links.push_back(std::move(link));
+  }
+  return links;
 }
 
 Peers::Counts Peers::counts() const {

@@ -4,12 +4,14 @@
 
 #include <atomic>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "narrowcast/server/admission/budget.h"
 
 namespace narrowcast::server {
@@ -24,7 +26,20 @@ class Peer : public Budget::Account {
   const std::string& address() const { return address_; }
 
  private:
+  friend class Peers;
+
   const std::string address_;
+  std::atomic<uint64_t> last_used_ = 0;  // How many connections had been accepted by its last call.
+};
+
+// A peer's socket. These are called with no lock held.
+class Link {
+ public:
+  virtual ~Link() = default;
+  // Makes the connection end. What the kernel has yet to send still goes out, unless `discard`.
+  virtual void HangUp(bool discard) = 0;
+  // Charges for what the kernel holds, and evicts the peer if it has stopped. One thread calls it.
+  virtual void Inspect(absl::Time now) = 0;
 };
 
 class Peers {
@@ -38,15 +53,16 @@ class Peers {
 
   Peers(std::shared_ptr<Budget> budget, int64_t max_connections);
 
-  // `hang_up` must make the connection end. It is called with no lock held.
   // At the limit, this first closes the connection whose last call is the oldest.
-  std::shared_ptr<Peer> Add(std::string address, std::function<void()> hang_up);
-  void Remove(Peer& peer);
+  std::shared_ptr<Peer> Add(std::string address, std::weak_ptr<Link> link);
+  void Remove(const Peer& peer);
 
   // The peer for a new call, or null if its connection has ended.
   std::shared_ptr<Peer> FindForCall(uint64_t id);
   // Closes the connection, if it is still open, and logs why.
   void Evict(uint64_t id, std::string_view reason);
+  void InspectAll();
+  void HangUpAll();
 
   void CountFailedHandshake() { ++failed_handshakes_; }
   Counts counts() const;
@@ -54,9 +70,10 @@ class Peers {
  private:
   struct Entry {
     std::shared_ptr<Peer> peer;
-    std::function<void()> hang_up;
-    uint64_t last_used = 0;
+    std::weak_ptr<Link> link;
   };
+
+  std::vector<std::shared_ptr<Link>> Links() const;
 
   const std::shared_ptr<Budget> budget_;
   const int64_t max_connections_;
@@ -66,7 +83,6 @@ class Peers {
   absl::flat_hash_map<uint64_t, Entry> open_ ABSL_GUARDED_BY(mutex_);
   uint64_t accepted_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t evicted_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t uses_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace narrowcast::server

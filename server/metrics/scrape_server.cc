@@ -1,11 +1,13 @@
 #include "narrowcast/server/metrics/scrape_server.h"
 
 #include <event2/buffer.h>
+#include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
 #include <event2/listener.h>
 #include <netdb.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include <utility>
 
@@ -20,6 +22,9 @@
 
 namespace narrowcast::server {
 namespace {
+
+constexpr size_t kMostScrapers = 32;
+constexpr size_t kMostRequestBytes = 8192;
 
 // With no file to spare, the listening socket stays ready, and the loop would spin.
 void PauseAfterAcceptError(evconnlistener* /*listener*/, void* /*http*/) {
@@ -87,7 +92,13 @@ absl::Status ScrapeServer::Listen(const std::string& address) {
   }
   evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(bound), PauseAfterAcceptError);
   evhttp_set_timeout(http_.get(), /*timeout_in_secs=*/5);
-  evhttp_set_max_headers_size(http_.get(), 16384);
+  evhttp_set_max_headers_size(http_.get(), kMostRequestBytes);
+  evhttp_set_bevcb(
+      http_.get(),
+      [](event_base* /*events*/, void* self) {
+        return static_cast<ScrapeServer*>(self)->Connect();
+      },
+      this);
   evhttp_set_max_body_size(http_.get(), 0);
   evhttp_set_allowed_methods(http_.get(), EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
   evhttp_set_cb(
@@ -97,6 +108,25 @@ absl::Status ScrapeServer::Listen(const std::string& address) {
       },
       this);
   return absl::OkStatus();
+}
+
+// libevent 2.1 has no limit on connections, and reads on while a reply waits to be sent.
+bufferevent* ScrapeServer::Connect() {
+  std::erase_if(connections_, [](const Connection& connection) {
+    bufferevent_event_cb in_use = nullptr;
+    bufferevent_getcb(connection.get(), nullptr, nullptr, &in_use, nullptr);
+    return in_use == nullptr;
+  });
+  if (connections_.size() == kMostScrapers) {
+    shutdown(bufferevent_getfd(connections_.front().get()), SHUT_RDWR);
+    connections_.pop_front();
+  }
+  bufferevent* const connection = bufferevent_socket_new(events_.get(), -1, BEV_OPT_CLOSE_ON_FREE);
+  if (connection == nullptr) return nullptr;
+  bufferevent_setwatermark(connection, EV_READ, 0, 2 * kMostRequestBytes);
+  bufferevent_incref(connection);
+  connections_.emplace_back(connection, bufferevent_decref);
+  return connection;
 }
 
 void ScrapeServer::Answer(evhttp_request* request) const {

@@ -1,7 +1,8 @@
 // Serves /metrics over HTTP. One thread waits on all connections, so that idle ones delay no
-// scrape.
+// scrape. A new connection closes the oldest if there are many.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -10,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "narrowcast/server/descriptor.h"
 
+struct bufferevent;
 struct event_base;
 struct evhttp;
 struct evhttp_request;
@@ -29,9 +31,12 @@ class ScrapeServer {
   const std::string& address() const { return address_; }
 
  private:
+  using Connection = std::unique_ptr<bufferevent, int (*)(bufferevent*)>;
+
   explicit ScrapeServer(std::function<std::string()> scrape);
 
   absl::Status Listen(const std::string& address);
+  bufferevent* Connect();
   void Answer(evhttp_request* request) const;
 
   const std::function<std::string()> scrape_;
@@ -39,6 +44,7 @@ class ScrapeServer {
   const Descriptor stop_;
   const std::unique_ptr<event_base, void (*)(event_base*)> events_;
   const std::unique_ptr<evhttp, void (*)(evhttp*)> http_;
+  std::deque<Connection> connections_;  // Oldest first. Some may have ended.
   std::jthread thread_;
 };
 

@@ -29,6 +29,18 @@ std::string RequestIdOf(const grpc::CallbackServerContext& context) {
   return usable ? std::string(given) : wire::NewRequestId();
 }
 
+// gRPC keeps each entry three times over, however short it is. Those that it knows it keeps from
+// us, and one byte on the wire can stand for a whole one.
+int64_t MetadataBytes(const grpc::GenericCallbackServerContext& context, const Peer& peer) {
+  constexpr size_t kEntryBytes = 320;
+  size_t shown = context.method().size() + context.host().size();
+  for (const auto& [key, value] : context.client_metadata()) {
+    shown += kEntryBytes + key.size() + value.size();
+  }
+  const int64_t hidden = std::min(64 * peer.header_bytes(), kMostMetadataBytes * 3 / 2);
+  return static_cast<int64_t>(shown) + hidden;
+}
+
 }  // namespace
 
 Call::Call(Backend& backend, grpc::GenericCallbackServerContext& context)
@@ -36,16 +48,17 @@ Call::Call(Backend& backend, grpc::GenericCallbackServerContext& context)
       peer_(backend.PeerOf(context)),
       context_(context),
       deadline_(absl::FromChrono(context.deadline())),
-      request_id_(RequestIdOf(context)) {
+      request_id_(RequestIdOf(context)),
+      charged_bytes_(Budget::kCallBytes + MetadataBytes(context, *peer_)),
+      admission_(peer_->AddCall(charged_bytes_)) {
   context.AddTrailingMetadata(wire::kRequestIdKey, request_id_);
-  peer_->AddCall();
 }
 
-Call::~Call() { peer_->RemoveCall(); }
+Call::~Call() { peer_->RemoveCall(charged_bytes_); }
 
 Call* Call::Open() {
   backend_.calls.Add(shared_from_this());
-  if (backend_.budget->exhausted() && is_conversion()) {
+  if (!admission_.has_room || (is_conversion() && backend_.budget->exhausted())) {
     End(absl::ResourceExhaustedError("the server has no memory for another call; try again later"));
   }
   Start();
@@ -151,7 +164,7 @@ bool Call::IsLocal() const { return PeerAddress().starts_with("unix:"); }
 void Call::LogEnd() const {
   // Cancelling is how a client ends a health watch or a region.
   const bool failed = !outcome_.ok() && (is_conversion() || !absl::IsCancelled(outcome_));
-  const bool slow = WasSlow();
+  const bool slow = absl::Now() - opened_ >= backend_.options.slow_call_threshold && WasSlow();
   const LogLevel level = failed || slow ? LogLevel::kWarning : LogLevel::kDebug;
   if (!IsLogged(level)) return;
   const auto cut = [](std::string_view text) {

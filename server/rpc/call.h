@@ -83,6 +83,8 @@ class Call : public grpc::ServerGenericBidiReactor, public std::enable_shared_fr
   bool writing() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return writing_since_ != absl::InfiniteFuture();
   }
+  // Whether the client had sent all that it will by the time that the call began.
+  bool arrived_whole() const { return admission_.arrived_whole; }
   // For a read that failed. gRPC has chosen the status already, if the request was too large.
   absl::Status NoRequest() const;
   // Whether it came over a Unix socket. Only until the call is done.
@@ -113,6 +115,8 @@ class Call : public grpc::ServerGenericBidiReactor, public std::enable_shared_fr
   const absl::Time opened_ = absl::Now();
   const absl::Time deadline_;
   const std::string request_id_;
+  const int64_t charged_bytes_;
+  const Budget::Account::NewCall admission_;
   CallShard* shard_ = nullptr;
 
   absl::Time reading_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();

@@ -7,6 +7,7 @@
 #include <grpcpp/support/proto_buffer_writer.h>
 
 #include <cstring>
+#include <tuple>
 #include <vector>
 
 #define ZLIB_CONST
@@ -130,8 +131,14 @@ absl::Status ParseSmall(grpc::ByteBuffer& buffer, google::protobuf::Message& mes
 // gRPC's own way would take up to 1 MiB for the bytes around the tensors.
 absl::Status Serialize(const google::protobuf::Message& message, grpc::ByteBuffer& buffer) {
   constexpr int kBlockBytes = 4096;
-  grpc::ProtoBufferWriter writer(&buffer, kBlockBytes, static_cast<int>(message.ByteSizeLong()));
-  if (message.GetCachedSize() == 0) return absl::OkStatus();
+  const auto size = static_cast<int>(message.ByteSizeLong());
+  if (size <= kBlockBytes) {  // Copying so little is quicker than sharing it.
+    grpc::Slice flat(size);
+    std::ignore = message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(flat.begin()));
+    grpc::ByteBuffer(&flat, 1).Swap(&buffer);
+    return absl::OkStatus();
+  }
+  grpc::ProtoBufferWriter writer(&buffer, kBlockBytes, size);
   google::protobuf::io::CodedOutputStream stream(&writer);
   message.SerializeWithCachedSizes(&stream);
   return stream.HadError() ? absl::InternalError("the reply could not be serialized")

@@ -68,6 +68,7 @@ class ConvertCall final : public Call {
       exchange = std::make_shared<Exchange>(backend_, peer_, route_);
       requests_.push_back({.exchange = exchange});
     }
+    if (arrived_whole() && !route_.streamed) return StartReading(Budget::Answer::kGranted);
     const Budget::Answer answer =
         backend_.budget->Admit(exchange->claim(), [weak = weak_from_this()](Budget::Answer late) {
           if (const auto call = weak.lock()) static_cast<ConvertCall&>(*call).StartReading(late);
@@ -76,15 +77,19 @@ class ConvertCall final : public Call {
   }
 
   void StartReading(Budget::Answer answer) {
+    if (answer == Budget::Answer::kRefused) return RefuseNewest();
     const absl::MutexLock lock(mutex_);
     if (finished()) return;
     Request& request = requests_.back();
-    if (answer == Budget::Answer::kGranted) {
-      request.trace.timeline.Enter(Stage::kReceive);
-      return Read(request.exchange->message(), Timing::kTimed);
-    }
+    request.trace.timeline.Enter(Stage::kReceive);
+    Read(request.exchange->message(), Timing::kTimed);
+  }
+
+  void RefuseNewest() {
+    const absl::MutexLock lock(mutex_);
+    if (finished()) return;
     const Options& options = backend_.options;
-    request.outcome = absl::ResourceExhaustedError(absl::StrCat(
+    requests_.back().outcome = absl::ResourceExhaustedError(absl::StrCat(
         "the server is overloaded: --max_inflight_bytes (",
         FormatByteCount(options.max_inflight_bytes), ") is taken and --max_queued_calls (",
         options.max_queued_calls, ") are waiting; try again later"));
@@ -125,24 +130,27 @@ class ConvertCall final : public Call {
 
   // A step that takes long runs on a thread that serves no socket.
   void AwaitMemory(const std::shared_ptr<Exchange>& exchange, int64_t bytes, Step then) {
-    const Budget::Answer answer =
-        backend_.budget->Resize(exchange->claim(), bytes, exchange->received_bytes(),
-                                [weak = weak_from_this(), then](Budget::Answer /*granted*/) {
-                                  if (const auto call = weak.lock()) {
-                                    static_cast<ConvertCall&>(*call).RunElsewhere(then);
-                                  }
-                                });
-    if (answer == Budget::Answer::kRefused) {
+    if (bytes > backend_.budget->max_claim_bytes()) {
       return Settle(*exchange,
                     absl::ResourceExhaustedError(absl::StrCat(
                         "the request needs ", bytes, " bytes of memory, but --max_message_bytes ",
                         "and --max_inflight_bytes allow one ", backend_.budget->max_claim_bytes(),
                         "; send the tensor in pieces")));
     }
+    const Budget::Answer answer =
+        backend_.budget->Resize(exchange->claim(), bytes, exchange->received_bytes(),
+                                [weak = weak_from_this(), then](Budget::Answer late) {
+                                  if (const auto call = weak.lock())
+                                    static_cast<ConvertCall&>(*call).OnMemory(late, then);
+                                });
     if (answer == Budget::Answer::kGranted && !exchange->is_slow_to_prepare()) {
       return (this->*then)(exchange);
     }
-    if (answer == Budget::Answer::kGranted) RunElsewhere(then);
+    if (answer != Budget::Answer::kQueued) OnMemory(answer, then);
+  }
+
+  void OnMemory(Budget::Answer answer, Step then) {
+    answer == Budget::Answer::kGranted ? RunElsewhere(then) : RefuseNewest();
   }
 
   // On the newest request, unless the call has ended by then.

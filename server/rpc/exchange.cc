@@ -71,9 +71,10 @@ absl::Status Exchange::Read(const v1::ConvertRequest& message) {
   record_.cast = {KnownType(message.input().dtype()), KnownType(message.output_dtype())};
   absl::StatusOr<engine::Request> request = wire::FromProto(message);
   if (!request.ok()) return request.status();
-  request_ = *std::move(request);
-  absl::StatusOr<engine::Conversion> conversion = engine::Describe(request_);
+  absl::StatusOr<engine::Conversion> conversion = engine::Describe(*request);
+  // A request that is refused is not kept, since nothing has been charged for it.
   if (!conversion.ok()) return conversion.status();
+  request_ = *std::move(request);
   conversion_ = *std::move(conversion);
   record_.elements = conversion_.elements();
   return FindRegions(message);

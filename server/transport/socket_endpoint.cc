@@ -1,8 +1,11 @@
 #include "narrowcast/server/transport/socket_endpoint.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <climits>
 #include <utility>
 #include <vector>
@@ -10,8 +13,11 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/log/check.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "narrowcast/server/log/log.h"
+#include "narrowcast/server/transport/frame_meter.h"
 #include "narrowcast/server/transport/listening_socket.h"
 
 namespace narrowcast::server {
@@ -50,30 +56,55 @@ class Transfer {
 
 // It shakes hands first, and holds gRPC's first read and write back until that has ended. Each
 // step that is posted or that waits keeps it alive.
-class Connection : public std::enable_shared_from_this<Connection> {
+//
+// gRPC closes no connection while a write is under way, whatever its own timers say. So a handshake
+// or a write that has stopped must be ended here.
+class Connection final : public Link, public std::enable_shared_from_this<Connection> {
  public:
   Connection(Descriptor socket, SSL_CTX* tls, const Sockets& sockets)
       : socket_(std::move(socket)),
         stream_(tls == nullptr ? MakePlainStream(socket_.get())
                                : MakeTlsStream(socket_.get(), *tls)),
-        sockets_(sockets) {}
+        sockets_(sockets),
+        shaken_(tls == nullptr) {}
+  ~Connection() override { peer_->ChargeBuffer(-charged_unsent_bytes_); }
 
   const Peer& Open(std::string address) {
-    peer_ = sockets_.peers->Add(std::move(address), [weak = weak_from_this()] {
-      if (const std::shared_ptr<Connection> self = weak.lock()) self->HangUp();
-    });
-    sockets_.poller.Post(Turn::Stage::kRead, Step(&Connection::Handshake));
+    peer_ = sockets_.peers->Add(std::move(address), weak_from_this());
+    meter_.emplace(peer_);
+    open_ = true;
+    if (hung_up_) peer_->Close();
+    if (!shaken_) {
+      const absl::Status status =
+          sockets_.poller.Await(readable_, Step(&Connection::BeginHandshake));
+      if (!status.ok()) sockets_.poller.Post(Turn::Stage::kRead, Step(&Connection::BeginHandshake));
+    }
     return *peer_;
   }
 
-  // Whatever waits for the socket then finds it ready, and fails.
-  void HangUp() {
+  // Whatever waits for the socket, or for room to read it, then finds it ready, and fails.
+  void HangUp(bool discard) override {
     hung_up_ = true;
+    const linger at_once{.l_onoff = 1, .l_linger = 0};
+    if (discard) setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
     shutdown(socket_.get(), SHUT_RDWR);
+    if (open_) peer_->Close();
+  }
+
+  void Inspect(absl::Time now) override {
+    if (!open_) return;
+    ChargeUnsentBytes();
+    const absl::Time cutoff = now - sockets_.patience;
+    const bool unshaken = !shaken_ && accepted_ < cutoff;
+    if (!unshaken && absl::FromUnixNanos(write_blocked_since_) >= cutoff) return;
+    sockets_.peers->Evict(peer_->id(),
+                          absl::StrCat(unshaken ? "it did not finish its TLS handshake in "
+                                                : "it has read nothing for ",
+                                       absl::FormatDuration(sockets_.patience)));
   }
 
   void Close() {
-    HangUp();
+    HangUp(/*discard=*/false);
     sockets_.peers->Remove(*peer_);
   }
 
@@ -90,6 +121,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   using Method = void (Connection::*)();
 
+  // OpenSSL takes a buffer for whatever length the client's first message states.
+  static constexpr int64_t kHandshakeBytes = int64_t{160} << 10;
+  static constexpr int64_t kNever = INT64_MAX;
+
   absl::AnyInvocable<void()> Step(Method method) {
     return [self = shared_from_this(), method] { (*self.*method)(); };
   }
@@ -102,6 +137,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     sockets_.poller.Post(stage, Step(method));
   }
 
+  // Once the client has sent something.
+  void BeginHandshake() {
+    if (!peer_->MayReceive()) return AwaitRoom(&Connection::BeginHandshake);
+    peer_->ChargeBuffer(kHandshakeBytes);
+    Handshake();
+  }
+
   void Handshake() {
     using enum ByteStream::Progress;
     absl::StatusOr<ByteStream::Progress> progress = stream_->Handshake();
@@ -111,7 +153,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (status.ok()) return;
       progress = status;
     }
-    if (!progress.ok()) HangUp();
+    peer_->ChargeBuffer(-kHandshakeBytes);
+    if (!progress.ok()) HangUp(/*discard=*/false);
     if (!progress.ok() && !absl::IsCancelled(progress.status())) {
       sockets_.peers->CountFailedHandshake();
       Report(LogLevel::kWarning, "TLS handshake failed", progress.status());
@@ -128,9 +171,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const bool hand_over =
         Turn::Has(Turn::Stage::kSlow) || !sockets_.poller.has_idle_thread() || !peer_->MayReceive();
     if (!hand_over || hung_up_) return Read();
-    // No event will come for input that TLS has buffered.
-    stream_->has_buffered_input() ? sockets_.poller.PostElsewhere(Step(&Connection::Read))
-                                  : AwaitReadable();
+    // No event will come for input that has already left the socket.
+    const bool has_input = received_.Count() > 0 || stream_->has_buffered_input();
+    has_input ? sockets_.poller.PostElsewhere(Step(&Connection::Read)) : AwaitReadable();
   }
 
   void AwaitReadable() {
@@ -138,21 +181,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!status.ok()) Fail(read_, std::move(status));
   }
 
+  void AwaitRoom(Method then) {
+    peer_->AwaitRoom([self = shared_from_this(), then] {
+      self->sockets_.poller.PostElsewhere(self->Step(then));
+    });
+  }
+
   void Read() {
     if (hung_up_) return read_.End(HungUp());
-    if (!peer_->MayReceive()) {
-      return peer_->AwaitRoom([self = shared_from_this()] {
-        self->sockets_.poller.PostElsewhere(self->Step(&Connection::Read));
-      });
+    if (!peer_->MayReceive()) return AwaitRoom(&Connection::Read);
+    grpc_slice_buffer& received = *received_.c_slice_buffer();
+    if (received.count == 0) {
+      const absl::StatusOr<size_t> bytes = sockets_.pool.Receive(*stream_, peer_, received);
+      if (!bytes.ok()) return Fail(read_, bytes.status());
+      if (*bytes == 0) return AwaitReadable();
+      peer_->CountTraffic(static_cast<int64_t>(*bytes));
     }
-    const absl::StatusOr<size_t> received = sockets_.pool.Receive(*stream_, peer_, read_.slices());
-    if (!received.ok()) return Fail(read_, received.status());
-    if (*received == 0) return AwaitReadable();
-    peer_->CountTraffic(static_cast<int64_t>(*received));
-    read_.End(absl::OkStatus());
+    const absl::Status status = meter_->Pass(received, read_.slices());
+    if (status.ok()) return read_.End(status);
+    grpc_slice_buffer_reset_and_unref(&read_.slices());
+    sockets_.peers->Evict(peer_->id(), status.message());
+    read_.End(HungUp());
   }
 
   void Write() {
+    write_blocked_since_.store(kNever, std::memory_order_relaxed);
     if (hung_up_) return write_.End(HungUp());
     grpc_slice_buffer& outgoing = write_.slices();
     while (outgoing.length > 0) {
@@ -165,16 +218,30 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (!sent.ok()) return Fail(write_, sent.status());
       if (*sent == 0) return AwaitWritable();
       peer_->CountTraffic(static_cast<int64_t>(*sent));
+      has_written_.store(true, std::memory_order_relaxed);
       if (*sent == outgoing.length) break;
       ee::SliceBuffer gone;
       grpc_slice_buffer_move_first(&outgoing, *sent, gone.c_slice_buffer());
     }
+    meter_->NoteWriteEnded();
     write_.End(absl::OkStatus());
   }
 
   void AwaitWritable() {
+    write_blocked_since_ = absl::GetCurrentTimeNanos();
+    meter_->NoteWriteBlocked();
     absl::Status status = sockets_.poller.Await(writable_, Step(&Connection::Write));
     if (!status.ok()) Fail(write_, std::move(status));
+  }
+
+  // The kernel's copy of replies counts toward the cgroup's limit too. What is only passing through
+  // is left out.
+  void ChargeUnsentBytes() {
+    if (!has_written_.exchange(false) && unsent_bytes_ == 0) return;
+    int unsent = 0;
+    ioctl(socket_.get(), SIOCOUTQ, &unsent);
+    const int64_t lasting = std::min(unsent, std::exchange(unsent_bytes_, unsent));
+    peer_->ChargeBuffer(lasting - std::exchange(charged_unsent_bytes_, lasting));
   }
 
   static absl::Status HungUp() {
@@ -194,17 +261,26 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const Descriptor socket_;
   const std::unique_ptr<ByteStream> stream_;
   const Sockets sockets_;
-  std::shared_ptr<Peer> peer_;  // Set before any step runs.
+  const absl::Time accepted_ = absl::Now();
+  // Set before any step runs. Until open_, only HangUp and Inspect can be called.
+  std::shared_ptr<Peer> peer_;
+  std::optional<FrameMeter> meter_;
+  std::atomic<bool> open_ = false;
   std::atomic<bool> hung_up_ = false;
 
   absl::Mutex mutex_;
-  std::atomic<bool> shaken_ = false;  // Set under the lock.
+  std::atomic<bool> shaken_;  // Set under the lock.
   std::vector<Method> held_back_ ABSL_GUARDED_BY(mutex_);
 
   Poller::Watch readable_{socket_.get(), Poller::Watch::Until::kReadable};
   Transfer read_;
+  ee::SliceBuffer received_;  // What the meter has not yet passed on.
   Poller::Watch writable_{socket_.get(), Poller::Watch::Until::kWritable};
   Transfer write_;
+  std::atomic<int64_t> write_blocked_since_ = kNever;  // In nanoseconds.
+  std::atomic<bool> has_written_ = false;              // Since the last inspection.
+  int unsent_bytes_ = 0;                               // At the last inspection.
+  int64_t charged_unsent_bytes_ = 0;
 };
 
 class SocketEndpoint final : public ee::EventEngine::Endpoint {

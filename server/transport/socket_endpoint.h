@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/time/time.h"
 #include "narrowcast/server/admission/peers.h"
 #include "narrowcast/server/descriptor.h"
 #include "narrowcast/server/transport/poller.h"
@@ -18,6 +19,8 @@ struct Sockets {
   const Poller& poller;
   ReceivePool& pool;
   std::shared_ptr<Peers> peers;
+  // How long a TLS handshake may take, and a write may make no progress.
+  absl::Duration patience = absl::InfiniteDuration();
 };
 
 // The connection is in `sockets.peers`, under `address`, for as long as the endpoint lives. `tls`

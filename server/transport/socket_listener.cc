@@ -45,7 +45,10 @@ struct Acceptor {
       return absl::SleepFor(absl::Milliseconds(50));
     }
     SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    SetOption(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, unacknowledged_ms);
+    // A keepalive ping cannot be sent to a peer whose socket is full, so TCP must give up by
+    // itself.
+    SetOption(socket, IPPROTO_TCP, TCP_USER_TIMEOUT,
+              static_cast<int>(absl::ToInt64Milliseconds(shared.patience)));
     const std::shared_ptr<SSL_CTX> context =
         tls == nullptr || peer->sa_family == AF_UNIX ? nullptr : tls->server_context();
     on_accept(
@@ -58,8 +61,6 @@ struct Acceptor {
   ee::EventEngine::Listener::AcceptCallback on_accept;
   absl::AnyInvocable<void(absl::Status)> on_shutdown;
   std::unique_ptr<ee::MemoryAllocatorFactory> allocators;
-  // A keepalive ping cannot be sent to a peer whose socket is full, so TCP must give up by itself.
-  int unacknowledged_ms;
   Descriptor stop{eventfd(0, EFD_CLOEXEC)};
   std::vector<Descriptor> sockets;
 };
@@ -97,12 +98,15 @@ absl::StatusOr<std::unique_ptr<ee::EventEngine::Listener>> MakeSocketListener(
       static_cast<const ListenerSettings*>(config.GetVoidPointer(ListenerSettings::kName));
   if (settings == nullptr) return absl::FailedPreconditionError("the listener has no settings");
   return std::make_unique<SocketListener>(new Acceptor{
-      .shared = {.poller = poller, .pool = pool, .peers = settings->peers},
+      .shared = {.poller = poller,
+                 .pool = pool,
+                 .peers = settings->peers,
+                 .patience = absl::Milliseconds(
+                     config.GetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS).value_or(kGrpcDefaultMs))},
       .tls = settings->tls,
       .on_accept = std::move(on_accept),
       .on_shutdown = std::move(on_shutdown),
-      .allocators = std::move(allocators),
-      .unacknowledged_ms = config.GetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS).value_or(kGrpcDefaultMs)});
+      .allocators = std::move(allocators)});
 }
 
 }  // namespace narrowcast::server

@@ -1,5 +1,6 @@
 """Faults, shutdown and restarts."""
 
+import gzip
 import os
 import queue
 import signal
@@ -13,6 +14,7 @@ import pytest
 from bench.processes import bench_command, free_address, wait_until
 from bench.slow_clients import Pace, slow_link
 from narrowcast import Client
+from tests.support import http2
 from tests.support.wire import Stub, cast, failure
 
 UNLUCKY = cast(np.ones(13))
@@ -113,6 +115,30 @@ def test_a_call_that_outlasts_the_shutdown_timeout_does_not_stop_the_exit(start_
     assert server.stop() == 0
     assert call.code().name == "UNAVAILABLE"
     requests.put(None)
+
+
+@pytest.mark.parametrize("over", ["tcp", "unix"])
+def test_a_frozen_reader_does_not_keep_the_server_past_its_timeout(start_server, tmp_path, over):
+    address = "127.0.0.1:0" if over == "tcp" else f"unix:{tmp_path}/socket"
+    # Nothing else would end the connection within the test's patience.
+    server = start_server(
+        f"--listen={address}", "--shutdown_timeout=200ms", "--transfer_timeout=1h"
+    )
+    request = gzip.compress(cast(np.zeros(2**21), "int64").SerializeToString())
+    with http2.DeafClient(server.address, http2.LARGEST_WINDOW) as client:
+        client.send(client.call(request, gzip=True))
+        wait_until(lambda: server.metric("requests_total") == 1, "the reply is on its way")
+        assert server.stop() == 0
+    assert "draining" not in server.log()
+
+
+def test_a_hung_batch_does_not_keep_the_server_past_its_timeout(start_server):
+    flags = "--shutdown_timeout=200ms", "--launch_timeout=1h"
+    server = start_server(*flags, program="faulty-server", env={"NARROWCAST_FAULT": "hang"})
+    call = Stub(server.address).convert.future(UNLUCKY)
+    wait_until(lambda: server.metric("streams_busy") == 1, "the batch runs")
+    assert server.stop() == 0
+    assert call.code().name == "UNAVAILABLE"
 
 
 @pytest.mark.parametrize(

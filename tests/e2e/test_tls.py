@@ -1,11 +1,12 @@
 import shutil
+import socket
 import subprocess
 
 import pytest
 
 from bench.processes import wait_until
 from narrowcast import Client, Tls, UnavailableError
-from tests.support.wire import Stub, cast, failure
+from tests.support.wire import Stub, cast, failure, wait_until_empty
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +151,39 @@ def test_a_certificate_and_its_key_may_be_replaced_in_either_order(
     assert "not reloaded" in server.log()
     install("new-server", order[1])
     connect_until(lambda: connects(server.address, ca=pki / "new.pem"))
+
+
+@pytest.mark.native
+def test_connections_that_never_finish_a_handshake_are_closed(start_server, pki):
+    server = start_server(*server_flags(pki, "old-server"), "--transfer_timeout=1s")
+    address = server.address.split(":")
+    with socket.create_connection(address), socket.create_connection(address) as halfway:
+        halfway.sendall(b"\x16\x03\x01")
+        wait_until(lambda: server.metric("inflight_bytes") > 0, "the handshake is charged for")
+        wait_until(lambda: server.metric("evicted_connections_total") == 2, "both are closed")
+        wait_until_empty(server)
+
+
+def test_a_silent_connection_does_not_hold_up_the_exit(start_server, pki):
+    flags = "--transfer_timeout=1h", "--shutdown_timeout=500ms"
+    server = start_server(*server_flags(pki, "old-server"), *flags)
+    with socket.create_connection(server.address.split(":")):
+        with Client(server.address, tls=Tls(pki / "old.pem")) as later:
+            assert later.info()
+        assert server.stop() == 0
+
+
+def test_a_client_with_no_certificate_is_told_that_the_server_may_want_one(start_server, pki, cli):
+    server = start_server(*server_flags(pki, "old-server"), f"--tls_client_ca={pki}/old.pem")
+    with (
+        Client(server.address, tls=Tls(pki / "old.pem"), max_attempts=1) as client,
+        pytest.raises(UnavailableError) as caught,
+    ):
+        client.info()
+    flags = f"--server={server.address}", f"--tls-ca={pki}/old.pem", "--attempts=1"
+    for message in caught.value.message, cli("info", *flags, status=None).stderr:
+        assert "client certificate" in message
+        assert "Corruption" not in message
 
 
 def test_a_plaintext_client_is_told_that_the_server_may_use_tls(start_server, pki, cli, transport):

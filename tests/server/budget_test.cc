@@ -32,14 +32,20 @@ constexpr Budget::Options kTight = {.limit_bytes = 256 * kUnit,
 // One request, with the bytes that its client has sent.
 class Upload {
  public:
-  Upload(Budget& budget, const Account& account) : budget_(budget), account_(account) {
-    account->AddCall();
+  // One with `whole_bytes` has arrived already.
+  Upload(Budget& budget, const Account& account, int64_t whole_bytes = 0)
+      : budget_(budget), account_(account) {
+    account->AddCall(Budget::kCallBytes);
+    if (whole_bytes > 0) {
+      Send(whole_bytes);
+      return;
+    }
     Note(budget.Admit(*claim_, [this](Budget::Answer late) { answer_ = late; }));
   }
   ~Upload() {
     account_->ChargeBuffer(-sent_);
     claim_.reset();
-    account_->RemoveCall();
+    account_->RemoveCall(Budget::kCallBytes);
   }
   Upload(const Upload&) = delete;
   Upload& operator=(const Upload&) = delete;
@@ -87,6 +93,11 @@ class BudgetTest : public testing::Test {
     return std::make_shared<Budget::Account>(budget_, ++accounts_, kind);
   }
   Upload& Start(const Account& account) { return uploads_.emplace_back(*budget_, account); }
+  Upload& StartTiny(const Account& account, int64_t output_bytes) {
+    Upload& upload = uploads_.emplace_back(*budget_, account, 100);
+    upload.AskForOutput(output_bytes);
+    return upload;
+  }
   void End(const Upload& upload) {
     uploads_.remove_if([&](const Upload& other) { return &other == &upload; });
   }
@@ -216,6 +227,36 @@ TEST_F(BudgetTest, SlowHoldersAreEvictedLargestFirstAndOnlyWhileMemoryIsShort) {
                 ElementsAre(is(8, overdue), is(2, overdue), is(1, overdue), is(3, overdue),
                             is(4, overdue), is(5, overdue)));
   }
+}
+
+TEST_F(BudgetTest, TinyRequestsForLargeOutputsShareTheQueueAndTakeTurnsWithOthers) {
+  const Account greedy = Connect();
+  for (int i = 0; i < 8 + kTight.max_queued; ++i) StartTiny(greedy, 32 * kUnit);
+  const Upload& newest = uploads_.back();
+  EXPECT_EQ(Granted(), 8);
+  EXPECT_EQ(StartTiny(greedy, 32 * kUnit).answer(), kRefused);
+  EXPECT_TRUE(StartTiny(Connect(), 25).granted());
+
+  Upload& other = Start(Connect());
+  ASSERT_TRUE(other.granted());
+  other.Send(8 * kUnit);
+  other.AskForOutput(2 * kUnit);
+  EXPECT_EQ(newest.answer(), kRefused);
+  EXPECT_EQ(budget_->usage().queued, kTight.max_queued);
+  for (int i = 0; i < 3; ++i) uploads_.pop_front();
+  EXPECT_TRUE(other.granted());
+}
+
+TEST_F(BudgetTest, OnceCallsHoldTooMuchOnlyConnectionsWithFewGetMoreAndTheHoarderIsEvicted) {
+  const Account hoarder = Connect();
+  int calls = 1;
+  while (hoarder->AddCall(kUnit).has_room) ++calls;
+  EXPECT_EQ(calls, 64 + 16 + 16);  // A quarter of the limit, a full queue's, and the small calls'.
+  const Account other = Connect();
+  EXPECT_TRUE(other->AddCall(Budget::kCallBytes).has_room);
+  EXPECT_THAT(budget_->Review(), ElementsAre(Field(&Budget::Eviction::account, hoarder->id())));
+  other->RemoveCall(Budget::kCallBytes);
+  while (calls-- > 0) hoarder->RemoveCall(kUnit);
 }
 
 // Clients that send as fast as they may, in any order, and with sizes that defeat the estimates.
