@@ -11,6 +11,7 @@ dependencies:
   - kubernetes-client=1.34
   - kubernetes-helm=4.2
   - kubernetes-server=1.34
+  - patchelf=0.19
   - runc=1.4
   # What builds the images and NVIDIA's programs.
   - buildah=1.43

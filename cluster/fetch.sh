@@ -5,6 +5,12 @@ set -euo pipefail
 source scripts/toolchain.sh
 parts=$toolchain/cluster
 
+# runc is told where the node shows its library, so that the parts also work on another machine.
+install_conda_parts() {
+  create_environment cluster/conda.yml "$parts/conda"
+  "$parts/conda/bin/patchelf" --force-rpath --set-rpath /run/parts/conda/lib "$parts/conda/bin/runc"
+}
+
 unpack_debian_parts() {
   local names
   mapfile -t names < <(grep -v '^#' cluster/debian.txt)
@@ -29,7 +35,7 @@ compile_nvidia_parts() {
 }
 
 command -v apt-get >/dev/null || fail "some of the cluster's parts come from apt, which this machine lacks"
-once cluster/conda.yml create_environment cluster/conda.yml "$parts/conda"
+once cluster/conda.yml install_conda_parts
 once cluster/debian.txt unpack_debian_parts
 once cluster/base.txt assemble_base
 [[ ${1:-} != nvidia ]] || once cluster/nvidia.txt compile_nvidia_parts

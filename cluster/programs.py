@@ -54,4 +54,4 @@ class Daemons:
 
 def last_lines(log: Path, count: int) -> str:
     lines = log.read_text(errors="replace").splitlines()[-count:]
-    return "\n".join([f"--- the end of {log.name}", *(line[:400] for line in lines)])
+    return "\n".join([f"--- the end of {log.name}", *(line[:700] for line in lines)])

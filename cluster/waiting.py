@@ -8,5 +8,5 @@ def wait_until[T](condition: Callable[[], T], what: str, seconds: float = 180) -
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s until {what}")
-        time.sleep(0.5)
+        time.sleep(1)
     return value

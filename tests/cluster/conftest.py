@@ -35,7 +35,7 @@ def describe(namespace):
     """Prints what would explain a failure, since the cluster will be gone."""
     for name in ("containerd", "kubelet", "nvidia-device-plugin"):
         if (log := LOGS / f"{name}.log").exists():
-            print(last_lines(log, 5))
+            print(last_lines(log, 3))
     for arguments in (
         "get pods --output=wide",
         "get events --field-selector=type=Warning",
@@ -48,5 +48,5 @@ def describe(namespace):
 def namespace():
     namespace = Namespace(f"test-{next(NUMBERS)}")
     yield namespace
-    namespace.kubectl("delete", "deployments,jobs", "--all")
-    namespace.kubectl("delete", "pods", "--all", "--grace-period=1")
+    namespace.kubectl("delete", "deployments,jobs", "--all", "--wait=false")
+    namespace.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")

@@ -2,13 +2,19 @@
 
 import json
 import re
+import ssl
 import urllib.request
 
+import yaml
+
 from cluster.images import CHART, IMAGE
-from cluster.programs import STATE, output_of, succeeds
+from cluster.node import ADDRESS
+from cluster.programs import STATE, output_of
 from cluster.waiting import wait_until
 
 KUBECONFIG = f"--kubeconfig={STATE}/kubeconfig"
+GROUPS = {"deployments": "apis/apps/v1", "jobs": "apis/batch/v1"}
+FATAL_EVENTS = {"Failed", "FailedCreate", "FailedCreatePodSandBox", "UnexpectedAdmissionError"}
 SERVER = "--server=narrowcast:50051"
 # Small requests, so that the pods fit on a machine with two cores.
 ON_CPU = f"--values={CHART}/values-cpu.yaml", "--set=resources.requests.cpu=50m"
@@ -24,7 +30,7 @@ class Pod:
         self.namespace, self.name = namespace, name
 
     def status(self):
-        return self.namespace.get(f"pod/{self.name}")["status"]
+        return self.namespace.get(f"pods/{self.name}")["status"]
 
     def container(self, name="server"):
         """Its status, or {} if it has none yet."""
@@ -82,8 +88,7 @@ class Namespace:
         self.name = name
         self.kubectl("create", "namespace", name)
         self.kubectl("label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
-        account = "kubectl", KUBECONFIG, f"--namespace={name}", "get", "serviceaccount/default"
-        wait_until(lambda: succeeds(*account), "the namespace has its account")
+        wait_until(lambda: self.get("serviceaccounts")["items"], "the namespace has its account")
 
     def kubectl(self, *arguments, stdin=""):
         return output_of("kubectl", KUBECONFIG, f"--namespace={self.name}", *arguments, stdin=stdin)
@@ -91,8 +96,17 @@ class Namespace:
     def helm(self, *arguments):
         return output_of("helm", KUBECONFIG, f"--namespace={self.name}", *arguments)
 
-    def get(self, *what):
-        return json.loads(self.kubectl("get", *what, "--output=json"))
+    def get(self, path):
+        """Such as "pods/NAME". Polling with kubectl would take much of a small machine's CPU."""
+        group = GROUPS.get(path.split("/")[0], "api/v1")
+        [user] = yaml.safe_load((STATE / "kubeconfig").read_text())["users"]
+        request = urllib.request.Request(
+            f"https://{ADDRESS}:6443/{group}/namespaces/{self.name}/{path}",
+            headers={"Authorization": f"Bearer {user['user']['token']}"},
+        )
+        trust = ssl.create_default_context(cafile=STATE / "tls.crt")
+        with urllib.request.urlopen(request, context=trust, timeout=60) as response:
+            return json.load(response)
 
     def apply(self, doc):
         self.kubectl("apply", "--filename=-", stdin=json.dumps(doc))
@@ -106,11 +120,13 @@ class Namespace:
         return wait_until(self._servers_if_ready, "the replicas are ready", seconds=420)
 
     def _servers_if_ready(self):
-        pods = self.get("pods", "--selector=app.kubernetes.io/name=narrowcast")["items"]
+        pods = self.get("pods?labelSelector=app.kubernetes.io/name=narrowcast")["items"]
         servers = [Pod(self, pod["metadata"]["name"]) for pod in pods]
         for pod in pods:
             assert not any(c["restartCount"] for c in containers_in(pod["status"])), "one crashed"
-        deployment = self.get("deployment/narrowcast")
+        for event in self.get("events?fieldSelector=type=Warning")["items"]:
+            assert event["reason"] not in FATAL_EVENTS, event["message"]
+        deployment = self.get("deployments/narrowcast")
         status, wanted = deployment["status"], deployment["spec"]["replicas"]
         counts = {len(servers), status.get("updatedReplicas"), status.get("readyReplicas")}
         is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
@@ -143,6 +159,6 @@ class Namespace:
 
     def start_load(self, *flags, secret=None):
         """Steady calls through the Service, each checked. The CPU limit keeps them light."""
-        load = "--size", "1KiB", "256KiB", "--concurrency=8", "--duration=10m", "--json"
+        load = "--size=1KiB,256KiB", "--concurrency=8", "--duration=10m", "--json"
         command = "narrowcast", "bench", SERVER, *load, *flags
         return self.start("load", *command, secret=secret, cpu="100m")

@@ -9,7 +9,7 @@ from cluster.programs import output_of
 from cluster.waiting import wait_until
 from tests.cluster.kube import KUBECONFIG, ON_CPU
 
-JOB = "job/narrowcast-loadtest"
+JOB = "jobs/narrowcast-loadtest"
 LOADS = ["large", "mixed", "small"]
 
 
