@@ -49,8 +49,8 @@ add_library(narrowcast_formats STATIC
 target_link_libraries(narrowcast_formats PUBLIC narrowcast_files PRIVATE ${ICONV_LIBRARY} ${ZIP_LIBRARY})
 
 add_library(narrowcast_client STATIC
-  cpp/channels.cc cpp/client.cc cpp/piece_messages.cc cpp/piece_streams.cc cpp/remote_converter.cc
-  cpp/requests.cc cpp/shared_buffer.cc)
+  cpp/call_metadata.cc cpp/channels.cc cpp/client.cc cpp/piece_messages.cc cpp/piece_streams.cc
+  cpp/region_leases.cc cpp/remote_converter.cc cpp/requests.cc cpp/shared_buffer.cc)
 target_link_libraries(narrowcast_client PUBLIC narrowcast_wire)
 
 add_library(narrowcast_load STATIC cli/load.cc cli/samples.cc)

@@ -28,8 +28,8 @@ Server::Server(Options options, engine::Devices devices,
                                          std::move(receive_memory),
                                          [this](const absl::Status& status) { OnFault(status); })),
       service_(std::make_unique<Service>(*backend_, Service::Methods::kAll)),
-      health_service_(std::make_unique<Service>(*backend_, Service::Methods::kHealthAndReflection)),
-      sweeper_(&Server::Sweep, this) {}
+      health_service_(
+          std::make_unique<Service>(*backend_, Service::Methods::kHealthAndReflection)) {}
 
 Server::~Server() { Shutdown(); }
 
@@ -38,6 +38,7 @@ absl::Status Server::Open() {
   if (!options.region_dir.empty()) {
     NARROWCAST_RETURN_IF_ERROR(backend_->regions.OpenDirectory(options.region_dir));
   }
+  sweeper_ = std::thread(&Server::Sweep, this);
   if (!options.tls_cert.empty()) NARROWCAST_RETURN_IF_ERROR(WatchCertificates());
   absl::StatusOr<Listening> listening =
       Listen(*service_, options.listen, options, backend_->peers, tls_);
@@ -132,16 +133,22 @@ void Server::Shutdown() {
   if (health_grpc_ != nullptr) health_grpc_->Shutdown(std::chrono::system_clock::now());
   backend_->metrics.StopExposing();
   stopped_.Notify();
-  sweeper_.join();
+  if (sweeper_.joinable()) sweeper_.join();
 }
 
 void Server::Sweep() {
   const absl::Duration timeout = backend_->options.transfer_timeout;
   absl::Time next_check = absl::Now();
+  absl::Time next_tidying =
+      backend_->regions.directory().empty() ? absl::InfiniteFuture() : next_check;
   while (!stopped_.WaitForNotificationWithTimeout(Budget::kReviewInterval)) {
     if (backend_->peers != nullptr) backend_->peers->InspectAll();
     EvictSlowConnections();
     const absl::Time now = absl::Now();
+    if (now >= next_tidying) {
+      backend_->regions.RemoveAbandonedFiles();
+      next_tidying = now + absl::Seconds(1);
+    }
     if (now < next_check) continue;
     next_check = now + timeout / 10;
     const Stall stall{

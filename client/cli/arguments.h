@@ -61,7 +61,7 @@ struct BenchArguments {
   std::vector<std::string> from = {"float32"};
   std::vector<std::string> to = {"int8"};
   int concurrency = 16;
-  std::string duration = "3s";
+  std::string duration;
   int64_t calls = 0;
   bool shared_memory = false;
   bool feedback = false;

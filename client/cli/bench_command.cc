@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
+#include "absl/status/status_macros.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/load.h"
 #include "narrowcast/client/cli/samples.h"
@@ -56,21 +58,28 @@ class SharedSamples {
   int64_t stride_ = 0;
 };
 
-absl::StatusOr<LoadOptions> OptionsOf(const BenchArguments& bench) {
-  const absl::StatusOr<absl::Duration> duration = ParseTime("--duration", bench.duration);
-  if (!duration.ok()) return duration.status();
-  // The first Ctrl-C ends the run with its report, and a second one kills it.
-  static std::atomic<bool> interrupted;
+// The first SIGINT or SIGTERM ends the run with its report, and a second one ends the process. No
+// default action would: a container's first process has none.
+const std::atomic<bool>& WatchForStop() {
+  static std::atomic<bool> stopped;
   struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupted = true; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  sigaction(SIGINT, &action, nullptr);
-  LoadOptions options{
-      .concurrency = bench.concurrency, .duration = *duration, .stop = &interrupted};
+  action.sa_handler = [](int signal) {
+    if (stopped.exchange(true)) std::_Exit(128 + signal);
+  };
+  action.sa_flags = SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  return stopped;
+}
+
+absl::StatusOr<LoadOptions> OptionsOf(const BenchArguments& bench) {
+  LoadOptions options{.concurrency = bench.concurrency, .stop = &WatchForStop()};
   if (bench.calls > 0) {
     options.max_calls = bench.calls;
     options.warm_up = absl::ZeroDuration();
+    options.duration = absl::InfiniteDuration();
   }
+  if (bench.duration.empty()) return options;
+  ABSL_ASSIGN_OR_RETURN(options.duration, ParseTime("--duration", bench.duration));
   return options;
 }
 

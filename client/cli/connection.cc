@@ -1,5 +1,8 @@
 #include "narrowcast/client/cli/connection.h"
 
+#include <cstdlib>
+
+#include "absl/log/globals.h"
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/cpp/remote_converter.h"
 #include "narrowcast/client/files/file.h"
@@ -23,6 +26,9 @@ absl::Status OpenHere(const std::string& device, int cpu_threads, Connection& co
 }
 
 absl::Status ConnectToServers(const ClientOptions& options, Connection& connection) {
+  // A call's status says what gRPC would log for each attempt, and in words that do not mislead.
+  if (std::getenv("GRPC_VERBOSITY") == nullptr)
+    absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   absl::StatusOr<std::unique_ptr<Client>> client = Client::Connect(options);
   if (!client.ok()) return client.status();
   connection.place = absl::StrJoin(options.servers, ",");

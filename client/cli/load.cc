@@ -1,7 +1,9 @@
 #include "narrowcast/client/cli/load.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <cmath>
 #include <deque>
 #include <thread>
 #include <vector>
@@ -13,6 +15,27 @@
 
 namespace narrowcast::cli {
 namespace {
+
+// Counts latencies to within 0.3%, in the same memory however long a run is. Thread-safe.
+class Latencies {
+ public:
+  void Add(absl::Duration latency) {
+    const double doublings = std::log2(std::max(absl::ToDoubleNanoseconds(latency), 1.0));
+    const auto step = static_cast<size_t>(std::lround(doublings * kStepsPerDoubling));
+    counts_[std::min(step, counts_.size() - 1)].fetch_add(1, std::memory_order_relaxed);
+  }
+
+  // The one that has `rank` others before it, in order. There must be more than that.
+  absl::Duration At(int64_t rank) const {
+    int step = 0;
+    while ((rank -= counts_[step]) >= 0) ++step;
+    return absl::Nanoseconds(std::exp2(static_cast<double>(step) / kStepsPerDoubling));
+  }
+
+ private:
+  static constexpr size_t kStepsPerDoubling = 128;
+  std::array<std::atomic<int64_t>, 48 * kStepsPerDoubling> counts_{};
+};
 
 class Load {
  public:
@@ -26,18 +49,15 @@ class Load {
     for (int slot = 0; slot < options_.concurrency; ++slot) Next(slot);
     running_.Wait();
     LoadReport report{.elapsed = std::max(absl::Now() - timed_from_, absl::Nanoseconds(1))};
-    std::vector<absl::Duration> latencies;
     for (const Slot& slot : slots_) {
-      latencies.insert(latencies.end(), slot.latencies.begin(), slot.latencies.end());
+      report.calls += slot.calls;
+      report.slowest = std::max(report.slowest, slot.slowest);
       report.failures += slot.failures;
       report.first_failure.Update(slot.first_failure);
     }
-    report.calls = std::ssize(latencies);
-    if (latencies.empty()) return report;
-    std::ranges::sort(latencies);
-    report.p50 = latencies[latencies.size() / 2];
-    report.p99 = latencies[latencies.size() * 99 / 100];
-    report.slowest = latencies.back();
+    if (report.calls == 0) return report;
+    report.p50 = std::min(latencies_.At(report.calls / 2), report.slowest);
+    report.p99 = std::min(latencies_.At(report.calls * 99 / 100), report.slowest);
     return report;
   }
 
@@ -45,7 +65,8 @@ class Load {
   struct alignas(64) Slot {
     int64_t sequence = 0;
     absl::Time started;
-    std::vector<absl::Duration> latencies;
+    int64_t calls = 0;  // That were timed and right.
+    absl::Duration slowest;
     int64_t failures = 0;
     absl::Status first_failure;
   };
@@ -70,7 +91,9 @@ class Load {
       ++slot.failures;
       slot.first_failure.Update(status);
     } else if (now >= timed_from_) {
-      slot.latencies.push_back(now - slot.started);
+      ++slot.calls;
+      slot.slowest = std::max(slot.slowest, now - slot.started);
+      latencies_.Add(now - slot.started);
     }
     Next(index);
   }
@@ -79,6 +102,7 @@ class Load {
   const StartCall& start_;
   const absl::Time timed_from_ = absl::Now() + options_.warm_up;
   std::vector<Slot> slots_;
+  Latencies latencies_;
   std::atomic<int64_t> calls_ = 0;
   absl::BlockingCounter running_;
 };

@@ -159,7 +159,7 @@ void AddBenchOptions(CLI::App& app, BenchArguments& bench) {
   AddList(app, "--to", bench.to, "Output types or schemes")->delimiter(',');
   app.add_option("--concurrency", bench.concurrency, "Calls in flight")
       ->check(CLI::Range(1, 65536));
-  app.add_option("--duration", bench.duration, "How long to run");
+  app.add_option("--duration", bench.duration, "How long to run; 3s, or until --calls are made");
   app.add_option("--calls", bench.calls, "Stop after so many, with no warm-up")
       ->check(CLI::NonNegativeNumber);
   app.add_flag("--feedback", bench.feedback, "Have schemes search, and feed errors back");

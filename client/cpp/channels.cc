@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/request_id.h"
 
 namespace narrowcast::internal {
 namespace {
@@ -19,6 +21,13 @@ bool HasFiles(const TlsOptions& tls) {
 
 bool UsesTls(const TlsOptions& tls) {
   return tls.enabled || HasFiles(tls) || !tls.server_name.empty();
+}
+
+std::string WhyHungUp(const TlsOptions& tls) {
+  if (!UsesTls(tls)) return "; if the server uses TLS, so must the client";
+  return tls.cert.empty()
+             ? "; if the server asks for a client certificate, give one with its key"
+             : "; the server may not accept this client certificate, and its log says why";
 }
 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
@@ -76,7 +85,7 @@ absl::StatusOr<std::unique_ptr<Channels>> Channels::Open(const ClientOptions& op
   }
   auto opened = std::make_unique<Channels>(std::move(channels), options.servers.size());
   opened->tls_files_ = std::move(files);
-  opened->plaintext_ = !UsesTls(options.tls);
+  opened->why_hung_up_ = WhyHungUp(options.tls);
   return opened;
 }
 
@@ -102,19 +111,26 @@ v1::ConverterService::Stub& Channels::Next() {
 
 absl::Status Channels::Explain(const absl::Status& status, const Retries& retries) const {
   if (status.ok()) return status;
-  // A TLS server hangs up on a plaintext client without a word.
-  const bool hung_up = plaintext_ && absl::IsUnavailable(status) &&
-                       absl::StrContains(status.message(), "last error") &&
-                       (absl::StrContains(status.message(), "closed") ||
-                        absl::StrContains(status.message(), "reset"));
-  return {status.code(), absl::StrCat(status.message(),
-                                      hung_up ? "; if the server uses TLS, so must the client" : "",
-                                      " (request ", retries.request_id(), ")")};
+  // Under TLS 1.3 a server refuses a certificate after the client's handshake has ended, and gRPC
+  // takes that refusal for damaged data.
+  const std::string message = absl::StrReplaceAll(
+      status.message(),
+      {{"Unwrap failed (TSI_DATA_CORRUPTED)", "the server closed the TLS connection"}});
+  const auto has = [&](std::string_view words) { return absl::StrContains(message, words); };
+  const bool hung_up = absl::IsUnavailable(status) && has("last error") &&
+                       (has("closed") || has("reset") || has("Broken pipe"));
+  return {status.code(), absl::StrCat(message, hung_up ? why_hung_up_ : "", " (request ",
+                                      retries.request_id(), ")")};
 }
 
 void Retries::Prepare(grpc::ClientContext& context) const {
   if (deadline_ != absl::InfiniteFuture()) context.set_deadline(absl::ToChronoTime(deadline_));
-  context.AddMetadata(wire::kRequestIdKey, request_id_);
+  AddMetadata(context);
+}
+
+void Retries::AddMetadata(grpc::ClientContext& context) const {
+  context.AddMetadata(wire::kRequestIdKey, metadata_.request_id);
+  for (const auto& [name, value] : metadata_.entries) context.AddMetadata(name, value);
 }
 
 std::optional<absl::Duration> Retries::After(const absl::Status& status) {

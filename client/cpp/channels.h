@@ -7,10 +7,12 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
+#include "narrowcast/client/cpp/call_metadata.h"
 #include "narrowcast/client/cpp/client.h"
-#include "narrowcast/proto/request_id.h"
 #include "narrowcast/proto/tls_files.h"
 #include "narrowcast/v1/converter.grpc.pb.h"
 
@@ -34,7 +36,8 @@ class Channels {
 
  private:
   std::shared_ptr<wire::TlsFiles> tls_files_;
-  bool plaintext_ = false;
+  // The likely cause if a server closes a new connection. Empty for a channel that is not ours.
+  std::string why_hung_up_;
   std::vector<std::shared_ptr<grpc::Channel>> channels_;
   std::vector<std::unique_ptr<v1::ConverterService::Stub>> stubs_;
   int servers_;
@@ -44,13 +47,14 @@ class Channels {
 // What the attempts and pieces of one call share.
 class Retries {
  public:
-  Retries(int max_attempts, absl::Time deadline)
-      : max_attempts_(max_attempts), deadline_(deadline) {}
+  Retries(int max_attempts, absl::Time deadline, CallMetadata metadata)
+      : max_attempts_(max_attempts), deadline_(deadline), metadata_(std::move(metadata)) {}
 
-  // Sets the deadline, and the request id. The client chooses that, since a call that runs out of
-  // time gets no trailing metadata.
+  // Sets the deadline, and adds the metadata.
   void Prepare(grpc::ClientContext& context) const;
-  const std::string& request_id() const { return request_id_; }
+  void AddMetadata(grpc::ClientContext& context) const;
+  absl::Time deadline() const { return deadline_; }
+  const std::string& request_id() const { return metadata_.request_id; }
   // How long to wait before the next attempt, or nothing if `status` is the answer.
   std::optional<absl::Duration> After(const absl::Status& status);
   void Reset() { failures_ = 0; }
@@ -58,7 +62,7 @@ class Retries {
  private:
   int max_attempts_;
   absl::Time deadline_;
-  std::string request_id_ = wire::NewRequestId();
+  CallMetadata metadata_;
   int failures_ = 0;
 };
 

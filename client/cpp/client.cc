@@ -7,10 +7,12 @@
 #include <thread>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
 #include "narrowcast/client/cpp/channels.h"
 #include "narrowcast/client/cpp/piece_messages.h"
 #include "narrowcast/client/cpp/piece_streams.h"
+#include "narrowcast/client/cpp/region_leases.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/proto/grpc_status.h"
 #include "narrowcast/proto/messages.h"
@@ -111,14 +113,25 @@ absl::Status Check(const ClientOptions& options) {
   if (options.piece_bytes < kMinPieceBytes) {
     return Invalid("piece_bytes is ", options.piece_bytes, ", but the least is ", kMinPieceBytes);
   }
-  return absl::OkStatus();
+  return internal::MergeMetadata(options.metadata, {}).status();
 }
 
 }  // namespace
 
 struct Client::State {
-  Retries RetriesFor(const CallOptions& call) const {
-    return {options.max_attempts, absl::Now() + call.timeout};
+  State(std::unique_ptr<Channels> opened, ClientOptions given)
+      : channels(std::move(opened)), options(std::move(given)) {}
+
+  absl::StatusOr<Retries> RetriesFor(const CallOptions& call) const {
+    ABSL_ASSIGN_OR_RETURN(internal::CallMetadata metadata,
+                          internal::MergeMetadata(options.metadata, call));
+    return Retries(options.max_attempts, absl::Now() + call.timeout, std::move(metadata));
+  }
+
+  absl::StatusOr<v1::ConvertResponse> ConvertWhole(const v1::ConvertRequest& request,
+                                                   const Retries& retries) const {
+    return Checked(request,
+                   CallBlocking(*channels, retries, request, &v1::ConverterService::Stub::Convert));
   }
 
   bool IsLarge(const v1::ConvertRequest& request) const {
@@ -140,12 +153,26 @@ struct Client::State {
     return info.status();
   }
 
-  // For a request that was refused whole, perhaps by a server whose limit is under a piece.
-  absl::StatusOr<v1::ConvertResponse> CutIfTooLarge(const v1::ConvertRequest& request,
-                                                    const absl::Status& refusal,
-                                                    const Retries& retries) {
-    if (!LearnServerLimit(retries).ok() || !IsLarge(request)) return refusal;
-    return ConvertInPieces(request, nullptr, retries);
+  // Whether a request that failed whole may succeed in pieces, or once its regions are shared
+  // again.
+  bool MayRecover(const v1::ConvertRequest& request, const absl::Status& failure) const {
+    return absl::IsNotFound(failure) || (absl::IsResourceExhausted(failure) &&
+                                         (server_limit == kUnknownLimit || IsLarge(request)));
+  }
+
+  absl::StatusOr<v1::ConvertResponse> Recover(v1::ConvertRequest request,
+                                              const absl::Status& failure, const Retries& retries) {
+    if (absl::IsResourceExhausted(failure)) {  // The server's limit may be under a piece.
+      if (!LearnServerLimit(retries).ok() || !IsLarge(request)) return failure;
+      return ConvertInPieces(request, nullptr, retries);
+    }
+    absl::StatusOr<v1::ConvertResponse> reply = failure;
+    for (int left = options.max_attempts; left > 0 && absl::IsNotFound(reply.status()); --left) {
+      ABSL_ASSIGN_OR_RETURN(const bool renewed, regions.Renew(request, retries));
+      if (!renewed) break;
+      reply = ConvertWhole(request, retries);
+    }
+    return reply;
   }
 
   // With no `output`, the response holds it.
@@ -166,8 +193,9 @@ struct Client::State {
     return wire::ToProto(*result);
   }
 
-  std::unique_ptr<Channels> channels;
-  ClientOptions options;
+  const std::unique_ptr<Channels> channels;
+  const ClientOptions options;
+  internal::RegionLeases regions{*channels};
   std::atomic<int64_t> server_limit = kUnknownLimit;
   absl::Mutex mutex;
   int64_t async_calls ABSL_GUARDED_BY(mutex) = 0;
@@ -189,27 +217,31 @@ absl::StatusOr<std::unique_ptr<Client>> Client::OverChannel(
 }
 
 Client::Client(std::unique_ptr<Channels> channels, const ClientOptions& options)
-    : state_(std::make_unique<State>()) {
-  state_->channels = std::move(channels);
-  state_->options = options;
-}
+    : state_(std::make_unique<State>(std::move(channels), options)) {}
 
 Client::~Client() {
   const auto idle = [](int64_t* calls) { return *calls == 0; };
   const absl::MutexLock lock(state_->mutex, absl::Condition(+idle, &state_->async_calls));
 }
 
-Channels& Client::channels() { return *state_->channels; }
+absl::Status Client::Share(const std::shared_ptr<internal::RegionLease>& lease) {
+  ABSL_ASSIGN_OR_RETURN(const Retries retries, state_->RetriesFor({}));
+  return state_->regions.Share(lease, "", retries);
+}
 
 absl::StatusOr<v1::ConvertResponse> Client::Convert(const v1::ConvertRequest& request,
                                                     const CallOptions& options) {
   if (LacksSeed(request)) return Convert(WithSeed(request), options);
-  const Retries retries = state_->RetriesFor(options);
+  if (state_->regions.NamesOldHandle(request)) {
+    v1::ConvertRequest updated = request;
+    state_->regions.Update(updated);
+    return Convert(updated, options);
+  }
+  ABSL_ASSIGN_OR_RETURN(const Retries retries, state_->RetriesFor(options));
   if (state_->IsLarge(request)) return state_->ConvertInPieces(request, nullptr, retries);
-  absl::StatusOr<v1::ConvertResponse> response =
-      CallBlocking(channels(), retries, request, &v1::ConverterService::Stub::Convert);
-  if (!absl::IsResourceExhausted(response.status())) return Checked(request, std::move(response));
-  return state_->CutIfTooLarge(request, response.status(), retries);
+  absl::StatusOr<v1::ConvertResponse> response = state_->ConvertWhole(request, retries);
+  if (!state_->MayRecover(request, response.status())) return response;
+  return state_->Recover(request, response.status(), retries);
 }
 
 absl::StatusOr<v1::ConvertResponse> Client::ConvertInto(const v1::ConvertRequest& request,
@@ -223,7 +255,8 @@ absl::StatusOr<v1::ConvertResponse> Client::ConvertInto(const v1::ConvertRequest
   if (request.has_output_region()) return Invalid("ConvertInto takes no output_region");
   NARROWCAST_RETURN_IF_ERROR(engine::CheckOutputSize(*conversion, std::ssize(output)));
   if (state_->IsLarge(request)) {
-    return state_->ConvertInPieces(request, output.data(), state_->RetriesFor(options));
+    ABSL_ASSIGN_OR_RETURN(const Retries retries, state_->RetriesFor(options));
+    return state_->ConvertInPieces(request, output.data(), retries);
   }
   absl::StatusOr<v1::ConvertResponse> response = Convert(request, options);
   if (!response.ok()) return response;
@@ -246,28 +279,34 @@ void Client::ConvertAsync(v1::ConvertRequest request, Done done, const CallOptio
     const absl::MutexLock lock(state.mutex);
     --state.async_calls;
   };
-  const Retries retries = state.RetriesFor(options);
-  // Cutting blocks, so it gets a thread. `refusal` is OK for a request that was not tried whole.
-  auto cut = [&state, retries](v1::ConvertRequest whole, absl::Status refusal, Done then) {
-    std::thread([&state, retries, whole = std::move(whole), refusal = std::move(refusal),
+  absl::StatusOr<Retries> retries = state.RetriesFor(options);
+  if (!retries.ok()) return std::thread(std::move(finish), retries.status()).detach();
+  if (state.regions.NamesOldHandle(request)) state.regions.Update(request);
+  // Cutting and sharing block, so they get a thread. `failure` is OK for a request that was not
+  // tried whole.
+  auto on_thread = [&state, retries = *retries](v1::ConvertRequest whole, absl::Status failure,
+                                                Done then) {
+    std::thread([&state, retries, whole = std::move(whole), failure = std::move(failure),
                  then = std::move(then)]() mutable {
-      then(refusal.ok() ? state.ConvertInPieces(whole, nullptr, retries)
-                        : state.CutIfTooLarge(whole, refusal, retries));
+      then(failure.ok() ? state.ConvertInPieces(whole, nullptr, retries)
+                        : state.Recover(std::move(whole), failure, retries));
     }).detach();
   };
-  if (state.IsLarge(request)) return cut(std::move(request), absl::OkStatus(), std::move(finish));
-  auto on_end = [&state, cut, finish = std::move(finish)](
+  if (state.IsLarge(request))
+    return on_thread(std::move(request), absl::OkStatus(), std::move(finish));
+  auto on_end = [&state, on_thread = std::move(on_thread), finish = std::move(finish)](
                     v1::ConvertRequest whole, absl::StatusOr<v1::ConvertResponse> result) mutable {
-    const bool may_be_large = absl::IsResourceExhausted(result.status()) &&
-                              (state.server_limit == kUnknownLimit || state.IsLarge(whole));
-    may_be_large ? cut(std::move(whole), result.status(), std::move(finish))
-                 : finish(std::move(result));
+    state.MayRecover(whole, result.status())
+        ? on_thread(std::move(whole), result.status(), std::move(finish))
+        : finish(std::move(result));
   };
-  (new AsyncCall(channels(), retries, std::move(request), std::move(on_end)))->Attempt();
+  (new AsyncCall(*state.channels, *std::move(retries), std::move(request), std::move(on_end)))
+      ->Attempt();
 }
 
 absl::StatusOr<v1::GetServerInfoResponse> Client::GetServerInfo(const CallOptions& options) {
-  return CallBlocking(channels(), state_->RetriesFor(options), v1::GetServerInfoRequest(),
+  ABSL_ASSIGN_OR_RETURN(const Retries retries, state_->RetriesFor(options));
+  return CallBlocking(*state_->channels, retries, v1::GetServerInfoRequest(),
                       &v1::ConverterService::Stub::GetServerInfo);
 }
 

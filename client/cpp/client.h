@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -27,7 +28,12 @@ namespace narrowcast {
 
 namespace internal {
 class Channels;
-}
+class RegionLease;
+}  // namespace internal
+
+// Names and values that are sent as gRPC metadata, such as {"authorization", "Bearer ..."}. A value
+// is printable ASCII, unless its name ends with "-bin".
+using Metadata = std::vector<std::pair<std::string, std::string>>;
 
 // The files are PEM, and are read again every minute.
 struct TlsOptions {
@@ -48,11 +54,17 @@ struct ClientOptions {
   int64_t piece_bytes = int64_t{4} << 20;
   // The waits between them double from 20 ms to 1 s, so that 10 outlast a restart of about 4 s.
   int max_attempts = 10;
+  Metadata metadata;  // For every call.
 };
 
 struct CallOptions {
   // For the whole call, with its retries.
   absl::Duration timeout = absl::InfiniteDuration();
+  // These two go with all its attempts and pieces. An entry replaces the client's of the same name.
+  Metadata metadata;
+  // Names the call in errors and in the server's log: up to 128 characters of printable ASCII. If
+  // it is empty, the metadata's x-request-id is used, or else a new one.
+  std::string request_id;
 };
 
 class Client {
@@ -88,7 +100,7 @@ class Client {
   struct State;
 
   Client(std::unique_ptr<internal::Channels> channels, const ClientOptions& options);
-  internal::Channels& channels();
+  absl::Status Share(const std::shared_ptr<internal::RegionLease>& lease);
 
   std::unique_ptr<State> state_;
 };

@@ -1,6 +1,7 @@
 #include "narrowcast/client/cpp/shared_buffer.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,35 +10,26 @@
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
-#include "narrowcast/client/cpp/channels.h"
+#include "narrowcast/client/cpp/region_leases.h"
 #include "narrowcast/kernels/gpu_uuid.h"
 #include "narrowcast/kernels/status.h"
-#include "narrowcast/proto/grpc_status.h"
+#include "narrowcast/proto/region_files.h"
 
 namespace narrowcast {
 namespace {
 
 std::string RandomName() {
   std::random_device random;
-  std::string name = "narrowcast-";
+  std::string name;
   for (int i = 0; i < 4; ++i) absl::StrAppend(&name, absl::Hex(random(), absl::kZeroPad8));
-  return name;
+  return absl::StrCat(name, wire::kLockedFileSuffix);
 }
 
 }  // namespace
 
-struct SharedBuffer::Lease {
-  grpc::ClientContext context;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::ShareRegionRequest, v1::ShareRegionResponse>> call;
-};
-
-SharedBuffer::SharedBuffer() = default;
-
 SharedBuffer::~SharedBuffer() {
-  if (lease_ != nullptr) {
-    lease_->call->WritesDone();
-    lease_->call->Finish();
-  }
+  if (lease_ != nullptr) lease_->Close();
+  if (creator_ == getpid()) unlink(path_.c_str());
   if (data_ != nullptr) munmap(data_, size_);
 }
 
@@ -54,10 +46,11 @@ absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::Allocate(Client& cli
   const std::string path = absl::StrCat(info->region_dir(), "/", request.file_name());
   const int file = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (file < 0) return absl::ErrnoToStatus(errno, "cannot create a file in " + info->region_dir());
-  const absl::Cleanup remove = [&] {
-    unlink(path.c_str());
-    close(file);
-  };
+  const absl::Cleanup close_file = [file] { close(file); };
+  std::unique_ptr<SharedBuffer> buffer(new SharedBuffer);
+  buffer->path_ = path;
+  buffer->creator_ = getpid();
+  if (flock(file, LOCK_EX) != 0) return absl::ErrnoToStatus(errno, "cannot lock the shared file");
   // A set-group-ID directory is how an operator lets a server of another user in.
   struct stat folder{};
   if (stat(info->region_dir().c_str(), &folder) == 0 && (folder.st_mode & S_ISGID) != 0) {
@@ -70,10 +63,10 @@ absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::Allocate(Client& cli
   }
   void* const data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map the shared file");
-  std::unique_ptr<SharedBuffer> buffer(new SharedBuffer);
   buffer->data_ = static_cast<uint8_t*>(data);
   buffer->size_ = size;
-  NARROWCAST_RETURN_IF_ERROR(buffer->Share(client, request));
+  buffer->lease_ = std::make_shared<internal::RegionLease>(request);
+  NARROWCAST_RETURN_IF_ERROR(client.Share(buffer->lease_));
   return buffer;
 }
 
@@ -83,30 +76,15 @@ absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::OfCudaMemory(
   request.mutable_cuda()->set_ipc_handle(ipc_handle);
   request.mutable_cuda()->set_device_uuid(internal::GpuUuidText(device_uuid));
   std::unique_ptr<SharedBuffer> buffer(new SharedBuffer);
-  NARROWCAST_RETURN_IF_ERROR(buffer->Share(client, request));
+  buffer->lease_ = std::make_shared<internal::RegionLease>(request);
+  NARROWCAST_RETURN_IF_ERROR(client.Share(buffer->lease_));
+  buffer->size_ = static_cast<int64_t>(buffer->lease_->granted().size());
   return buffer;
-}
-
-absl::Status SharedBuffer::Share(Client& client, const v1::ShareRegionRequest& request) {
-  if (client.channels().servers() > 1) {
-    return absl::FailedPreconditionError("a region is one server's, but the client has several");
-  }
-  auto lease = std::make_unique<Lease>();
-  lease->call = client.channels().Next().ShareRegion(&lease->context);
-  v1::ShareRegionResponse response;
-  if (!lease->call->Write(request) || !lease->call->Read(&response)) {
-    const absl::Status status = wire::FromGrpc(lease->call->Finish());
-    return status.ok() ? absl::InternalError("the server sent no handle") : status;
-  }
-  lease_ = std::move(lease);
-  handle_ = response.handle();
-  if (data_ == nullptr) size_ = static_cast<int64_t>(response.size());
-  return absl::OkStatus();
 }
 
 v1::RegionSpan SharedBuffer::Span(int64_t offset, int64_t length) const {
   v1::RegionSpan span;
-  span.set_handle(handle_);
+  span.set_handle(lease_->granted().handle());
   span.set_offset(offset);
   span.set_length(length);
   return span;

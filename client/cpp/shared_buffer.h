@@ -17,7 +17,8 @@
 namespace narrowcast {
 
 // The client must have one server, on a Unix socket, that was started with --region_dir. If that
-// server restarts, calls fail with NOT_FOUND until the memory is shared anew.
+// server restarts, the client's next call shares the memory again. Its address and contents stay,
+// and so do the requests that name it.
 class SharedBuffer {
  public:
   // Host memory, filled with zeros.
@@ -45,15 +46,13 @@ class SharedBuffer {
   v1::Tensor Tensor(DataType type, ShapeView shape, int64_t offset = 0) const;
 
  private:
-  struct Lease;
-
-  SharedBuffer();
-  absl::Status Share(Client& client, const v1::ShareRegionRequest& request);
+  SharedBuffer() = default;
 
   uint8_t* data_ = nullptr;
   int64_t size_ = 0;
-  std::string handle_;
-  std::unique_ptr<Lease> lease_;
+  std::string path_;  // Of the file, which the mapping keeps locked. Empty for CUDA memory.
+  int creator_ = 0;   // A forked child leaves the file to this process.
+  std::shared_ptr<internal::RegionLease> lease_;
 };
 
 }  // namespace narrowcast

@@ -1,7 +1,9 @@
 #include "narrowcast/server/regions/region_table.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,6 +12,7 @@
 #include "absl/strings/escaping.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/status.h"
+#include "narrowcast/proto/region_files.h"
 
 namespace narrowcast::server {
 
@@ -105,6 +108,22 @@ absl::StatusOr<std::shared_ptr<const Region>> RegionTable::Publish(std::shared_p
 void RegionTable::Release(const std::string& handle) {
   const absl::MutexLock lock(mutex_);
   regions_.erase(handle);
+}
+
+void RegionTable::RemoveAbandonedFiles() const {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(path_, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.ends_with(wire::kLockedFileSuffix)) continue;
+    const Descriptor file(openat(directory_.get(), name.c_str(),
+                                 O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+    struct stat status{};
+    if (fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0 &&
+        flock(file.get(), LOCK_EX | LOCK_NB) == 0) {
+      unlinkat(directory_.get(), name.c_str(), 0);
+    }
+  }
 }
 
 std::shared_ptr<const Region> RegionTable::Find(const std::string& handle) const {

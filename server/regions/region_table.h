@@ -67,6 +67,8 @@ class RegionTable {
   absl::StatusOr<std::shared_ptr<const Region>> ShareCuda(std::string_view ipc_handle,
                                                           const engine::Device& device);
   void Release(const std::string& handle);
+  // Those of clients that have died. See proto/region_files.h.
+  void RemoveAbandonedFiles() const;
 
   // Null if the handle is unknown or released.
   std::shared_ptr<const Region> Find(const std::string& handle) const;

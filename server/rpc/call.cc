@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/proto/grpc_status.h"
 #include "narrowcast/proto/request_id.h"
@@ -12,7 +11,7 @@
 namespace narrowcast::server {
 namespace {
 
-// Of a client's text that is logged or sent back.
+// Of a client's text that is logged.
 constexpr size_t kMostTextBytes = 128;
 
 std::string_view Metadata(const grpc::CallbackServerContext& context, const char* key) {
@@ -21,12 +20,9 @@ std::string_view Metadata(const grpc::CallbackServerContext& context, const char
   return {entry->second.data(), entry->second.size()};
 }
 
-// gRPC refuses to send anything but printable ASCII back.
 std::string RequestIdOf(const grpc::CallbackServerContext& context) {
   const std::string_view given = Metadata(context, wire::kRequestIdKey);
-  const bool usable = !given.empty() && given.size() <= kMostTextBytes &&
-                      std::ranges::all_of(given, absl::ascii_isprint);
-  return usable ? std::string(given) : wire::NewRequestId();
+  return wire::IsRequestId(given) ? std::string(given) : wire::NewRequestId();
 }
 
 // gRPC keeps each entry three times over, however short it is. Those that it knows it keeps from

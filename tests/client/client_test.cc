@@ -1,6 +1,9 @@
 // The C++ client, against real servers in this process.
 #include "narrowcast/client/cpp/client.h"
 
+#include <grpcpp/generic/callback_generic_service.h>
+#include <grpcpp/server_builder.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <future>
@@ -199,7 +202,6 @@ TEST_F(ClientTest, ASharedBufferIsConvertedInPlaceAndLeavesNoFile) {
   const auto client = Client::Connect({.servers = {address}}).value();
   for (int round = 0; round < 2; ++round) {
     const auto buffer = SharedBuffer::Allocate(*client, 15).value();
-    EXPECT_TRUE(std::filesystem::is_empty(folder / "files"));
     EXPECT_THAT(SharedBuffer::Allocate(*client, 1),
                 FailsWith(StatusCode::kResourceExhausted, "--max_regions"));
     wire::CopyFromCord(CordOf(std::vector<float>{1.9F, 300, -2}), buffer->data());
@@ -208,7 +210,110 @@ TEST_F(ClientTest, ASharedBufferIsConvertedInPlaceAndLeavesNoFile) {
     EXPECT_EQ(client->Convert(request).value().overflow_count(), 1);
     EXPECT_THAT(Bytes(buffer->data() + 12, buffer->data() + 15), testing::ElementsAre(1, 127, 254));
   }
+  EXPECT_TRUE(std::filesystem::is_empty(folder / "files"));
   std::filesystem::remove_all(folder);
+}
+
+TEST_F(ClientTest, ASharedBufferAndTheRequestsThatNameItOutlastARestart) {
+  const std::filesystem::path folder = testing::TempDir() + "restart-" + std::to_string(getpid());
+  std::filesystem::create_directories(folder);
+  const auto restart = [&] {
+    servers_.clear();
+    return StartServer([](auto /*tasks*/) { return absl::OkStatus(); },
+                       {.listen = {"unix:" + (folder / "socket").string()}, .region_dir = folder});
+  };
+  const auto client = Client::Connect({.servers = {restart()}}).value();
+  const auto input = SharedBuffer::Allocate(*client, 4).value();
+  auto output = SharedBuffer::Allocate(*client, 1).value();
+  v1::ConvertRequest request = CastRequest(input->Tensor(kInt32, {1}), kInt8);
+  *request.mutable_output_region() = output->Span(0, 1);
+  for (uint8_t mark = 1; mark <= 4; ++mark) {
+    *input->data() = mark;
+    if (mark % 2 == 1) restart();
+    std::promise<Reply> reply;
+    mark <= 2
+        ? reply.set_value(client->Convert(request))
+        : client->ConvertAsync(request, [&](Reply done) { reply.set_value(std::move(done)); });
+    ASSERT_THAT(reply.get_future().get(), IsOk());
+    EXPECT_EQ(*output->data(), mark);
+  }
+  output.reset();
+  EXPECT_THAT(client->Convert(request), FailsWith(StatusCode::kNotFound, "output_region.handle"));
+  std::filesystem::remove_all(folder);
+}
+
+// A server that notes each call's own metadata, and is unavailable.
+class MetadataSpy final : public grpc::CallbackGenericService {
+ public:
+  std::vector<Metadata> Take() {
+    const absl::MutexLock lock(mutex_);
+    return std::exchange(seen_, {});
+  }
+
+ private:
+  struct Refusal final : grpc::ServerGenericBidiReactor {
+    Refusal() { Finish({grpc::StatusCode::UNAVAILABLE, "no"}); }
+    void OnDone() override { delete this; }
+  };
+
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    const absl::MutexLock lock(mutex_);
+    Metadata& entries = seen_.emplace_back();
+    for (const auto& [name, value] : context->client_metadata()) {
+      if (name == "user-agent") continue;
+      entries.emplace_back(std::string(name.begin(), name.end()),
+                           std::string(value.begin(), value.end()));
+    }
+    return new Refusal;
+  }
+
+  absl::Mutex mutex_;
+  std::vector<Metadata> seen_;
+};
+
+TEST_F(ClientTest, EveryAttemptHasTheClientsMetadataAndTheCalls) {
+  MetadataSpy spy;
+  int port = 0;
+  const auto server = grpc::ServerBuilder()
+                          .AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port)
+                          .RegisterCallbackGenericService(&spy)
+                          .BuildAndStart();
+  const auto client =
+      Client::Connect({.servers = {"127.0.0.1:" + std::to_string(port)},
+                       .piece_bytes = 1024,
+                       .max_attempts = 2,
+                       .metadata = {{"Authorization", "Bearer a"}, {"tenant", "old"}}})
+          .value();
+  const CallOptions options{.metadata = {{"TENANT", "new"}, {"key-bin", "\xff\n"}},
+                            .request_id = "order 17"};
+  const Metadata wanted = {{"authorization", "Bearer a"},
+                           {"key-bin", "\xff\n"},
+                           {"tenant", "new"},
+                           {"x-request-id", "order 17"}};
+  for (const int64_t count : {10, 10'000}) {
+    EXPECT_THAT(client->Convert(Ramp(count), options),
+                FailsWith(StatusCode::kUnavailable, "(request order 17)"));
+    std::promise<Reply> async;
+    client->ConvertAsync(
+        Ramp(count), [&](Reply reply) { async.set_value(std::move(reply)); }, options);
+    async.get_future().wait();
+    EXPECT_EQ(spy.Take(), std::vector(4, wanted));
+  }
+}
+
+TEST_F(ClientTest, MetadataThatGrpcCannotSendIsRefused) {
+  const auto client = Client::Connect({.servers = {StartServer()}}).value();
+  for (const auto& [name, value] :
+       Metadata{{"", "a"}, {"a b", "c"}, {"grpc-timeout", "1S"}, {"a", "b\n"}}) {
+    const auto refused = FailsWith(StatusCode::kInvalidArgument, "metadata '" + name + "'");
+    EXPECT_THAT(client->Convert(Ramp(1), {.metadata = {{name, value}}}), refused);
+    EXPECT_THAT(Client::Connect({.servers = {"unix:none"}, .metadata = {{name, value}}}), refused);
+  }
+  std::promise<Reply> async;
+  client->ConvertAsync(Ramp(1), [&](Reply reply) { async.set_value(std::move(reply)); },
+                       {.request_id = std::string(129, 'x')});
+  EXPECT_THAT(async.get_future().get(), FailsWith(StatusCode::kInvalidArgument, "request id"));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Faults, shutdown and restarts."""
 
 import gzip
+import json
 import os
 import queue
 import signal
@@ -214,6 +215,15 @@ def test_losing_a_replica_in_mid_tensor_gives_the_right_result(
     assert outlasted_the_freeze or fate == "killed"
     np.testing.assert_array_equal(result.result(), x.astype(np.int8))
     assert other.metric("elements_total") < x.size  # The call did not start over.
+
+
+@pytest.mark.native
+def test_bench_makes_all_its_calls_however_long_they_take(server, cli):
+    with slow_link(server.address, up=Pace(pause_seconds=0.2)) as link:
+        flags = "--size=1KiB", "--concurrency=1", "--connections=1", "--calls=18", "--json"
+        report = json.loads(cli("bench", f"--server={link}", *flags).stdout)
+    assert report["calls"] == 18
+    assert 0 < report["p50_seconds"] <= report["p99_seconds"] <= report["max_seconds"]
 
 
 def test_old_connections_are_replaced_without_a_failed_call(start_server):

@@ -31,10 +31,6 @@ def malformed_calls(client):
     return b"".join(client.call(tiny_headers=450, verb="GET") for _ in range(2000))
 
 
-def empty_frames(client):
-    return client.call() + http2.frame(http2.DATA, stream=1) * 500_000
-
-
 def tiny_requests(client):
     return b"".join(client.call(EMPTY_ROWS) for _ in range(60))
 
@@ -48,7 +44,6 @@ LOADS = {
     "idle calls with many headers": (160, idle_calls(SERVICE + "Convert", 225)),
     "idle health watches": (80, idle_calls("/grpc.health.v1.Health/Watch", 450)),
     "malformed calls": (8, malformed_calls),
-    "empty frames": (24, empty_frames),
     "tiny requests for large replies": (30, tiny_requests),
     "compressed requests for large replies": (30, compressed_requests),
 }

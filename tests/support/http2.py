@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from narrowcast._wire import SERVICE
 
-DATA, HEADERS, SETTINGS, PING, WINDOW_UPDATE = 0, 1, 4, 6, 8
+DATA, HEADERS, SETTINGS, WINDOW_UPDATE = 0, 1, 4, 8
 END_STREAM = ACK = 1
 END_HEADERS = 4
 LARGEST_WINDOW = 2**31 - 1

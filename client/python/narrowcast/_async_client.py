@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from narrowcast._call import Call
 from narrowcast._client import Client, given_call
 from narrowcast._cuda import callers_stream
+from narrowcast._metadata import Metadata
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,7 +24,7 @@ def _twin(
     @wraps(method)
     async def run(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
         timeout: Any = kwargs.get("timeout")
-        call = Call(self.blocking._timeout if timeout is None else timeout, cancellable=True)
+        call = self.blocking._new_call(timeout, cancellable=True)
         stream = callers_stream()
 
         def work() -> T:
@@ -72,6 +72,15 @@ class AsyncClient:
     async def close(self) -> None:
         await asyncio.to_thread(self.blocking.close)
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def with_metadata(
+        self, metadata: Metadata = (), *, request_id: str | None = None
+    ) -> "AsyncClient":
+        """As Client's. The two clients share their threads too."""
+        other = object.__new__(type(self))
+        blocking = self.blocking.with_metadata(metadata, request_id=request_id)
+        vars(other).update(vars(self), blocking=blocking)
+        return other
 
     convert = _twin(Client.convert)
     quantize = _twin(Client.quantize)

@@ -7,11 +7,11 @@ import ssl
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
@@ -19,6 +19,8 @@ from narrowcast import _forks
 from narrowcast._call import Call
 from narrowcast._errors import Error, InvalidArgumentError, error_for
 from narrowcast._wire import SERVICE
+
+T = TypeVar("T")
 
 # Drawing from the module's own generator would change the numbers of a program that has seeded it.
 RANDOM = random.SystemRandom()
@@ -54,6 +56,12 @@ _OPTIONS = {
     "grpc.http2.ping_timeout_ms": 5000,
     "grpc.min_reconnect_backoff_ms": 5000,
 }
+_INTERCEPTORS = (
+    grpc.UnaryUnaryClientInterceptor,
+    grpc.UnaryStreamClientInterceptor,
+    grpc.StreamUnaryClientInterceptor,
+    grpc.StreamStreamClientInterceptor,
+)
 # A server that has failed is passed over for long enough that reconnecting has failed too.
 _AVOID_SECONDS = 6
 _SURELY_WRITTEN_BYTES = 32 << 10
@@ -61,15 +69,28 @@ _SURELY_WRITTEN_BYTES = 32 << 10
 
 class Channels:
     def __init__(
-        self, servers: Sequence[str], tls: Tls | None, connections: int, max_attempts: int
+        self,
+        servers: Sequence[str],
+        tls: Tls | None,
+        connections: int,
+        max_attempts: int,
+        interceptors: Sequence[Any],
     ) -> None:
         if not servers or not all(servers):
             raise InvalidArgumentError("a server's address is missing; give HOST:PORT or unix:PATH")
         if tls and (tls.cert is None) != (tls.key is None):
             raise InvalidArgumentError("a TLS certificate and its key go together")
+        for interceptor in interceptors:
+            if not isinstance(interceptor, _INTERCEPTORS):
+                raise InvalidArgumentError(
+                    f"{type(interceptor).__name__} is not one of grpc's client interceptors, such "
+                    "as a grpc.UnaryUnaryClientInterceptor. AsyncClient takes those too, and not "
+                    "grpc.aio's"
+                )
+        self._interceptors = interceptors
         self.servers = list(servers)
         self._avoided_until = [0.0] * len(servers)
-        self._tls, self._connections, self._max_attempts = tls, connections, max_attempts
+        self._tls, self._connections, self.max_attempts = tls, connections, max_attempts
         self._turn = itertools.count()
         self._lock = threading.Lock()
         self._closed = False
@@ -84,6 +105,9 @@ class Channels:
         return [None if path is None else Path(path).read_bytes() for path in paths]
 
     def _connect(self) -> list[Any]:
+        return [grpc.intercept_channel(bare, *self._interceptors) for bare in self._bare_channels()]
+
+    def _bare_channels(self) -> list[Any]:
         options: list[tuple[str, object]] = list(_OPTIONS.items())
         targets = self.servers * self._connections
         if self._tls is None:
@@ -120,16 +144,26 @@ class Channels:
 
     def translate(self, failure: Any, call: Call) -> Error:
         code, message = failure.code().name, failure.details() or failure.code().name
-        # A TLS server hangs up on a plaintext client without a word.
-        hung_up = "last error" in message and ("closed" in message or "reset" in message)
-        if hung_up and self._tls is None:
-            message += "; if the server uses TLS, so must the client"
+        # Under TLS 1.3 a server refuses a certificate after the client's handshake has ended, and
+        # gRPC takes that refusal for damaged data.
+        message = message.replace(
+            "Unwrap failed (TSI_DATA_CORRUPTED)", "the server closed the TLS connection"
+        )
+        if "last error" in message and re.search("closed|reset|Broken pipe", message):
+            message += self._why_hung_up()
         elif code == "UNAVAILABLE" and re.search("refused|No such file|resolv|timed out", message):
             message += (
                 f"; no server answers at {', '.join(self.servers)}. Start one with "
                 "narrowcast-server, or convert in this process with narrowcast.convert"
             )
         return error_for(code, message, call.request_id)
+
+    def _why_hung_up(self) -> str:
+        if self._tls is None:
+            return "; if the server uses TLS, so must the client"
+        if self._tls.cert is None:
+            return "; if the server asks for a client certificate, give one with its key"
+        return "; the server may not accept this client certificate, and its log says why"
 
     def check_open(self) -> None:
         if self._closed:
@@ -149,13 +183,14 @@ class Channels:
         try:
             stub = self.pick(call, turn).unary_unary(SERVICE + method)
             call.check_alive()
-            options = {"timeout": call.time_left(), "metadata": call.metadata}
+            timeout = call.time_left()
             # gRPC ends an RPC only when its write has ended, even past its deadline. A large write
             # to a frozen server never does, so such an RPC is waited for from outside.
             if not call.cancellable and len(request) <= _SURELY_WRITTEN_BYTES:
                 with _forks.blocking_rpc():
-                    return bytes(stub(request, **options))
-            with call.waiting_for(rpc := _forks.start_rpc(lambda: stub.future(request, **options))):
+                    return bytes(call.start(stub, request, timeout=timeout))
+            rpc = _forks.start_rpc(lambda: call.start(stub.future, request, timeout=timeout))
+            with call.waiting_for(rpc):
                 return bytes(rpc.result(call.time_left()))
         except (ValueError, grpc.FutureCancelledError, grpc.FutureTimeoutError):
             # The first is grpcio's word for a channel that another thread has closed.
@@ -164,30 +199,41 @@ class Channels:
             raise
 
     def call(self, method: str, request: bytes, call: Call) -> bytes:
-        """The waits double from 20 ms to 1 s, but every replica is tried before each."""
+        return self.retrying(lambda turn: self._attempt(method, request, call, turn), call)
+
+    def retrying(self, attempt: Callable[[int], T], call: Call, also: Sequence[str] = ()) -> T:
+        """Tries again while the servers are unavailable, or answer with a code in `also`.
+
+        The waits double from 20 ms to 1 s, but every replica is tried before each.
+        """
         first, now, count = next(self._turn), time.monotonic(), len(self.servers)
         turns = range(first, first + count)
         first = min(turns, key=lambda turn: self._avoided_until[turn % count] > now)
         failures = 0
         while True:
             try:
-                return self._attempt(method, request, call, first + failures)
+                return attempt(first + failures)
             except grpc.RpcError as failure:
                 self.check_open()
-                error = self.translate(failure, call)
-            if error.code == "UNAVAILABLE":
-                self._avoided_until[(first + failures) % count] = time.monotonic() + _AVOID_SECONDS
-            failures += 1
-            rounds, tried = divmod(failures, count)
-            wait = 0 if tried else min(0.01 * 2 ** min(rounds, 10), 1) * RANDOM.uniform(0.8, 1.2)
-            left = call.time_left()
-            # This CANCELLED is not ours, so it comes from a server that is shutting down.
-            if (
-                error.code not in ("UNAVAILABLE", "CANCELLED")
-                or rounds >= self._max_attempts
-                or (left is not None and wait >= left)
-            ):
-                raise error
+                # An RPC may raise itself. That cycle would keep the caller's tensors alive, as
+                # would keeping the error that is raised here in a variable.
+                code = failure.with_traceback(None).code().name
+                if code == "UNAVAILABLE":
+                    avoided = (first + failures) % count
+                    self._avoided_until[avoided] = time.monotonic() + _AVOID_SECONDS
+                failures += 1
+                rounds, tried = divmod(failures, count)
+                wait = (
+                    0 if tried else min(0.01 * 2 ** min(rounds, 10), 1) * RANDOM.uniform(0.8, 1.2)
+                )
+                left = call.time_left()
+                # This CANCELLED is not ours, so it comes from a server that is shutting down.
+                if (
+                    code not in ("UNAVAILABLE", "CANCELLED", *also)
+                    or rounds >= self.max_attempts
+                    or (left is not None and wait >= left)
+                ):
+                    raise self.translate(failure, call) from None
             call.abandoned.wait(wait)
 
     def close(self) -> None:

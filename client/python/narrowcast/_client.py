@@ -15,6 +15,7 @@ from narrowcast._conversion import Conversion
 from narrowcast._dtypes import Array, name_of, numpy_type
 from narrowcast._errors import InvalidArgumentError
 from narrowcast._kinds import Kind, numpy_or_torch
+from narrowcast._metadata import REQUEST_ID, Metadata, merged
 from narrowcast._operands import is_cuda, storage_of
 from narrowcast._operations import Operations, Request, Result
 from narrowcast._transport import Transport
@@ -41,6 +42,9 @@ class Client(Operations):
         piece_bytes: A tensor whose input and output together are larger is cut up. By default it
             is 4 MiB, or 16 MiB with shared memory.
         max_attempts: While the servers are unavailable. 10 outlast a restart of about 4 s.
+        metadata: gRPC metadata for every call, as a dict or as pairs. See also `with_metadata`.
+        interceptors: grpc's client interceptors, outermost first. Each sees every attempt of every
+            piece, with its messages as bytes.
     """
 
     def __init__(
@@ -53,6 +57,8 @@ class Client(Operations):
         connections: int = 4,
         piece_bytes: int | None = None,
         max_attempts: int = 10,
+        metadata: Metadata = (),
+        interceptors: Sequence[Any] = (),
     ) -> None:
         if piece_bytes is None:
             # Each copy of a larger message would have its pages faulted in anew, under the GIL.
@@ -63,15 +69,25 @@ class Client(Operations):
             )
         servers = server.split(",") if isinstance(server, str) else server
         files = Tls() if tls is True else tls or None
-        self._settings = list(servers), files, connections, max_attempts, piece_bytes, shared_memory
-        self._timeout = timeout
+        self._channel_settings = (
+            list(servers),
+            files,
+            connections,
+            max_attempts,
+            tuple(interceptors),
+        )
+        self._piece_bytes, self._shared_memory = piece_bytes, shared_memory
+        self._timeout, self._metadata = timeout, merged((), metadata)
         self._open()
 
     def _open(self) -> None:
-        servers, files, connections, max_attempts, piece_bytes, shared_memory = self._settings
-        channels = Channels(servers, files, connections, max_attempts)
+        servers, _, connections, _, _ = self._channel_settings
+        channels = Channels(*self._channel_settings)
         threads = min(2 * connections * len(servers), 32)
-        self._opened = os.getpid(), Transport(channels, threads, piece_bytes, shared_memory)
+        self._opened = (
+            os.getpid(),
+            Transport(channels, threads, self._piece_bytes, self._shared_memory),
+        )
 
     @property
     def _transport(self) -> Transport:
@@ -97,8 +113,24 @@ class Client(Operations):
     def close(self) -> None:
         self._transport.close()
 
+    def with_metadata(self, metadata: Metadata = (), *, request_id: str | None = None) -> "Client":
+        """A client on the same connections, whose calls also have this metadata and request id.
+
+        An entry replaces this client's of the same name. It is cheap enough to make for each call.
+        Closing either client closes both.
+        """
+        entries = merged(self._metadata, metadata)
+        if request_id is not None:
+            entries = merged(entries, {REQUEST_ID: request_id})
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _metadata=entries, _opened=(os.getpid(), self._transport))
+        return other
+
     def _call(self, timeout: float | None) -> Call:
-        return given_call.get() or Call(self._timeout if timeout is None else timeout)
+        return given_call.get() or self._new_call(timeout)
+
+    def _new_call(self, timeout: float | None, cancellable: bool = False) -> Call:
+        return Call(self._timeout if timeout is None else timeout, cancellable, self._metadata)
 
     def _kind_of(self, x: Any) -> Kind:
         return numpy_or_torch(x)

@@ -78,7 +78,7 @@ def exchange(regions: Regions, request: Message, x: Any, out: Any, call: Call) -
             field.CopyFrom(region.span(*place))
             lent.append((region, tensor))
         sys.modules["torch"].cuda.current_stream(source.device).synchronize()
-        reply = regions.channels.call("Convert", request.SerializeToString(), call)
+        reply = regions.convert(request, call, own)
     except BaseException:
         # torch must not hand these out again while the server may still read or write them.
         for region, tensor in lent:

@@ -7,6 +7,7 @@ import secrets
 import stat
 import threading
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,32 +24,48 @@ from narrowcast._wire import SERVICE, Message, RegionSpan, ShareRegionRequest, S
 
 # Memory that a server was lent and never said that it had finished with.
 _never_freed: list[object] = []
+# The server removes a file with this suffix once its lock has gone, as it does if we are killed.
+_LOCKED_SUFFIX = ".narrowcast-locked"
 
 
 class Region:
-    """It lasts as long as its ShareRegion call."""
+    """It lasts as long as its ShareRegion call, which is made again if the server loses it."""
 
     def __init__(self, channels: Channels, request: Message, address: int, call: Call) -> None:
         if len(channels.servers) > 1:
             raise Error("a region is one server's, but there are several", "FAILED_PRECONDITION")
+        self._channels, self._request, self.address = channels, request, address
+        self._renewing, self._released = threading.Semaphore(), False
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._requests.put(request.SerializeToString())
-        try:
-            response = self._open(channels, call)
-        except BaseException as failure:
-            self.release()
-            if isinstance(failure, grpc.RpcError | ValueError):
-                channels.check_open()
-                call.check_alive()
-            if isinstance(failure, grpc.RpcError):
-                raise channels.translate(failure, call) from None
-            raise
-        self.address, self.size, self._handle = address, response.size, response.handle
+        self.handles: list[bytes] = []
+        """All that it has had. The last is in use."""
+        self._share(call)
 
-    def _open(self, channels: Channels, call: Call) -> Message:
-        share = channels.pick(call).stream_stream(SERVICE + "ShareRegion")
+    def _share(self, call: Call) -> None:
+        # If only the connection was lost, the server has the old region until its work has ended.
+        response = self._channels.retrying(
+            lambda turn: self._attempt(call, turn), call, also=["ALREADY_EXISTS"]
+        )
+        self.size = response.size
+        self.handles.append(response.handle)
+
+    def _attempt(self, call: Call, turn: int) -> Message:
+        self._requests.put(None)
+        self._requests = queue.SimpleQueue()
+        self._requests.put(self._request.SerializeToString())
+        try:
+            return self._open(self._channels.pick(call, turn), call)
+        except BaseException as failure:
+            self._requests.put(None)
+            if isinstance(failure, grpc.RpcError | ValueError):
+                self._channels.check_open()
+                call.check_alive()
+            raise
+
+    def _open(self, channel: Any, call: Call) -> Message:
+        share = channel.stream_stream(SERVICE + "ShareRegion")
         requests = iter(self._requests.get, None)
-        self._call = _forks.start_rpc(lambda: share(requests, metadata=call.metadata))
+        self._call = _forks.start_rpc(lambda: call.start(share, requests))
         # The RPC outlasts the call, so it cannot have the call's deadline.
         alarm = threading.Timer(call.time_left() or 0, self._call.cancel)
         if call.time_left() is not None:
@@ -59,19 +76,25 @@ class Region:
         finally:
             alarm.cancel()
 
+    def renew(self, lost: bytes, call: Call) -> bytes:
+        """Returns a handle in place of one that the server does not know."""
+        with call.holding(self._renewing):
+            if self.handles[-1] == lost:
+                self._share(call)
+            if self._released:  # By another thread, in the meantime.
+                self.release()
+            return self.handles[-1]
+
     def span(self, address: int, length: int) -> Message | None:
         """None unless the region holds those bytes."""
         offset = address - self.address
         if offset < 0 or offset + length > self.size:
             return None
-        return RegionSpan(handle=self._handle, offset=offset, length=length)
-
-    @property
-    def ended(self) -> bool:
-        return bool(self._call.done())
+        return RegionSpan(handle=self.handles[-1], offset=offset, length=length)
 
     def release(self) -> None:
         """It does not wait, so a finalizer may call it."""
+        self._released = True
         self._requests.put(None)
 
     def close(self, timeout: float | None) -> None:
@@ -106,12 +129,26 @@ class Regions:
         region.release()
 
     def find(self, address: int, length: int) -> Region | None:
-        live = (region for region in self._regions.copy() if not region.ended)
-        return next((r for r in live if r.span(address, length) is not None), None)
+        return next((r for r in self._regions.copy() if r.span(address, length) is not None), None)
 
     def span(self, address: int, length: int) -> Message | None:
         region = self.find(address, length)
         return None if region is None else region.span(address, length)
+
+    def convert(self, request: Message, call: Call, others: Sequence[Region] = ()) -> bytes:
+        """Sends a request that may name these regions, or `others`, and shares lost ones again."""
+        renewals = 0
+        while True:
+            try:
+                return self.channels.call("Convert", request.SerializeToString(), call)
+            except Error as error:
+                renewals += 1
+                if error.code != "NOT_FOUND" or renewals > self.channels.max_attempts:
+                    raise
+            for region in (*self._regions.copy(), *others):
+                for span in (request.input.region, request.output_region):
+                    if span.handle in region.handles:
+                        span.handle = region.renew(span.handle, call)
 
     def allocate(self, directory: str, size: int, call: Call) -> Array:
         """Bytes of zeros, which stay shared for as long as any view of them lives."""
@@ -120,9 +157,13 @@ class Regions:
                 "shared memory needs a server that was started with --region_dir, on a Unix socket",
                 "FAILED_PRECONDITION",
             )
-        path = Path(directory, f"narrowcast-{secrets.token_hex(16)}")
+        import fcntl  # Windows has none, and no regions either.
+
+        # The file stays, so that it can be shared again. The mapping keeps it locked.
+        path = Path(directory, secrets.token_hex(16) + _LOCKED_SUFFIX)
         file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
+            fcntl.flock(file, fcntl.LOCK_EX)
             # A set-group-ID directory is how an operator lets a server of another user in.
             if path.parent.stat().st_mode & stat.S_ISGID:
                 os.fchmod(file, 0o660)
@@ -132,10 +173,19 @@ class Regions:
             region = Region(
                 self.channels, ShareRegionRequest(file_name=path.name), array.ctypes.data, call
             )
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
         finally:
-            path.unlink()
             os.close(file)
         self.add(region)
         weakref.finalize(array, self.remove, region)
+        weakref.finalize(array, _remove_file, path, os.getpid())
         allocated: Array = array
         return allocated
+
+
+def _remove_file(path: Path, creator: int) -> None:
+    """A forked child leaves its parent's files alone."""
+    if os.getpid() == creator:
+        path.unlink(missing_ok=True)

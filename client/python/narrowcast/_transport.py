@@ -1,13 +1,12 @@
 """Gets one piece to the server and its result back: in messages, or in shared memory."""
 
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from narrowcast import _forks
 from narrowcast._call import Call
 from narrowcast._channels import Channels
 from narrowcast._dtypes import Array, bits_of, byte_size, from_bytes, to_bytes
-from narrowcast._errors import Error
 from narrowcast._regions import Regions
 from narrowcast._wire import ConvertResponse, GetServerInfoResponse, Message
 
@@ -61,8 +60,7 @@ class Transport:
             request.input.region.CopyFrom(spans[0])
         else:
             request.input.data = to_bytes(x).tobytes()
-        reply = self.channels.call("Convert", request.SerializeToString(), call)
-        response = ConvertResponse.FromString(reply)
+        response = ConvertResponse.FromString(self.regions.convert(request, call))
         if spans[1] is None:
             out[...] = from_bytes(response.output.data, out.dtype.name, out.shape)
         # A message keeps its memory until it is freed, so the rest is moved to a new one.
@@ -79,27 +77,14 @@ class Transport:
         x[...] = data
         spans = self.span_of(x), self.span_of(output)
         # After a failure the server may still be writing to the buffer, so it is not used again.
-        try:
-            response = self._send(request, x, output, spans, call)
-        except Error as error:
-            if error.code != "NOT_FOUND":
-                raise
-            # The server restarted between two attempts. This piece can do without the region.
-            request.input.ClearField("region")
-            request.ClearField("output_region")
-            return self._send(request, data, out, (None, None), call)
+        response = self._send(request, x, output, spans, call)
         out[...] = from_bytes(output, out.dtype.name, out.shape)
         self._spare_buffers.append(buffer)
         return response
 
     def _take_buffer(self, call: Call) -> Array:
-        while self._spare_buffers:
-            try:
-                buffer = self._spare_buffers.pop()
-            except IndexError:  # Another thread took it.
-                break
-            if self.span_of(buffer) is not None:
-                return buffer
+        with suppress(IndexError):
+            return self._spare_buffers.pop()
         return self.allocate(self.piece_bytes + 2 * _ALIGNMENT, call)
 
     def allocate(self, size: int, call: Call) -> Array:
