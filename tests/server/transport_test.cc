@@ -44,8 +44,6 @@ class SocketTest : public testing::Test {
     std::array<int, 2> ends{};
     EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
     const Sockets sockets{*poller_, *pool_, std::make_shared<Peers>(budget_, 2)};
-    // Otherwise a thread of gRPC's would shake hands, and then do any read that was waiting.
-    const Turn turn;
     near_ = MakeSocketEndpoint(Descriptor(ends[0]), "near", nullptr, sockets);
     far_ = MakeSocketEndpoint(Descriptor(ends[1]), "far", nullptr, sockets);
   }
