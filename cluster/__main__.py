@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 from cluster import cgroups
@@ -81,7 +80,7 @@ def run_node(options: argparse.Namespace, command: list[str]) -> None:
     limits = not options.no_limits and cgroups.can_enforce_limits()
     if not limits:
         print("dev: the node makes no cgroup, so pods have no limits, and their tests are skipped")
-    with cgroups.own_cgroups() if limits else nullcontext([]) as folders:
+    with cgroups.made_below(cgroups.current_folders() if limits else []) as folders:
         # None of the user's settings gets in, least of all a KUBECONFIG or a proxy.
         environment = {
             "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",

@@ -40,9 +40,9 @@ def remove(folder: Path) -> None:
 
 
 @contextmanager
-def own_cgroups() -> Iterator[list[Path]]:
+def made_below(parents: list[Path]) -> Iterator[list[Path]]:
     with ExitStack() as stack:
-        folders = [parent / f"narrowcast-cluster-{os.getpid()}" for parent in current_folders()]
+        folders = [parent / f"narrowcast-cluster-{os.getpid()}" for parent in parents]
         for folder in folders:
             folder.mkdir()
             stack.callback(remove, folder)

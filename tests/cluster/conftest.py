@@ -39,7 +39,7 @@ def describe(namespace):
     for arguments in (
         "get pods --output=wide",
         "get events --field-selector=type=Warning",
-        "logs --selector=!none --all-containers --ignore-errors --prefix --tail=8 --limit-bytes=2000",
+        "logs --selector=!none --all-containers --ignore-errors --prefix --tail=8",
     ):
         subprocess.run(["kubectl", KUBECONFIG, f"--namespace={namespace.name}", *arguments.split()])
 

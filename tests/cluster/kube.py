@@ -46,7 +46,9 @@ class Pod:
         """The sum of a server's series of that name, or of those with the label."""
         url = f"http://{self.status()['podIP']}:9464/metrics"
         with urllib.request.urlopen(url, timeout=60) as response:
-            series = re.findall(rf"(?m)^narrowcast_{name}({{.*}})? (\S+)$", response.read().decode())
+            series = re.findall(
+                rf"(?m)^narrowcast_{name}({{.*}})? (\S+)$", response.read().decode()
+            )
         return sum(float(value) for labels, value in series if label in labels)
 
     def calls(self):

@@ -1,4 +1,4 @@
-"""values-sidecar.yaml: a client that sends tensors through shared memory, and the server beside it."""
+"""values-sidecar.yaml: a client with tensors in shared memory, and the server beside it."""
 
 import json
 
@@ -28,12 +28,15 @@ def test_the_region_is_shared_again_after_a_restart(pod, victim, signal):
     def restarts():
         return {name: pod.container(name)["restartCount"] for name in ("server", "client")}
 
+    def files():
+        return pod.run("ls", "-A", "/run/narrowcast").split()
+
     assert restarts() == {"server": 0, "client": 0}
     pod.signal(victim, signal)
     wait_until(lambda: restarts()[victim] and pod.container(victim)["ready"], "it is back")
     pod.wait_for_calls()
     assert pod.metric("regions") == 1
-    assert pod.run("ls", "-A", "/run/narrowcast").split() == ["socket"]
+    wait_until(lambda: len(files()) == 2, "only the socket and the live region's file are left")
     assert restarts() == {"server": 0, "client": 0} | {victim: 1}
 
     pod.signal("client", "SIGTERM")

@@ -21,7 +21,9 @@ def presenting(client):
 
 def put_secret(namespace, name, files):
     data = {key: base64.b64encode(content).decode() for key, content in files.items()}
-    namespace.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data})
+    namespace.apply(
+        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}
+    )
 
 
 @pytest.fixture

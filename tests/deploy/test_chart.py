@@ -115,7 +115,9 @@ def test_a_gpu_pod_looks_where_gke_puts_the_driver_unless_it_is_given_a_path(ren
 
 def test_the_server_is_a_native_sidecar_to_its_clients_and_only_to_them(chart, render):
     pod = pod_of(render("--values=values-sidecar.yaml")["Deployment"])["spec"]
-    assert [(c["name"], c["restartPolicy"]) for c in pod["initContainers"]] == [("server", "Always")]
+    assert [(c["name"], c["restartPolicy"]) for c in pod["initContainers"]] == [
+        ("server", "Always")
+    ]
     assert [container["name"] for container in pod["containers"]] == ["client"]
     alone = template(chart, "--set=regions.enabled=true", "--kube-version=1.28.0")
     assert "initContainers" not in pod_of(alone["Deployment"])["spec"]
