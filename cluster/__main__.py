@@ -81,10 +81,11 @@ def run_node(options: argparse.Namespace, command: list[str]) -> None:
     if not limits:
         print("dev: the node makes no cgroup, so pods have no limits, and their tests are skipped")
     with cgroups.made_below(cgroups.current_folders() if limits else []) as folders:
-        # None of the user's settings gets in, least of all a KUBECONFIG or a proxy.
+        # The user's other settings stay out, above all a KUBECONFIG or a proxy.
         environment = {
             "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "TERM": os.getenv("TERM", "dumb"),
+            "PYTHONPATH": os.getenv("PYTHONPATH", ""),
             "PYTHONUNBUFFERED": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "NODE_LIMITS": "1" if limits else "",

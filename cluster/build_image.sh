@@ -12,10 +12,16 @@ parts=$toolchain/cluster
 work=$(mktemp -d -p "$parts")
 trap 'rm -rf "$work"' EXIT
 
-# Buildah keeps the Dockerfile's cache mounts under TMPDIR, and notes of its own in /var/lib.
+# Buildah keeps the Dockerfile's cache mounts under TMPDIR, and notes of its own in /var/lib and
+# /run. The resolver's settings may be in /run too, and must outlive the new mount.
 export TMPDIR=$parts/cache CONTAINERS_HELPER_BINARY_DIR=$parts/conda/lib/podman
 mkdir -p "$TMPDIR" "${archive%/*}"
+resolver=$(readlink -f /etc/resolv.conf)
+cp "$resolver" "$work/resolv.conf"
 mount -t tmpfs tmpfs /var/lib
+mount -t tmpfs tmpfs /run
+mkdir /run/lock
+[[ -e $resolver ]] || install -D -m 644 "$work/resolv.conf" "$resolver"
 
 buildah() {
   "$parts/conda/bin/buildah" --root="$work/storage" --runroot="$work/run" --storage-driver=overlay \

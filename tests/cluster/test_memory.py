@@ -1,4 +1,4 @@
-"""The smallest memory limit that the chart accepts is enough, whatever clients do."""
+"""The smallest memory limit that the chart accepts is enough, under overload and floods."""
 
 import json
 from contextlib import ExitStack
@@ -7,7 +7,7 @@ import pytest
 
 from cluster.programs import NodeError
 from tests.cluster.kube import ON_CPU, ONE_REPLICA, SERVER
-from tests.e2e.test_memory_bound import LOADS
+from tests.support.floods import LOADS
 from tests.support.http2 import DeafClient
 
 pytestmark = pytest.mark.memory
@@ -22,12 +22,13 @@ def assert_serves(namespace, name, size, concurrency, calls):
     assert json.loads(client.log())["calls"] == calls
 
 
-@pytest.mark.parametrize(("budget_mib", "limit_mib"), [(64, 384), (512, 1280)])
+@pytest.mark.parametrize(("budget_mib", "limit_mib"), [(1, 258), (64, 384), (512, 1280)])
 def test_no_load_gets_the_smallest_pod_killed(namespace, budget_mib, limit_mib):
     def install(limit):
         memory = f"--set=resources.limits.memory={limit},resources.requests.memory={limit}"
         budget = f"--set=server.maxInflightBytes={budget_mib}MiB"
-        return namespace.install(*ON_CPU, ONE_REPLICA, budget, memory)
+        message = f"--set=server.maxMessageBytes={min(budget_mib, 64)}MiB"
+        return namespace.install(*ON_CPU, ONE_REPLICA, budget, message, memory)
 
     def assert_alive(load):
         assert server.container()["restartCount"] == 0, load
@@ -40,8 +41,9 @@ def test_no_load_gets_the_smallest_pod_killed(namespace, budget_mib, limit_mib):
     [server] = install(f"{limit_mib}Mi")
     address = f"{server.status()['podIP']}:50051"
 
-    assert_serves(namespace, "overload", "16MiB", concurrency=256, calls=512)
-    assert_alive("256 calls of 16 MiB at once")
+    size = f"{min(budget_mib, 16)}MiB"
+    assert_serves(namespace, "overload", size, concurrency=256, calls=512)
+    assert_alive(f"256 calls of {size} at once")
     for number, (load, (connections, frames)) in enumerate(LOADS.items()):
         with ExitStack() as stack:
             clients = [stack.enter_context(DeafClient(address)) for _ in range(connections)]

@@ -21,29 +21,31 @@ def pod(namespace):
     return pod
 
 
-@pytest.mark.parametrize(
-    ("victim", "signal"), [("server", "SIGKILL"), ("server", "SIGTERM"), ("client", "SIGKILL")]
-)
-def test_the_region_is_shared_again_after_a_restart(pod, victim, signal):
+def test_the_region_is_shared_again_after_either_container_restarts(pod):
     def restarts():
         return {name: pod.container(name)["restartCount"] for name in ("server", "client")}
 
     def files():
         return pod.run("ls", "-A", "/run/narrowcast").split()
 
-    assert restarts() == {"server": 0, "client": 0}
-    pod.signal(victim, signal)
-    wait_until(lambda: restarts()[victim] and pod.container(victim)["ready"], "it is back")
-    pod.wait_for_calls()
-    assert pod.metric("regions") == 1
-    wait_until(lambda: len(files()) == 2, "only the socket and the live region's file are left")
-    assert restarts() == {"server": 0, "client": 0} | {victim: 1}
+    def restart(name, signal):
+        expected[name] += 1
+        pod.signal(name, signal)
+        wait_until(lambda: restarts()[name] == expected[name], f"the {name} is back")
+        wait_until(lambda: pod.container(name)["ready"], f"the {name} is ready")
+        pod.wait_for_calls()
+        assert pod.metric("regions") == 1
+        wait_until(lambda: len(files()) == 2, "only the socket and the live region's file are left")
+        assert restarts() == expected
 
-    pod.signal("client", "SIGTERM")
-    wait_until(lambda: restarts()["client"] == (victim == "client") + 1, "the client reports")
+    expected = {"server": 0, "client": 0}
+    restart("server", "SIGKILL")
+    restart("server", "SIGTERM")
+    restart("client", "SIGTERM")
     report = pod.namespace.kubectl("logs", pod.name, "-c=client", "--previous")
     print(report)
     assert " calls right and 0 failed" in report
+    restart("client", "SIGKILL")
 
 
 def test_the_service_reaches_the_sidecar(namespace, pod):

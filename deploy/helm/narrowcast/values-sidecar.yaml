@@ -6,5 +6,7 @@ regions:
     - name: client
       image: narrowcast:0.2.0
       command: [narrowcast, bench, --server=$(NARROWCAST_SERVER), --shared-memory, --duration=10m]
+      # Enough to outlast a restart of the server, which Kubernetes delays from the second on.
+      args: [--attempts=100]
       resources:
         limits: {memory: 1Gi}
