@@ -47,7 +47,7 @@ absl::StatusOr<std::unique_ptr<engine::SharedMemory>> StartTransport(const Optio
   if (!pool.ok()) return pool.status();
   const std::span<uint8_t> memory = (*pool)->memory();
   // One can read while a thread on each core runs a batch. More would only make batches smaller.
-  NARROWCAST_RETURN_IF_ERROR(InstallEventEngine(UsableCores() + 1, *std::move(pool)));
+  NARROWCAST_RETURN_IF_ERROR(InstallEventEngine(WorkingCores(options) + 1, *std::move(pool)));
   absl::StatusOr<std::unique_ptr<engine::SharedMemory>> shared =
       device.ShareHostMemory(memory.data(), std::ssize(memory));
   if (shared.ok()) return shared;
@@ -56,15 +56,16 @@ absl::StatusOr<std::unique_ptr<engine::SharedMemory>> StartTransport(const Optio
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Start(
-    const CommandLine& line,
+    CommandLine line,
     absl::FunctionRef<absl::StatusOr<engine::Devices>(const engine::DevicePlan&)> open) {
-  const absl::StatusOr<engine::DevicePlan> plan =
+  absl::StatusOr<engine::DevicePlan> plan =
       engine::PlanDevices(line.device, line.streams, line.options.max_batch_bytes);
   if (!plan.ok()) return plan.status();
+  NARROWCAST_RETURN_IF_ERROR(Resolve(line.options, plan->gpus));
+  if (line.streams == 0 && plan->gpus == 0) plan->lanes = WorkingCores(line.options);
   RaiseOpenFileLimit();
   if (const std::optional<int64_t> limit = MemoryLimit()) {
-    NARROWCAST_RETURN_IF_ERROR(
-        CheckFitsMemory(line.options, plan->pool_bytes() + ReceivePoolBytes(line.options), *limit));
+    NARROWCAST_RETURN_IF_ERROR(CheckFitsMemory(line.options, *plan, *limit));
   }
   absl::StatusOr<engine::Devices> devices = open(*plan);
   if (!devices.ok()) return devices.status();
@@ -86,6 +87,21 @@ absl::StatusOr<std::unique_ptr<Server>> Start(
   std::_Exit(EXIT_FAILURE);
 }
 
+// gRPC's own sockets cannot be closed under a write that a client does not read, and a batch cannot
+// be taken back from a device. So the process ends on time, whatever is left.
+void ExitSoonAfter(absl::Duration shutdown_timeout) {
+  std::thread([shutdown_timeout] {
+    absl::SleepFor(shutdown_timeout + absl::Milliseconds(500));
+    LOG(WARNING) << "--shutdown_timeout has passed; exiting with connections or work left";
+    absl::SleepFor(absl::Milliseconds(50));  // For the log, which may be blocked too.
+    std::_Exit(EXIT_SUCCESS);
+  }).detach();
+}
+
+// gRPC passes each call through four filters, and can run them as one. It has no other switch for
+// this, and reads the variable when it is first used. An operator's own value is kept.
+void FuseGrpcFilters() { setenv("GRPC_EXPERIMENTS", "fuse_filters", /*overwrite=*/0); }
+
 }  // namespace
 
 int Run(
@@ -98,6 +114,7 @@ int Run(
     return EXIT_FAILURE;
   }
   std::signal(SIGPIPE, SIG_IGN);  // OpenSSL and libevent write to sockets with no MSG_NOSIGNAL.
+  if (line->options.transport == Transport::kNative) FuseGrpcFilters();
   StartLogging(line->log_level, line->log_format);
   const absl::Cleanup flush = FlushLog;
   const absl::StatusOr<std::unique_ptr<Server>> started = Start(*line, open_devices);
@@ -112,9 +129,14 @@ int Run(
 
   signals.Await(server, absl::InfiniteFuture());
   if (!server.fault().ok()) ExitAfterFault(server);
-  LOG(INFO) << "draining for " << line->options.drain_delay;
+  const Options& options = line->options;
+  LOG_IF(INFO, options.drain_delay > absl::ZeroDuration())
+      << "draining: readiness is off, and calls are taken for another " << options.drain_delay;
   server.StopBeingReady();
-  signals.Await(server, absl::Now() + line->options.drain_delay);
+  signals.Await(server, absl::Now() + options.drain_delay);
+  LOG(INFO) << "shutting down: accepted calls have --shutdown_timeout ("
+            << absl::FormatDuration(options.shutdown_timeout) << ") to finish";
+  ExitSoonAfter(options.shutdown_timeout);
 
   absl::Notification stopped;
   std::thread stopper([&] {

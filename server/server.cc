@@ -28,8 +28,8 @@ Server::Server(Options options, engine::Devices devices,
                                          std::move(receive_memory),
                                          [this](const absl::Status& status) { OnFault(status); })),
       service_(std::make_unique<Service>(*backend_, Service::Methods::kAll)),
-      health_service_(std::make_unique<Service>(*backend_, Service::Methods::kHealthAndReflection)),
-      sweeper_(&Server::Sweep, this) {}
+      health_service_(
+          std::make_unique<Service>(*backend_, Service::Methods::kHealthAndReflection)) {}
 
 Server::~Server() { Shutdown(); }
 
@@ -38,6 +38,7 @@ absl::Status Server::Open() {
   if (!options.region_dir.empty()) {
     NARROWCAST_RETURN_IF_ERROR(backend_->regions.OpenDirectory(options.region_dir));
   }
+  sweeper_ = std::thread(&Server::Sweep, this);
   if (!options.tls_cert.empty()) NARROWCAST_RETURN_IF_ERROR(WatchCertificates());
   absl::StatusOr<Listening> listening =
       Listen(*service_, options.listen, options, backend_->peers, tls_);
@@ -107,6 +108,7 @@ void Server::SetReady(bool ready) {
 }
 
 void Server::Shutdown() {
+  constexpr absl::Duration kLastWords = absl::Milliseconds(200);
   if (stopped_.HasBeenNotified()) return;
   StopBeingReady();
   if (grpc_ != nullptr) {
@@ -117,24 +119,36 @@ void Server::Shutdown() {
       closed.Notify();
     });
     backend_->calls.Drain(deadline);
-    // What remains after this is a health watch, a reflection stream, or a client that is gone.
-    while (!closed.WaitForNotificationWithTimeout(absl::Seconds(1))) {
+    // What remains after this is a health watch, a reflection stream, or a client that does not
+    // read. The others first get a moment to take their statuses and leave.
+    absl::Time until = std::min(absl::Now() + absl::Seconds(1), deadline + kLastWords);
+    while (!closed.WaitForNotificationWithDeadline(until)) {
       grpc_server_cancel_all_calls(grpc_->c_server());
+      if (closed.WaitForNotificationWithTimeout(kLastWords / 2)) break;
+      if (backend_->peers != nullptr) backend_->peers->HangUpAll();
+      until = absl::Now() + kLastWords;
     }
     closer.join();
   }
   if (health_grpc_ != nullptr) health_grpc_->Shutdown(std::chrono::system_clock::now());
   backend_->metrics.StopExposing();
   stopped_.Notify();
-  sweeper_.join();
+  if (sweeper_.joinable()) sweeper_.join();
 }
 
 void Server::Sweep() {
   const absl::Duration timeout = backend_->options.transfer_timeout;
   absl::Time next_check = absl::Now();
+  absl::Time next_tidying =
+      backend_->regions.directory().empty() ? absl::InfiniteFuture() : next_check;
   while (!stopped_.WaitForNotificationWithTimeout(Budget::kReviewInterval)) {
+    if (backend_->peers != nullptr) backend_->peers->InspectAll();
     EvictSlowConnections();
     const absl::Time now = absl::Now();
+    if (now >= next_tidying) {
+      backend_->regions.RemoveAbandonedFiles();
+      next_tidying = now + absl::Seconds(1);
+    }
     if (now < next_check) continue;
     next_check = now + timeout / 10;
     const Stall stall{

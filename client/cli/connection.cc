@@ -1,5 +1,8 @@
 #include "narrowcast/client/cli/connection.h"
 
+#include <cstdlib>
+
+#include "absl/log/globals.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/cli/usage.h"
@@ -40,6 +43,9 @@ absl::Status OpenHere(int cpu_threads, Connection& connection) {
 }
 
 absl::Status ConnectToServers(const ClientOptions& options, Connection& connection) {
+  // A call's status says what gRPC would log for each attempt, and in words that do not mislead.
+  if (std::getenv("GRPC_VERBOSITY") == nullptr)
+    absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   absl::StatusOr<std::unique_ptr<Client>> client = Client::Connect(options);
   if (absl::IsInvalidArgument(client.status())) return AsMisuse(client.status());
   if (!client.ok()) return client.status();
