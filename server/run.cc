@@ -98,10 +98,6 @@ void ExitSoonAfter(absl::Duration shutdown_timeout) {
   }).detach();
 }
 
-// gRPC passes each call through four filters, and can run them as one. It has no other switch for
-// this, and reads the variable when it is first used. An operator's own value is kept.
-void FuseGrpcFilters() { setenv("GRPC_EXPERIMENTS", "fuse_filters", /*overwrite=*/0); }
-
 }  // namespace
 
 int Run(

@@ -26,7 +26,9 @@ _WIDTHS = (
     r"hidden_size_global|hidden_dim|lru_width|word_embed_proj_dim|projection_dim"
 )
 _HEADS = r"(\w+_)?(attention_heads|num_heads|n_heads?|key_value_heads|kv_heads)|num_query_groups"
-_DEPTHS = r"(\w+_)?(num_hidden_layers|num_(en|de)coder_layers|n_layers?)|(num_|(en|de)coder_)layers|depth"
+_DEPTHS = (
+    r"(\w+_)?(num_hidden_layers|num_(en|de)coder_layers|n_layers?)|(num_|(en|de)coder_)layers|depth"
+)
 
 # The first that matches the whole of a field's name gives its value.
 _SIZES = {
@@ -113,7 +115,9 @@ def _shrink(config: Any, special_tokens: dict[int, int]) -> Fields:
 
 
 def _settable(fields: Fields) -> Fields:
-    return {k: v for k, v in fields.items() if k not in ("transformers_version", "per_layer_config")}
+    return {
+        k: v for k, v in fields.items() if k not in ("transformers_version", "per_layer_config")
+    }
 
 
 def _merged(fields: Fields, changes: Fields) -> Fields:

@@ -83,7 +83,9 @@ class VllmTrial(Trial):
         self._agree = True
         own = self._in_vllm(tiny.folder)
         theirs = self.plain_output(tiny.folder)
-        self._agree = own.shape == theirs.shape and distance(own, theirs) < self.tolerance(False) / 2
+        self._agree = (
+            own.shape == theirs.shape and distance(own, theirs) < self.tolerance(False) / 2
+        )
         if not own.isfinite().all():
             raise ValueError("its output is not finite")
 

@@ -35,7 +35,12 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "deepseek_v2": {"n_group": 1, "topk_group": 1},
     "glm4_moe glm4v_moe_text": {"head_dim": 128, "use_qk_norm": False},
     "afmoe": {"score_func": "sigmoid", "route_norm": True, "n_group": 1, "topk_group": 1},
-    "hy_v3": {"first_k_dense_replace": 1, "expert_hidden_dim": 384, "qk_norm": True, "route_norm": True},
+    "hy_v3": {
+        "first_k_dense_replace": 1,
+        "expert_hidden_dim": 384,
+        "qk_norm": True,
+        "route_norm": True,
+    },
     "deepseek_v32 glm_moe_dsa": {"index_n_heads": 64},
     "qwen3_next": {"linear_num_value_heads": 4},
     "phimoe": {"num_experts_per_tok": 2},
@@ -68,7 +73,9 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
     "cohere_compass_text": {"rope_parameters": {"full_attention": _rope()}},
     "glm_ocr_text": {"rope_parameters": _rope(mrope_section=[16, 24, 24])},
-    "glm4v_text glm_image_text": {"rope_parameters": _rope(mrope_section=[8, 12, 12], partial_rotary_factor=0.5)},
+    "glm4v_text glm_image_text": {
+        "rope_parameters": _rope(mrope_section=[8, 12, 12], partial_rotary_factor=0.5)
+    },
     "qwen4_exp_text": {
         "output_gate_type": "sigmoid",
         "indexer_n_heads": 2,

@@ -66,6 +66,7 @@ int main(int argc, char** argv) {
   const bool native = argc == 3 && std::string_view(argv[2]) == "--native";
   CHECK(argc == 2 || native) << "usage: no-work-server HOST:PORT [--native]";
   if (native) {
+    FuseGrpcFilters();
     CHECK_OK(InstallEventEngine(narrowcast::UsableCores() + 1,
                                 ReceivePool::Map(size_t{256} << 20).value()));
   }
@@ -77,7 +78,7 @@ int main(int argc, char** argv) {
   grpc::ServerBuilder builder;
   if (native) builder.AddChannelArgument(ListenerSettings::kName, static_cast<void*>(&settings));
   builder.AddListeningPort(argv[1], grpc::InsecureServerCredentials());
-  builder.SetMaxReceiveMessageSize(-1);
+  builder.SetMaxReceiveMessageSize(native ? 1 << 30 : -1);
   builder.RegisterService(&service);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   CHECK(server != nullptr);

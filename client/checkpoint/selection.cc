@@ -217,8 +217,8 @@ absl::Status CheckTakesEffect(std::string_view option, const std::string& patter
   }
   if (example == nullptr) return absl::OkStatus();
   const std::optional<PlainLayers> plain = architecture.FindPlain(example->name);
-  const bool needs_include = plain && plain->reason == example->reason &&
-                             plain->include == PlainLayers::Include::kAllowed;
+  const bool needs_include =
+      plain && plain->reason == example->reason && plain->include == PlainLayers::Include::kAllowed;
   return Invalid("the ", option, " pattern ", Quoted(pattern), " matches no layer that can be ",
                  "quantized; ", Quoted(example->name), " is skipped: ", example->reason,
                  needs_include ? "; --include takes it after all" : "");

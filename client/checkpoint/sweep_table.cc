@@ -25,8 +25,9 @@ std::vector<NameTemplate> TemplatesOf(const files::Json& list) {
 
 Faults FaultsOf(const files::Json& lists) {
   Faults faults;
-  for (const auto& [key, verdict] :
-       {std::pair("untested", Verdict::kUntested), {"rejects", Verdict::kRejects}, {"wrong", Verdict::kWrong}}) {
+  for (const auto& [key, verdict] : {std::pair("untested", Verdict::kUntested),
+                                     {"rejects", Verdict::kRejects},
+                                     {"wrong", Verdict::kWrong}}) {
     for (const files::Json& family : files::At(lists, key)) {
       faults[files::StringOf(family)] = verdict;
     }

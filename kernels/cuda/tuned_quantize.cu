@@ -222,8 +222,9 @@ __global__ void __maxnreg__(kMaxRegisters)
     largest = max(largest, own);
     amax = max(amax, Amax<kFrom>(loaded[i], own, problem.recipe.rule()));
   }
-  const ComputedScale computed = problem.recipe.ComputeSymmetric(
-      TeamMax(amax, problem.vector_grid.team_shift, shared), global, problem.recipe.Ceiling(global));
+  const ComputedScale computed =
+      problem.recipe.ComputeSymmetric(TeamMax(amax, problem.vector_grid.team_shift, shared), global,
+                                      problem.recipe.Ceiling(global));
   if (share.leads) problem.recipe.codec().Store(problem.scales.scale, share.block, computed.code);
 
   Tally tally;

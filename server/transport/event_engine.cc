@@ -1,5 +1,6 @@
 #include "narrowcast/server/transport/event_engine.h"
 
+#include <cstdlib>
 #include <utility>
 
 #include "narrowcast/server/transport/poller.h"
@@ -57,6 +58,9 @@ class TurnEngine final : public ee::EventEngine {
 };
 
 }  // namespace
+
+// gRPC has no other switch for this. An operator's own value is kept.
+void FuseGrpcFilters() { setenv("GRPC_EXPERIMENTS", "fuse_filters", /*overwrite=*/0); }
 
 absl::Status InstallEventEngine(int threads, std::unique_ptr<ReceivePool> pool) {
   const std::shared_ptr<ee::EventEngine> stock = ee::CreateEventEngine();

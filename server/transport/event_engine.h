@@ -9,6 +9,10 @@
 
 namespace narrowcast::server {
 
+// gRPC passes each call through four filters, and can run them as one if messages have a size
+// limit. Call it before any thread starts.
+void FuseGrpcFilters();
+
 // For the rest of the process. Call it once, before anything uses gRPC. To keep every connection
 // served, give it more threads than can be busy with slow work at once.
 absl::Status InstallEventEngine(int threads, std::unique_ptr<ReceivePool> pool);

@@ -63,7 +63,9 @@ def test_transformers_rejects_what_it_would_misread_if_it_is_for_vllm(cli, model
 
 def test_a_form_that_one_loader_rejects_is_written_and_recorded(cli, model, tmp_path):
     done = cli("quantize", model("qwen3_moe"), "-o", "q", "--scheme=fp8-block")
-    assert re.search(r"note: transformers \S+ raises an error for the experts", done.stdout.decode())
+    assert re.search(
+        r"note: transformers \S+ raises an error for the experts", done.stdout.decode()
+    )
     assert (done.stderr, record_in(tmp_path / "q")["loaders"]) == ("", ["vllm"])
     with pytest.raises(RuntimeError):
         AutoModelForCausalLM.from_pretrained(tmp_path / "q")
@@ -181,7 +183,10 @@ def test_a_tested_model_is_not_recorded_as_untested(cli, model, tmp_path):
 
 def test_the_options_are_checked(cli, model):
     options = "--scheme=mxfp4", "--dry-run"
-    assert "transformers or vllm" in cli("quantize", model("llama"), *options, "--for=x", status=2).stderr
+    assert (
+        "transformers or vllm"
+        in cli("quantize", model("llama"), *options, "--for=x", status=2).stderr
+    )
     for option in ("--for=vllm", "--untested"):
         done = cli("quantize", "1", "2", "--scheme=mxfp4", option, status=2)
         assert "for a checkpoint folder" in done.stderr

@@ -10,7 +10,9 @@ from tests.cli.checkpoints import tensors_in, write_checkpoint
 
 
 def schemes_in(summary):
-    return {layer["name"].removeprefix("model.layers."): layer["scheme"] for layer in summary["layers"]}
+    return {
+        layer["name"].removeprefix("model.layers."): layer["scheme"] for layer in summary["layers"]
+    }
 
 
 def test_ignoring_part_of_a_fused_group_ignores_it_all(plan, model):
@@ -55,7 +57,9 @@ def test_a_pattern_that_gets_none_of_its_layers_is_refused(cli, model, option, c
     [("fp8-block", {"fp8-channel"}), ("int4-group128", {"int4-group64", "int4-group128"})],
 )
 def test_a_width_that_loaders_refuse_gets_the_nearest_scheme(plan, model, scheme, wanted):
-    narrow = model("llama", hidden_size=576, num_attention_heads=9, num_key_value_heads=3, head_dim=64)
+    narrow = model(
+        "llama", hidden_size=576, num_attention_heads=9, num_key_value_heads=3, head_dim=64
+    )
     summary = plan(narrow, f"--scheme={scheme}")
     assert len(summary["layers"]) == 14
     assert set(schemes_in(summary).values()) == wanted

@@ -3,6 +3,7 @@
 import json
 import re
 from importlib.metadata import version
+from itertools import cycle
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -63,17 +64,23 @@ def test_the_sweep_finds_what_the_table_says(program, name):
 
 
 def sample():
-    """One architecture in twelve, in one family. The rest run with NARROWCAST_EXHAUSTIVE."""
-    for row, name in enumerate(sorted(ROWS, key=lambda name: (name not in TEXT_GENERATORS, name))):
-        for column, family in enumerate(FAMILIES):
-            usual = name == "llama" or (row % 12 == 0 and row // 12 % len(FAMILIES) == column)
-            if usual or name in TEXT_GENERATORS:
-                yield pytest.param(name, family, marks=[] if usual else [pytest.mark.exhaustive])
+    """One architecture in twelve, each in the next family."""
+    names = sorted(ROWS, key=lambda name: (name not in TEXT_GENERATORS, name))[::12]
+    return [*zip(names, cycle(FAMILIES)), *(("llama", family) for family in FAMILIES)]
 
 
-@pytest.mark.parametrize(("name", "family"), list(sample()))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_text_generator_is_silently_wrong(trial, family):
+    for name in sorted(TEXT_GENERATORS & ROWS.keys()):
+        test_what_is_written_by_default_is_never_silently_wrong(trial, name, family)
+
+
+@pytest.mark.parametrize(("name", "family"), sample())
 def test_what_is_written_by_default_is_never_silently_wrong(trial, name, family):
     verdicts = {each: verdict_of(ROWS[name], each, family) for each in ("transformers", "vllm")}
+    if name.startswith("llama4") and family == "mxfp8":
+        verdicts["vllm"] = Verdict.WRONG  # By the table that is written by hand.
     if Verdict.WRONG in verdicts.values() or Verdict.RIGHT not in verdicts.values():
         with pytest.raises(RefusedError, match=re.escape("Nothing was written.")):
             trial(name).run(FAMILIES[family])

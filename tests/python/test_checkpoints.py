@@ -52,7 +52,9 @@ def test_a_refusal_names_arguments_that_work(model, tmp_path, model_type):
     ways = re.findall(r"^  (scheme=.*)", str(refusal.value), re.M)
     assert len(ways) == 2
     for number, way in enumerate(ways):
-        keywords = {k.arg: ast.literal_eval(k.value) for k in ast.parse(f"f({way})").body[0].value.keywords}
+        keywords = {
+            k.arg: ast.literal_eval(k.value) for k in ast.parse(f"f({way})").body[0].value.keywords
+        }
         assert keywords.get("untested", False) == (model_type == "novel")
         assert narrowcast.quantize_checkpoint(model, tmp_path / str(number), **keywords)["loaders"]
 
