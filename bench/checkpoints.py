@@ -61,10 +61,11 @@ def reference_text() -> str:
     return "\n\n".join(dict.fromkeys(topics.split("\n\n")))
 
 
-def run_ours(build_dir: Path, source: Path, target: Path, scheme: str) -> tuple[float, int]:
-    return timed(
-        [build_dir / "bin/narrowcast", "quantize", source, "-o", target, "--scheme", scheme]
-    )
+def run_ours(
+    build_dir: Path, source: Path, target: Path, scheme: str, *options: str
+) -> tuple[float, int]:
+    command = [build_dir / "bin/narrowcast", "quantize", source, "-o", target, "--scheme", scheme]
+    return timed([*command, *options])
 
 
 def run_peer(source: Path, target: Path, scheme: str) -> float:
@@ -163,10 +164,12 @@ def run_experts(build_dir: Path) -> None:
     schemes = chosen("NARROWCAST_SCHEMES", ["fp8-channel", "nvfp4", "int4-group128"])
     rows, dense = [], dict[str, float]()
     for model_type, layers in {"llama": 19, "qwen3_5_moe": 5, "llama4_text": 2}.items():
+        loader = "transformers" if model_type == "llama4_text" else "vllm"
         with tempfile.TemporaryDirectory() as work:
             size = generate(Path(work, "model"), layers, model_type)
             for scheme in schemes:
-                seconds, peak = run_ours(build_dir, Path(work, "model"), Path(work, "out"), scheme)
+                paths = Path(work, "model"), Path(work, "out")
+                seconds, peak = run_ours(build_dir, *paths, scheme, f"--for={loader}")
                 shutil.rmtree(Path(work, "out"))
                 ratio = seconds / size / dense.setdefault(scheme, seconds / size)
                 figures = f"{size:.1f}", f"{seconds:.1f}", f"{ratio:.2f}", f"{peak / 2**20:.0f}"

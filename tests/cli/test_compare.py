@@ -42,7 +42,8 @@ def test_a_quantized_checkpoint_equals_its_dequantized_copy(cli, tmp_path):
     stacks = {"l.0.experts.gate_up_proj": (2, 64, 192), "l.0.experts.down_proj": (2, 96, 64)}
     tensors = {name: torch.randn(shape).bfloat16() for name, shape in stacks.items()}
     write_checkpoint(tmp_path / "m", tensors, model_type="llama4")
-    summary = json.loads(cli("quantize", "m", "-o", "q", "--scheme=nvfp4", "--json").stdout)
+    options = "--scheme=nvfp4", "--for=transformers", "--json"
+    summary = json.loads(cli("quantize", "m", "-o", "q", *options).stdout)
     cli("dequantize", "q", "-o", "back")
     assert tensors_in(tmp_path / "back").keys() == stacks.keys()
     assert len(compare(cli, "q", "back", status=0)) == 6

@@ -79,10 +79,10 @@ def test_other_weights_are_kept_and_counted(cli, model, tmp_path, name, tensors)
 
 
 def test_the_total_size_counts_other_files(cli, model):
-    (model / "tokenizer.json").write_bytes(bytes(5 << 20))
+    (model / "tokenizer.json").write_bytes(bytes(5_000_000))
     lines = cli("quantize", "m", "--scheme=mxfp4", "--dry-run").stdout.decode().split("\n")
     [total] = [line.split() for line in lines if line.split()[:1] == ["total"]]
-    assert total[-2:] == ["5.0", "MiB"]
+    assert total[-2:] == ["5.0", "MB"]
 
 
 def test_requantizing_keeps_the_caches_scales_and_says_what_it_drops(cli, model, tmp_path):

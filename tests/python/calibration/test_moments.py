@@ -9,6 +9,9 @@ from sweep.models import model_class, save_tiny
 from tests.cli.checkpoints import files_in
 from tests.python.calibration.support import TOKENS, entries, numbers_tokenizer, save_small
 
+# SmolLM2's width, which is not whole windows.
+ODD_WIDTH = {"hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads": 3, "head_dim": 64}
+
 
 @pytest.fixture
 def model(tmp_path):
@@ -20,7 +23,7 @@ def model(tmp_path):
 
 
 def test_it_writes_the_moments_of_each_layers_inputs(model, calibrate, tmp_path):
-    model("llama", hidden_size=576, num_attention_heads=9, num_key_value_heads=3, head_dim=64)
+    model("llama", **ODD_WIDTH)
     assert "gave only 8 of the 128" in calibrate("--text=text", "--batch=3", "--device=cpu")
     loaded = model_class("llama").from_pretrained(tmp_path / "m", dtype=torch.float32)
     with torch.no_grad():
@@ -62,7 +65,7 @@ def test_every_layer_is_found_under_its_stored_name_and_gains(
 
 
 def test_experts_that_saw_few_tokens_fall_back_and_it_says_so(cli, model, calibrate, tmp_path):
-    model("qwen3_moe")
+    model("qwen3_moe", num_experts_per_tok=2)
     assert "8 of 8 experts saw under 256 tokens" in calibrate("--samples=3", "--seed=1")
     found = entries(tmp_path / "c")
     gates = [found[f"model.layers.0.mlp.experts.{e}.gate_proj.weight"] for e in range(4)]
@@ -105,7 +108,7 @@ def test_a_model_that_the_gpu_cannot_hold_gives_the_same_moments(model, calibrat
 
 
 def test_a_server_writes_the_same_calibrated_checkpoint(cli, server, model, calibrate, tmp_path):
-    model("llama_576")
+    model("llama", **ODD_WIDTH)
     calibrate("--text=text")
     for name, place in {"here": "--device=cpu", "there": f"--server={server.address}"}.items():
         cli("quantize", "m", "-o", name, "--scheme=int4-group64-asym", "--calibration=c", place)
