@@ -1,9 +1,9 @@
 """Shrinks an architecture's default configuration, by the names of its fields.
 
-Widths stay multiples of 128, so that every scheme applies, and a matrix has several blocks each way.
-An expert's width differs from the hidden size and from half of it, so that a stack that lies the
-wrong way round has the wrong shape. Every token goes to every expert, so that no rounding can change
-its route.
+Widths stay multiples of 128, so that every scheme applies, and a matrix has several blocks each
+way. An expert's width differs from the hidden size and from half of it, so that a stack that lies
+the wrong way round has the wrong shape. Every token goes to every expert, so that no rounding can
+change its route.
 """
 
 import re

@@ -118,17 +118,18 @@ def _candidate_inputs(model: Any) -> Iterator[Inputs]:
         yield text | decoder | {"attention_mask": torch.ones_like(ids)}
 
     vision = getattr(config, "vision_config", None) or config
-    size = getattr(vision, "image_size", None) or 128
-    image = (getattr(vision, "num_channels", 3), *([size, size] if type(size) is int else size))
+    size: Any = getattr(vision, "image_size", None) or 128
+    image = (getattr(vision, "num_channels", 3), *([size, size] if isinstance(size, int) else size))
     video = (1, getattr(vision, "num_frames", 2), *image)
     bins = getattr(getattr(config, "encoder_config", config), "num_mel_bins", 80)
     frames = 2 * getattr(config, "max_source_positions", 32)
-    for name, shapes in {
+    signals: dict[str, list[tuple[int, ...]]] = {
         "pixel_values": [(1, *image), video],
         "pixel_values_videos": [video],
         "input_values": [(1, 4000), (1, 1, 4000), (1, getattr(config, "max_length", 1), bins)],
         "input_features": [(1, bins, frames), (1, 64, bins), (1, 64, 160)],
-    }.items():
+    }
+    for name, shapes in signals.items():
         for shape in shapes if name in taken else []:
             signal = {name: torch.randn(shape, generator=generator)}
             yield signal | text | decoder

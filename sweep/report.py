@@ -44,8 +44,8 @@ def print_report(table: Table, written: Mapping[str, Result]) -> bool:
     built = [name for name in generators if name in table.architectures]
     short = [n for n in built if not (right(n, "fp8-channel") and right(n, *_FOUR_BITS))]
     print(
-        f"\nOf {len(built)} text generators that were built, {len(built) - len(short)} are right in "
-        f"transformers in fp8-channel and in a 4-bit scheme. These are not: {', '.join(short)}."
+        f"\nOf {len(built)} text generators that were built, {len(built) - len(short)} are right "
+        f"in transformers in fp8-channel and in a 4-bit scheme. These are not: {', '.join(short)}."
     )
     cases = ((n, loader, f) for n in written for loader in LOADERS for f in FAMILIES)
     return all(case(*each) != Verdict.WRONG for each in cases)

@@ -74,7 +74,7 @@ class Trial(ABC):
         return noise
 
     def tolerance(self, activations: bool) -> float:
-        """Loaders round to bfloat16 at other places. Activations in 8 bits are rougher than weights."""
+        """Loaders round to bfloat16 at other places, and may round activations to 8 bits."""
         return min(0.02 + self.noise * (4 if activations else 0.75), 0.5)
 
     def run(self, options: str) -> tuple[Outcome, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Runs a job for each architecture in a process of its own, which may hang, crash or fill memory."""
+"""Runs a job for each architecture in a process of its own, which may hang or crash."""
 
 import multiprocessing
 import os

@@ -116,28 +116,41 @@ Json CompressedTensorsConfig(const Architecture& architecture, const Form& form,
   // transformers refuses a group with a member that it does not know, and shows the member. vLLM
   // passes over it.
   if (form.misread_by_transformers) listed[0]["not_for_transformers"] = "written for vLLM alone";
-  Json config = {
-      {"quant_method", "compressed-tensors"},
-      {"quantization_status", "compressed"},
-      {"format", formats.size() == 1 ? *formats.begin() : "mixed-precision"},
-      {"ignore", ignored},
-      // Otherwise transformers decompresses on the first call of the whole model, which is too late
-      // for whoever calls `forward` or a part: sentence-transformers, or `generate` for an encoder.
-      {"dequantize", true}};
+  Json config = {{"quant_method", "compressed-tensors"},
+                 {"quantization_status", "compressed"},
+                 {"format", formats.size() == 1 ? *formats.begin() : "mixed-precision"},
+                 {"ignore", ignored}};
   for (size_t i = 0; i < listed.size(); ++i) {
     config["config_groups"][absl::StrCat("group_", i)] = std::move(listed[i]);
   }
   return config;
 }
 
+// transformers decompresses on the first call of the whole model. That is too late for
+// sentence-transformers, which calls `forward`, and for `generate` with an encoder. Decompressing
+// as it loads ties the model to the device that it was loaded on, so no other model is asked to.
+bool IsCalledInParts(const Source& source) {
+  const Json& config = source.config;
+  const bool headless =
+      std::ranges::any_of(files::At(config, "architectures"), [](const Json& each) {
+        const std::string name = files::StringOf(each);
+        return name.ends_with("Model") && !name.ends_with("HeadModel");
+      });
+  return headless || files::At(config, "is_encoder_decoder") == true ||
+         std::ranges::count(source.other_files, "modules.json") > 0 ||
+         config.contains("sentence_transformers") ||
+         config.contains("sbert_ce_default_activation_function");
+}
+
 }  // namespace
 
-Json QuantizationConfig(const Architecture& architecture, const Form& form,
+Json QuantizationConfig(const Source& source, const Architecture& architecture, const Form& form,
                         const QuantizeOptions& options) {
   const std::vector<ConfigGroup> groups = ConfigGroups(architecture, form.selection.layers);
   Json config = groups[0].scheme.layout == &GptOssLayout()
                     ? GptOssConfig()
                     : CompressedTensorsConfig(architecture, form, groups);
+  if (config.contains("config_groups") && IsCalledInParts(source)) config["dequantize"] = true;
   Json& record = config["narrowcast"] = {{"version", kVersion}, {"loaders", Json::array()}};
   for (const Loader loader : form.loaders) record["loaders"].push_back(NameOf(loader).key);
   if (form.untested) record["untested"] = true;

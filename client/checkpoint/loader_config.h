@@ -7,7 +7,7 @@ namespace narrowcast::checkpoint {
 
 // It names the layers that are quantized, so a layer that we do not know of stays as it is. Its
 // member "narrowcast" records how the checkpoint was made, and for which loaders.
-files::Json QuantizationConfig(const Architecture& architecture, const Form& form,
-                               const QuantizeOptions& options);
+files::Json QuantizationConfig(const Source& source, const Architecture& architecture,
+                               const Form& form, const QuantizeOptions& options);
 
 }  // namespace narrowcast::checkpoint

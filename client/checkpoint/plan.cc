@@ -156,7 +156,7 @@ absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& o
             .notes = std::move(form.selection.notes),
             .loaders = form.loaders,
             .config_text = model.config_text};
-  files::Json config = QuantizationConfig(architecture, form, options);
+  files::Json config = QuantizationConfig(source, architecture, form, options);
   CarryOverScales(source, model, config, plan);
   if (architecture.named()) RunInBfloat16(source.config, layers, plan);
   plan.config_text = files::WithMember(plan.config_text, kQuantizationConfig, config);

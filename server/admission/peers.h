@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "narrowcast/server/admission/budget.h"
@@ -80,7 +80,7 @@ class Peers {
   std::atomic<int64_t> failed_handshakes_ = 0;
 
   mutable absl::Mutex mutex_;
-  absl::flat_hash_map<uint64_t, Entry> open_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_map<uint64_t, Entry> open_ ABSL_GUARDED_BY(mutex_);
   uint64_t accepted_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t evicted_ ABSL_GUARDED_BY(mutex_) = 0;
 };

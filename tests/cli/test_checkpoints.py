@@ -47,6 +47,7 @@ def test_the_loader_and_dequantize_find_the_same_weights(cli, model, tmp_path, s
     cli("dequantize", "q", "-o", "back")
     loaded, info = AutoModelForCausalLM.from_pretrained(tmp_path / "q", output_loading_info=True)
     assert not any(info.values())
+    loaded(torch.tensor([[1, 2]]))  # It decompresses on its first pass.
     original, back = tensors_in(model), tensors_in(tmp_path / "back")
     assert back.keys() == original.keys()
     assert len(report["layers"]) == 14

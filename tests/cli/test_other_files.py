@@ -1,4 +1,4 @@
-"""What a folder holds beside its weights: nothing that the model needs is lost, and no copy stays."""
+"""A folder's other files: nothing that the model needs is lost, and no copy of it stays."""
 
 import json
 import shutil

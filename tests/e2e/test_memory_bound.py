@@ -22,7 +22,7 @@ MIB = 2**20
 def test_the_bound_holds_and_a_healthy_client_is_served(start_server, load):
     # With no timeout in reach, only admission can let a healthy call through.
     flags = "--max_inflight_bytes=64MiB", "--max_queued_calls=256", "--transfer_timeout=1h"
-    server = start_server("--device=cpu", *flags)
+    server = start_server(*flags)
     connections, frames = LOADS[load]
     with ExitStack() as stack:
         clients = [

@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 from huggingface_hub import snapshot_download
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from sweep.program import FAMILIES
@@ -53,6 +53,13 @@ def test_sentence_transformers_gives_the_same_embeddings(cli, tmp_path, scheme, 
         for folder in (source, tmp_path / "q")
     )
     assert torch.cosine_similarity(wanted, got).min() > least
+
+
+def test_a_cross_encoder_ranks_the_same(cli, tmp_path):
+    cli("quantize", download("cross-encoder/ms-marco-MiniLM-L6-v2"), "-o", "q", "--scheme=nvfp4")
+    answers = ["Tulips bloom in spring.", "The ferry leaves at six in the morning."]
+    ranks = CrossEncoder(str(tmp_path / "q"), device="cpu").rank("When is the ferry?", answers)
+    assert [rank["corpus_id"] for rank in ranks] == [1, 0]
 
 
 QUESTION = [{"role": "user", "content": "What is the capital of France? Answer in a sentence."}]

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
+from sweep.models import model_class
 from sweep.program import RefusedError
 from sweep.trial import Verdict
 from tests.cli.checkpoints import tensors_in, write_checkpoint
@@ -179,6 +180,13 @@ def test_a_tested_model_is_not_recorded_as_untested(cli, model, tmp_path):
     record = record_in(tmp_path / "q")
     assert record.pop("version") in cli("--version").stdout.decode()
     assert record == {"loaders": ["transformers", "vllm"], "search": True}
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma3", "bert"])
+def test_a_loaded_model_can_still_be_moved_to_another_device(cli, model, tmp_path, name):
+    cli("quantize", model(name), "-o", "q", "--scheme=int4-group128")
+    moved = model_class(name).from_pretrained(tmp_path / "q").to("meta")
+    assert {weight.device.type for weight in moved.parameters()} == {"meta"}
 
 
 def test_the_options_are_checked(cli, model):

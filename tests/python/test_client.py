@@ -191,6 +191,7 @@ with client.share(x):
 def test_an_output_is_not_freed_while_a_server_may_still_write_it(start_server, tmp_path):
     server = start_server(f"--listen=unix:{tmp_path}/socket", f"--region_dir={tmp_path}")
     # The output comes from the same allocation as the input, so sharing that shares both.
+    gc.collect()
     torch.cuda.empty_cache()
     x = torch.ones(2**16, device="cuda")
     before = torch.cuda.memory_allocated()
