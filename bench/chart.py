@@ -57,7 +57,8 @@ def draw_quality(results: dict[str, dict[str, dict[str, list[float]]]], figure: 
                 ends = min(times), max(times)
                 axes.semilogx(ends, [share] * 2, "o-", color=colour, label=tool)
                 middle = geometric_mean(ends), share
-                axes.annotate(label, middle, textcoords="offset points", ha="center", **side)
+                place = below if recipe == "search" else side  # It may lie beside plain rounding.
+                axes.annotate(label, middle, textcoords="offset points", ha="center", **place)
         axes.set(title=scheme, xlabel="seconds", xlim=(0.6, 400), ylim=(0, 1.1))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_major_formatter("{x:.0%}")

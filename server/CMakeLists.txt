@@ -7,7 +7,7 @@ add_library(narrowcast_transport STATIC
   transport/listening_socket.cc transport/poller.cc transport/receive_pool.cc
   transport/socket_endpoint.cc transport/socket_listener.cc transport/turn.cc)
 target_link_libraries(narrowcast_transport PUBLIC narrowcast_wire gRPC::grpc absl::check absl::log
-                      absl::flat_hash_map absl::time
+                      absl::time
                       PRIVATE absl::log_initialize nlohmann_json::nlohmann_json)
 
 foreach(proto grpc/health/v1/health grpc/reflection/v1/reflection)
