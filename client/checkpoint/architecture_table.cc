@@ -40,7 +40,7 @@ const ArchitectureRow& CommonRow() {
           {{R"((.*\.)?((?i:[^.]*norm[^.]*)|ln_[^.]*))", "a norm", kNever},
            {R"((.*\.)?([^.]*embed(ding)?s?(_tokens?|_positions?|_in)?(_per_layer)?|wte|wpe|shared|relative_attention_bias))",
             "an embedding", kNever},
-           {R"(.*(layernorm|hyper_connection)\..*)", "in a norm or a hyper-connection"},
+           {R"(.*\.\d+\..*(layernorm|hyper_connection)\..*)", "in a norm or a hyper-connection"},
            {kRouters, "a router"},
            {R"((.*\.)?(lm_head|embed_out|proj_out|classifier|score|qa_outputs|shared_head\.head|cls\.predictions\.decoder)|output)",
             "the output head"},
