@@ -16,7 +16,7 @@ from sweep.program import FAMILIES, IMPLIED, Program
 
 
 class Verdict(IntEnum):
-    """From best to worst, as in client/checkpoint/loaders.h."""
+    """From best to worst."""
 
     RIGHT = 0
     UNTESTED = 1

@@ -56,7 +56,7 @@ const ArchitectureRow& CommonRow() {
       .limits = {{kTransformers, kWrong, kAny, kRouters, "it builds most routers unquantized"},
                  {kVllm, kWrong, kAny, kRouters, "it builds routers unquantized"},
                  {kVllm, kWrong, kAny, kTowers, "it builds many towers unquantized"},
-                 {kTransformers, kRejects, kPacked, kTowers,
+                 {kTransformers, kCrashes, kPacked, kTowers,
                   "it fails to initialize many towers if their weights are packed"}}};
   return *kRow;
 }

@@ -41,7 +41,7 @@ std::string Sentence(std::string_view release, Verdict verdict, std::string_view
   const std::string because = reason.empty() ? "" : absl::StrCat(", since ", reason);
   if (verdict == Verdict::kUntested)
     return absl::StrCat(release, " has not been tested with ", what);
-  if (verdict == Verdict::kRejects)
+  if (verdict != Verdict::kWrong)
     return absl::StrCat(release, " raises an error for ", what, because);
   return absl::StrCat(release, " would load ", what, " and compute wrong results", because);
 }
@@ -63,6 +63,11 @@ Finding FindingOf(Loader loader, const Architecture& architecture, const SweepTa
     const bool expert = ExpertsOwner(layer.name).has_value();
     find(architecture.SweptVerdict(loader, expert, family), "", expert ? "the experts of " : "",
          "the architecture ", model, in);
+    if (loader == Loader::kTransformers && layer.scheme->packed() &&
+        architecture.IsUnpackable(layer.name)) {
+      find(Verdict::kCrashes, "it cannot initialize this model's layers if they are packed",
+           "the architecture ", model, in);
+    }
     if (const LoaderLimit* const limit = architecture.FindLimit(loader, layer.name, family)) {
       find(limit->verdict, limit->reason, files::Quoted(layer.name), in);
     } else if (IsUntestedInclusion(loader, architecture, layer)) {

@@ -51,7 +51,7 @@ absl::StatusOr<Judged> Judge(const Subject& subject, const QuantizeOptions& opti
     if (!judged.asked.contains(name.loader)) continue;
     if (finding.verdict <= (options.untested ? Verdict::kUntested : Verdict::kRight)) {
       judged.served.push_back(name.loader);
-    } else if (finding.verdict == Verdict::kWrong || !options.loaders.empty()) {
+    } else if (finding.verdict > Verdict::kRejects || !options.loaders.empty()) {
       judged.acceptable = false;
     }
   }

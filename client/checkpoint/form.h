@@ -1,8 +1,7 @@
 // The rule for checkpoints: no loader that we name may load one and compute something else.
 //
-// A form is written if it is right in every loader, or right in one while the other raises an
-// error. Any other is refused, with options that would work. The user may name the loaders that
-// count.
+// A form is written if it is right in every loader, or right in one while the other rejects it. Any
+// other is refused, with options that would work. The user may name the loaders that count.
 #pragma once
 
 #include <functional>

@@ -27,6 +27,7 @@ enum class Verdict : uint8_t {
   kRight,
   kUntested,
   kRejects,  // It raises an error.
+  kCrashes,  // It fails inside, with an error that tells its user nothing of the cause.
   kWrong,    // It loads the checkpoint, and computes something else.
 };
 

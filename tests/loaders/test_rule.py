@@ -34,6 +34,7 @@ def commands_in(refusal):
         ("granitemoe", "fp8-channel"),
         ("qwen3_vl_moe", "int4-group128"),
         ("modernbert", "mxfp4"),
+        ("falcon", "int4-group128"),
     ],
 )
 def test_a_refusal_names_commands_that_work(cli, model, trial, tmp_path, name, scheme):
@@ -118,7 +119,7 @@ def test_it_is_right_in_transformers(trial, name, options):
         ("qwen3_moe", "--scheme=int4-group128 --ignore=layers.0.mlp.experts", "beside FP8"),
         ("qwen3_moe", "--scheme=fp8-channel --scheme=layers.0=mxfp4", "in one scheme"),
         ("qwen3_moe", "--scheme=fp8-channel --include=mlp.gate", "a router"),
-        ("falcon", "--scheme=int4-group128 --for=transformers", "raises an error"),
+        ("falcon", "--scheme=int4-group128", "cannot initialize this model's layers"),
         ("gpt2", "--scheme=fp8-channel", "a Conv1D layer"),
     ],
 )

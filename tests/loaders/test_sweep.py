@@ -81,7 +81,8 @@ def test_what_is_written_by_default_is_never_silently_wrong(trial, name, family)
     verdicts = {each: verdict_of(ROWS[name], each, family) for each in ("transformers", "vllm")}
     if name.startswith("llama4") and family == "mxfp8":
         verdicts["vllm"] = Verdict.WRONG  # By the table that is written by hand.
-    if Verdict.WRONG in verdicts.values() or Verdict.RIGHT not in verdicts.values():
+    crashes = "unpackable" in ROWS[name] and verdicts["transformers"] == Verdict.REJECTS
+    if crashes or Verdict.WRONG in verdicts.values() or Verdict.RIGHT not in verdicts.values():
         with pytest.raises(RefusedError, match=re.escape("Nothing was written.")):
             trial(name).run(FAMILIES[family])
     else:
