@@ -67,7 +67,7 @@ class Trial(ABC):
     def noise(self) -> float:
         """How far this model's output moves when its weights are rounded to FP8."""
         with tempfile.TemporaryDirectory() as work:
-            _, copy, _ = self._write(Path(work), "--scheme=fp8-channel --for=transformers")
+            _, copy, _ = self._write(Path(work), FAMILIES["fp8-channel"])
             noise = distance(self.plain_output(copy), self.plain_output(self.tiny.folder))
         if noise > 0.5:
             raise ValueError("its output is too sensitive to judge")

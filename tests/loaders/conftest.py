@@ -6,6 +6,7 @@ import pytest
 from sweep.in_transformers import TransformersTrial
 from sweep.models import Tiny, save_tiny
 from sweep.program import Program
+from sweep.table import Table, layers_of
 
 
 @pytest.fixture(scope="session")
@@ -27,11 +28,18 @@ def program(build_dir):
 @pytest.fixture(scope="session")
 def trial(program, model):
     """In transformers, with the table that is built in."""
+    rows = Table.read().architectures
 
     @cache
     def make(model_type, dtype=None, **changes):
         folder = model(model_type, dtype, **changes)
-        return TransformersTrial(program, Tiny.open(model_type, folder))
+        tiny = Tiny.open(model_type, folder)
+        made = TransformersTrial(program, tiny)
+        # That table may refuse the checkpoint by which the noise is measured.
+        made.noise = TransformersTrial(
+            program.trusting(folder, layers_of(rows[model_type])), tiny
+        ).noise
+        return made
 
     return make
 
