@@ -57,6 +57,18 @@ void Mutex::Dtor() {}
   original(this);
 }
 
+[[gnu::noinline]] void Mutex::lock_shared() {
+  static auto* const original = Original<void(Mutex*)>();
+  original(this);
+  __tsan_acquire(this);
+}
+
+[[gnu::noinline]] void Mutex::unlock_shared() {
+  static auto* const original = Original<void(Mutex*)>();
+  __tsan_release(this);
+  original(this);
+}
+
 [[gnu::noinline]] bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
   static auto* const original = Original<bool(Mutex*, const Condition&, KernelTimeout, bool)>();
   Question question{this, &cond};
