@@ -132,13 +132,14 @@ ABSL_NAMESPACE_END
 // gRPC hands buffers between threads through atomics, which cannot be seen either.
 extern "C" const char* __tsan_default_options() { return "ignore_interceptors_accesses=1"; }
 
-// So it does with its own operations, the last reference to a slice, and a new reactor that is
-// cancelled.
+// So it does with its own operations, the last reference to a slice, a GOAWAY's text, and a new
+// reactor that is cancelled.
 extern "C" const char* __tsan_default_suppressions() {
   return "race:grpc::internal::CallOpSet*FinalizeResult\n"
          "race:grpc::internal::CallbackWithSuccessTag::Set\n"
          "race:CordRepExternalImpl\n"
          "race:NewSliceRefcount::Destroy\n"
+         "race:GracefulGoaway\n"
          "race_top:OnCancel\n"
          "race_top:Cancellation\n";
 }
