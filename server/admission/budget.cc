@@ -93,11 +93,9 @@ Budget::Answer Budget::Resize(Claim& claim, int64_t bytes, int64_t received_byte
 
 // A request that has been read goes before any that has not, since its upload would be wasted.
 bool Budget::MakeRoomInQueue(Account& account, State entering, Change& change) {
-  if (most_waiting_ == nullptr || most_waiting_->queued() <= account.queued() + 1) {
-    most_waiting_ = &account;
-  }
   if (queued_claims_ < options_.max_queued) return true;
-  Account& loser = *most_waiting_;
+  const bool has_share = by_queued_.empty() || by_queued_.rbegin()->first <= account.queued() + 1;
+  Account& loser = has_share ? account : *by_queued_.rbegin()->second;
   if (&loser == &account && (entering == State::kWaiting || loser.waiting_.empty())) return false;
   Claim& displaced = *(loser.waiting_.empty() ? loser.growing_ : loser.waiting_).back();
   Move(displaced, State::kNew);
@@ -126,7 +124,7 @@ void Budget::Move(Claim& claim, State state) {
   claim.since_ = reviews_;
   if (state == State::kWaiting) {
     claim.place_ = account.waiting_.insert(account.waiting_.end(), &claim);
-    ++queued_claims_;
+    CountQueued(account, 1);
   } else if (state == State::kReading && account.measured()) {
     account.reading_.push_back(&claim);
     expected_bytes_ += claim.expected_bytes_ = account.expected_bytes_;
@@ -135,7 +133,7 @@ void Budget::Move(Claim& claim, State state) {
       account.place_to_grow_ = next_to_grow_.insert(next_to_grow_.end(), &account);
     }
     claim.place_ = account.growing_.insert(account.growing_.end(), &claim);
-    ++queued_claims_;
+    CountQueued(account, 1);
   } else if (state == State::kReplying) {
     account.reply_bytes_ += claim.bytes_;
     reply_bytes_ += claim.bytes_;
@@ -146,19 +144,25 @@ void Budget::Leave(Claim& claim) {
   Account& account = *claim.account_;
   if (claim.state_ == State::kWaiting) {
     account.waiting_.erase(claim.place_);
-    --queued_claims_;
+    CountQueued(account, -1);
   } else if (claim.state_ == State::kReading && account.measured()) {
     std::erase(account.reading_, &claim);
     expected_bytes_ -= claim.expected_bytes_;
     if (account.reading_.empty()) TakeReserveBack(account);
   } else if (claim.state_ == State::kGrowing) {
     account.growing_.erase(claim.place_);
-    --queued_claims_;
+    CountQueued(account, -1);
     if (account.growing_.empty()) next_to_grow_.erase(account.place_to_grow_);
   } else if (claim.state_ == State::kReplying) {
     account.reply_bytes_ -= claim.bytes_;
     reply_bytes_ -= claim.bytes_;
   }
+}
+
+void Budget::CountQueued(Account& account, int64_t added) {
+  queued_claims_ += added;
+  by_queued_.erase({account.queued() - added, &account});
+  if (account.queued() > 0) by_queued_.emplace(account.queued(), &account);
 }
 
 void Budget::SetBytes(Claim& claim, int64_t bytes) {
@@ -274,7 +278,6 @@ Budget::Account::~Account() {
   const absl::MutexLock lock(budget_->mutex_);
   budget_->TakeReserveBack(*this);
   budget_->accounts_.erase(place_);
-  if (budget_->most_waiting_ == this) budget_->most_waiting_ = nullptr;
 }
 
 void Budget::Account::ChargeBuffer(int64_t bytes) {

@@ -30,6 +30,8 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -124,6 +126,8 @@ class Budget {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Move(Claim& claim, State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Leave(Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Once the account's lines have changed by so many claims.
+  void CountQueued(Account& account, int64_t added) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SetBytes(Claim& claim, int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Grant(Claim& claim, State state, Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -170,7 +174,8 @@ class Budget {
   std::list<Account*> next_to_read_ ABSL_GUARDED_BY(mutex_);
   std::list<Account*> next_to_grow_ ABSL_GUARDED_BY(mutex_);  // Those with a claim in kGrowing.
   std::list<Account*> paused_ ABSL_GUARDED_BY(mutex_);
-  Account* most_waiting_ ABSL_GUARDED_BY(mutex_) = nullptr;  // A hint.
+  // Each account that has claims in the queue, after their number.
+  std::set<std::pair<int64_t, Account*>> by_queued_ ABSL_GUARDED_BY(mutex_);
 };
 
 // What one connection holds. It outlives the connection for as long as any of its buffers does.

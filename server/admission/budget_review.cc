@@ -27,9 +27,6 @@ std::vector<Budget::Eviction> Budget::Review() {
   std::vector<Account*> slow;
   for (Account* account : accounts_) {
     if (!account->measured()) continue;
-    if (most_waiting_ == nullptr || most_waiting_->queued() < account->queued()) {
-      most_waiting_ = account;
-    }
     // With this cap, a connection that stops counts as slow within half a second.
     const int64_t traffic =
         std::clamp<int64_t>(account->traffic_bytes_.exchange(0), 0, 32 * slow_bytes_per_review_);

@@ -15,9 +15,11 @@ using enum Budget::Answer;
 using Account = std::shared_ptr<Budget::Account>;
 using Kind = Budget::Account::Kind;
 using testing::AllOf;
+using testing::Each;
 using testing::ElementsAre;
 using testing::Field;
 using testing::IsEmpty;
+using testing::Property;
 
 constexpr int64_t kUnit = int64_t{1} << 20;
 constexpr int64_t kWindow = int64_t{64} << 10;
@@ -164,6 +166,21 @@ TEST_F(BudgetTest, AFullQueueRefusesTheConnectionThatHasTheMostWaiting) {
   EXPECT_EQ(newest.answer(), kQueued);
   EXPECT_EQ(Start(Connect()).answer(), kQueued);
   EXPECT_EQ(newest.answer(), kRefused);
+}
+
+TEST_F(BudgetTest, NewcomersFindAPlaceInAFullQueueWhileAnyConnectionHasMoreThanItsShare) {
+  for (int connection = 0; connection < 30; ++connection) {
+    const Account greedy = Connect();
+    for (int i = 0; i < kTight.max_queued / 4; ++i) StartTiny(greedy, 32 * kUnit);
+  }
+  ASSERT_EQ(budget_->usage().queued, kTight.max_queued);
+  const Account modest = Connect();
+  std::vector<const Upload*> waiting;
+  waiting.reserve(20);
+  for (int i = 0; i < 20; ++i) waiting.push_back(&StartTiny(modest, kUnit));
+  const Account last = Connect();
+  for (int i = 0; i < kTight.max_queued; ++i) StartTiny(last, 32 * kUnit);
+  EXPECT_THAT(waiting, Each(Property(&Upload::answer, kQueued)));
 }
 
 TEST_F(BudgetTest, IdleAndTricklingCallsAreSetAsideWithinASecond) {
