@@ -17,32 +17,34 @@ class Benchmark:
 
 
 BENCHMARKS = {
-    "gpu-casts": Benchmark("gpu_casts.run", needs_gpu=True),
-    "gpu-scaled": Benchmark("scaled.run_on_gpu", needs_gpu=True),
-    "stochastic": Benchmark("stochastic.run", needs_gpu=True),
-    "converters": Benchmark("converters.run"),
-    "cpu-casts": Benchmark("cpu_casts.run"),
-    "cpu-scaled": Benchmark("scaled.run_on_cpu"),
-    "python-cpu": Benchmark("in_process.run_on_cpu"),
-    "python-gpu": Benchmark("in_process.run_on_gpu", needs_gpu=True),
-    "engine": Benchmark("inline.run_engine"),
-    "server": Benchmark("inline.run_server"),
-    "ghz": Benchmark("ghz.run"),
-    "mixed": Benchmark("inline.run_mixed"),
-    "regions": Benchmark("transports.run_regions", needs_gpu=True),
-    "python": Benchmark("transports.run_python"),
-    "pieces": Benchmark("transports.run_pieces", by_default=False),
-    "peers": Benchmark("peer_servers.run", by_default=False),
-    "bound": Benchmark("overload.run_bound", by_default=False),
-    "crowd": Benchmark("overload.run_crowd", by_default=False),
-    "soak": Benchmark("overload.run_soak", by_default=False),
-    "checkpoint": Benchmark("checkpoints.run_speed", by_default=False),
-    "experts": Benchmark("checkpoints.run_experts", by_default=False),
-    "search": Benchmark("search.run_kernels", needs_gpu=True),
-    "search-service": Benchmark("search.run_service", needs_gpu=True),
-    "search-checkpoint": Benchmark("search.run_checkpoint", needs_gpu=True, by_default=False),
-    "quality": Benchmark("quality.run", by_default=False),
-    "perplexity": Benchmark("checkpoints.run_perplexity", by_default=False),
+    "gpu-casts": Benchmark("kernels.gpu_casts.run", needs_gpu=True),
+    "gpu-scaled": Benchmark("kernels.scaled.run_on_gpu", needs_gpu=True),
+    "stochastic": Benchmark("kernels.stochastic.run", needs_gpu=True),
+    "converters": Benchmark("kernels.converters.run"),
+    "cpu-casts": Benchmark("kernels.cpu_casts.run"),
+    "cpu-scaled": Benchmark("kernels.scaled.run_on_cpu"),
+    "python-cpu": Benchmark("kernels.in_process.run_on_cpu"),
+    "python-gpu": Benchmark("kernels.in_process.run_on_gpu", needs_gpu=True),
+    "engine": Benchmark("service.inline.run_engine"),
+    "server": Benchmark("service.inline.run_server"),
+    "ghz": Benchmark("service.ghz.run"),
+    "mixed": Benchmark("service.inline.run_mixed"),
+    "regions": Benchmark("service.transports.run_regions", needs_gpu=True),
+    "python": Benchmark("service.transports.run_python"),
+    "pieces": Benchmark("service.transports.run_pieces", by_default=False),
+    "peers": Benchmark("service.peer_servers.run", by_default=False),
+    "bound": Benchmark("service.overload.run_bound", by_default=False),
+    "crowd": Benchmark("service.overload.run_crowd", by_default=False),
+    "soak": Benchmark("service.overload.run_soak", by_default=False),
+    "checkpoint": Benchmark("models.checkpoints.run_speed", by_default=False),
+    "experts": Benchmark("models.checkpoints.run_experts", by_default=False),
+    "search": Benchmark("models.search.run_kernels", needs_gpu=True),
+    "search-service": Benchmark("models.search.run_service", needs_gpu=True),
+    "search-checkpoint": Benchmark(
+        "models.search.run_checkpoint", needs_gpu=True, by_default=False
+    ),
+    "quality": Benchmark("models.quality.run", by_default=False),
+    "perplexity": Benchmark("models.checkpoints.run_perplexity", by_default=False),
 }
 
 
@@ -54,7 +56,7 @@ def main() -> None:
         if BENCHMARKS[name].needs_gpu and not torch.cuda.is_available():
             print(f"\nSkipped {name}: it needs a GPU.")
             continue
-        module, function = BENCHMARKS[name].function.split(".")
+        module, function = BENCHMARKS[name].function.rsplit(".", 1)
         run = getattr(importlib.import_module(f"bench.{module}"), function)
         run(Path(os.getenv("NARROWCAST_BUILD_DIR", "build")).resolve())
 

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 
-from bench.loads import SIZES
+from bench.service.loads import SIZES
 
 OUR_RECIPES = {
     "plain": "plain",

@@ -60,7 +60,7 @@ endfunction()
 # Headers are included as "narrowcast/kernels/...", in the tree as when installed.
 set(NARROWCAST_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${NARROWCAST_INCLUDE_DIR}/narrowcast)
-foreach(folder kernels engine proto server client tests bench)
+foreach(folder kernels engine files reference checkpoint proto server client tests bench)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${NARROWCAST_INCLUDE_DIR}/narrowcast/${folder}
        SYMBOLIC)
 endforeach()

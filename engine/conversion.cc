@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "narrowcast/kernels/checks/resolve.h"
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/kernels/resolve.h"
-#include "narrowcast/kernels/resolve_scaled.h"
-#include "narrowcast/kernels/search_rule.h"
+#include "narrowcast/kernels/rules/search_rule.h"
 
 namespace narrowcast::engine {
 namespace {

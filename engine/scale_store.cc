@@ -5,9 +5,9 @@
 #include <cmath>
 #include <utility>
 
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
-#include "narrowcast/kernels/resolve_scaled.h"
 
 namespace narrowcast::engine {
 

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "narrowcast/engine/tensor_bytes.h"
-#include "narrowcast/kernels/search_rule.h"
-#include "narrowcast/kernels/square_sum.h"
+#include "narrowcast/kernels/rules/search_rule.h"
+#include "narrowcast/kernels/rules/square_sum.h"
 
 namespace narrowcast::engine {
 

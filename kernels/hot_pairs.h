@@ -2,7 +2,7 @@
 #pragma once
 
 #include "narrowcast/kernels/cast.h"
-#include "narrowcast/kernels/cast_rule.h"
+#include "narrowcast/kernels/rules/cast_rule.h"
 
 namespace narrowcast::internal {
 

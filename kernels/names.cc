@@ -12,8 +12,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "narrowcast/kernels/cast_rule.h"
 #include "narrowcast/kernels/packing.h"
+#include "narrowcast/kernels/rules/cast_rule.h"
 #include "narrowcast/kernels/spelling.h"
 
 namespace narrowcast {

@@ -71,7 +71,7 @@ def _skipped(program: Program, tiny: Tiny) -> dict[str, str]:
 
 
 def describe_layers(program: Program, tiny: Tiny) -> dict[str, Any]:
-    """The members of the architecture's row that client/checkpoint/sweep_table.h describes."""
+    """The members of the architecture's row, as SweptArchitecture has them in sweep_table.h."""
     model = tiny.kind.from_pretrained(tiny.folder)
     state, modules = model.state_dict(), dict(model.named_modules(remove_duplicate=False))
     uses = Counter(id(weight) for _, weight in model.named_parameters(remove_duplicate=False))

@@ -9,7 +9,7 @@ from sweep.trial import Verdict
 
 Row = dict[str, Any]
 
-PATH = Path(__file__).parent.parent / "client/checkpoint/architectures.json"
+PATH = Path(__file__).parent.parent / "checkpoint/architectures/architectures.json"
 LOADERS = ("transformers", "vllm")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bench.processes import Server
+from harness.processes import Server
 from narrowcast import Client
 from tests.support.wire import Stub
 
@@ -117,8 +117,7 @@ def real_weights():
     """The float32 tensors of all-MiniLM-L6-v2, or of the file that NARROWCAST_WEIGHTS names."""
     from safetensors.numpy import load_file
 
-    if (path := os.getenv("NARROWCAST_WEIGHTS")) is None:
-        from huggingface_hub import hf_hub_download
+    from harness.models import EMBEDDER, download
 
-        path = hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    path = os.getenv("NARROWCAST_WEIGHTS") or download(EMBEDDER) / "model.safetensors"
     return {name: w for name, w in load_file(path).items() if w.dtype == "float32"}

@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "narrowcast/client/checkpoint/summary.h"
+#include "narrowcast/checkpoint/folder/summary.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"

@@ -6,19 +6,19 @@
 #include <optional>
 
 #include "absl/status/status_macros.h"
-#include "narrowcast/client/checkpoint/compare.h"
+#include "narrowcast/checkpoint/run/compare.h"
 #include "narrowcast/client/cli/comparison_report.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
-#include "narrowcast/client/files/output_error.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
+#include "narrowcast/reference/output_error.h"
 
 namespace narrowcast::cli {
 namespace {
 
-using files::TensorComparison;
+using reference::TensorComparison;
 using Comparisons = std::vector<TensorComparison>;
 using TensorsByName = std::map<std::string, files::NamedTensor>;
 
@@ -91,8 +91,8 @@ absl::Status CompareTensors(files::NamedTensor a, files::NamedTensor b,
   const char* const first = a.data.Flatten().data();
   const char* const second = b.data.Flatten().data();
   if (importance) {
-    ABSL_ASSIGN_OR_RETURN(
-        auto outputs, files::OutputError::For(*importance, a.shape.empty() ? 1 : a.shape.back()));
+    ABSL_ASSIGN_OR_RETURN(auto outputs, reference::OutputError::For(
+                                            *importance, a.shape.empty() ? 1 : a.shape.back()));
     NARROWCAST_RETURN_IF_ERROR(outputs.Add(a.type, first, b.type, second, a.elements()));
     comparison.output_error = outputs.Result();
   }
@@ -120,8 +120,8 @@ absl::StatusOr<Comparisons> CompareFiles(const TensorArguments& arguments,
   Comparisons comparisons;
   for (const auto& [name, tensor] : all) {
     const std::string mismatch =
-        files::ShapeMismatch(first.contains(name) ? &tensor.shape : nullptr,
-                             second.contains(name) ? &second.at(name).shape : nullptr);
+        reference::ShapeMismatch(first.contains(name) ? &tensor.shape : nullptr,
+                                 second.contains(name) ? &second.at(name).shape : nullptr);
     TensorComparison& comparison = comparisons.emplace_back(name, tensor.shape, mismatch);
     if (!mismatch.empty()) continue;
     NARROWCAST_RETURN_IF_ERROR(

@@ -21,7 +21,7 @@ std::string Decibels(double snr) { return absl::StrFormat("%.1f dB", snr); }
 
 }  // namespace
 
-ComparisonReport::ComparisonReport(std::span<const files::TensorComparison> tensors)
+ComparisonReport::ComparisonReport(std::span<const reference::TensorComparison> tensors)
     : tensors_(tensors) {
   for (const auto& [name, shape, mismatch, difference, outputs] : tensors_) {
     if (difference.differing == 0) continue;
@@ -33,7 +33,7 @@ ComparisonReport::ComparisonReport(std::span<const files::TensorComparison> tens
 }
 
 bool ComparisonReport::same() const {
-  return std::ranges::all_of(tensors_, &files::TensorComparison::same);
+  return std::ranges::all_of(tensors_, &reference::TensorComparison::same);
 }
 
 std::optional<double> ComparisonReport::OutputSnr() const {
@@ -62,7 +62,7 @@ void ComparisonReport::Print(std::ostream& out) const {
   }
   if (differing.size() > 1) PrintTable(out, differing);
   PrintTable(out, mismatched);
-  out << "Tensors: " << std::ranges::count_if(tensors_, &files::TensorComparison::same)
+  out << "Tensors: " << std::ranges::count_if(tensors_, &reference::TensorComparison::same)
       << " the same, " << differing.size() - 1 << " different, " << mismatched.size()
       << " missing or of another shape.\n";
   if (overall_.differing == 0) return;
@@ -77,7 +77,7 @@ void ComparisonReport::Print(std::ostream& out) const {
 }
 
 files::Json ComparisonReport::ToJson() const {
-  const auto add_figures = [](const files::Difference& difference, files::Json& entry) {
+  const auto add_figures = [](const reference::Difference& difference, files::Json& entry) {
     entry["differing"] = difference.differing;
     entry["max_abs_error"] = difference.error.max_abs_error;
     entry["snr_db"] = difference.error.snr_db();
@@ -90,7 +90,7 @@ files::Json ComparisonReport::ToJson() const {
   } else if (overall_.differing > 0) {
     json["notes"].push_back(kValuesOnly);
   }
-  for (const files::TensorComparison& comparison : tensors_) {
+  for (const reference::TensorComparison& comparison : tensors_) {
     const auto& [name, shape, mismatch, difference, outputs] = comparison;
     files::Json& entry = json["tensors"].emplace_back(
         files::Json{{"name", name}, {"shape", shape}, {"same", comparison.same()}});

@@ -6,8 +6,8 @@
 #include <optional>
 #include <span>
 
-#include "narrowcast/client/files/difference.h"
-#include "narrowcast/client/files/json.h"
+#include "narrowcast/files/json.h"
+#include "narrowcast/reference/difference.h"
 
 namespace narrowcast::cli {
 
@@ -16,7 +16,7 @@ namespace narrowcast::cli {
 class ComparisonReport {
  public:
   // They must outlive the report.
-  explicit ComparisonReport(std::span<const files::TensorComparison> tensors);
+  explicit ComparisonReport(std::span<const reference::TensorComparison> tensors);
 
   bool same() const;
   void Print(std::ostream& out) const;
@@ -25,8 +25,8 @@ class ComparisonReport {
  private:
   std::optional<double> OutputSnr() const;
 
-  std::span<const files::TensorComparison> tensors_;
-  files::Difference overall_;
+  std::span<const reference::TensorComparison> tensors_;
+  reference::Difference overall_;
   // Layers' outputs differ in size by orders of magnitude, so each counts by its noise over its own
   // signal. This is the sum of those ratios, over so many layers.
   double relative_output_noise_ = 0;

@@ -7,9 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/cli/usage.h"
 #include "narrowcast/client/cpp/remote_converter.h"
-#include "narrowcast/client/files/file.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/engine/devices/open_devices.h"
+#include "narrowcast/files/file.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cli {

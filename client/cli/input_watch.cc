@@ -7,7 +7,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "narrowcast/client/files/file.h"
+#include "narrowcast/files/file.h"
 
 namespace narrowcast::cli {
 

@@ -10,7 +10,7 @@
 #include "absl/log/initialize.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "narrowcast/client/checkpoint/source.h"
+#include "narrowcast/checkpoint/folder/folder.h"
 #include "narrowcast/client/cli/arguments.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/input_watch.h"

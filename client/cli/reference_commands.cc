@@ -8,12 +8,12 @@
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
 #include "narrowcast/client/cli/tensor_requests.h"
-#include "narrowcast/client/files/file.h"
-#include "narrowcast/client/reference/identify.h"
-#include "narrowcast/client/reference/vectors.h"
 #include "narrowcast/engine/cpu_converter.h"
+#include "narrowcast/files/file.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
+#include "narrowcast/reference/identify.h"
+#include "narrowcast/reference/vectors.h"
 
 namespace narrowcast::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
-#include "narrowcast/client/files/file.h"
+#include "narrowcast/files/file.h"
 
 namespace narrowcast::cli {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "narrowcast/client/files/json.h"
+#include "narrowcast/files/json.h"
 
 namespace narrowcast::cli {
 

@@ -6,7 +6,7 @@
 
 #include "narrowcast/client/cli/arguments.h"
 #include "narrowcast/client/cli/usage.h"
-#include "narrowcast/client/files/tensor_file.h"
+#include "narrowcast/files/tensor_file.h"
 
 namespace narrowcast::cli {
 

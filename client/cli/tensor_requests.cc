@@ -5,10 +5,10 @@
 
 #include "absl/strings/numbers.h"
 #include "narrowcast/client/cli/tensor_io.h"
-#include "narrowcast/client/files/file.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/conversion.h"
 #include "narrowcast/engine/cpu_converter.h"
+#include "narrowcast/files/file.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "narrowcast/client/cli/arguments.h"
-#include "narrowcast/client/files/tensor_file.h"
+#include "narrowcast/files/tensor_file.h"
 
 namespace narrowcast::cli {
 

@@ -10,7 +10,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_join.h"
-#include "narrowcast/client/files/file.h"
+#include "narrowcast/files/file.h"
 #include "narrowcast/kernels/spelling.h"
 
 namespace narrowcast::cli {

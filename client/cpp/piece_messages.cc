@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "narrowcast/engine/buffer.h"
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/convert.h"
-#include "narrowcast/kernels/resolve_scaled.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/proto/messages.h"
 

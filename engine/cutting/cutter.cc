@@ -6,9 +6,9 @@
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/parallel_for.h"
 #include "narrowcast/kernels/bit_copy.h"
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
-#include "narrowcast/kernels/resolve_scaled.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::engine {

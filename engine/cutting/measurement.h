@@ -7,7 +7,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "narrowcast/engine/cutting/pieces.h"
-#include "narrowcast/kernels/scale_rule.h"
+#include "narrowcast/kernels/rules/scale_rule.h"
 
 namespace narrowcast::engine {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "narrowcast/kernels/search_rule.h"
+#include "narrowcast/kernels/rules/search_rule.h"
 
 namespace narrowcast::engine {
 

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "absl/synchronization/mutex.h"
-#include "narrowcast/kernels/square_sum.h"
+#include "narrowcast/kernels/rules/square_sum.h"
 
 namespace narrowcast::engine {
 

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
-#include "narrowcast/kernels/resolve_scaled.h"
 
 namespace narrowcast::engine {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/log/check.h"
 #include "narrowcast/engine/devices/stream_copy.h"
 #include "narrowcast/kernels/block_runs.h"
-#include "narrowcast/kernels/resolve_scaled.h"
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 
 namespace narrowcast::engine {
 namespace {

@@ -4,11 +4,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "narrowcast/engine/scale_store.h"
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cuda/convert.h"
 #include "narrowcast/kernels/cuda/scaled_sequence.h"
 #include "narrowcast/kernels/cuda/status.h"
 #include "narrowcast/kernels/cuda/upload.h"
-#include "narrowcast/kernels/resolve_scaled.h"
 
 namespace narrowcast::engine {
 namespace {

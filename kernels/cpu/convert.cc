@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "narrowcast/kernels/cast_rule.h"
+#include "narrowcast/kernels/checks/resolve.h"
 #include "narrowcast/kernels/cpu/float_environment.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/packing.h"
-#include "narrowcast/kernels/random_words.h"
-#include "narrowcast/kernels/resolve.h"
+#include "narrowcast/kernels/rules/cast_rule.h"
+#include "narrowcast/kernels/rules/random_words.h"
 
 namespace narrowcast::cpu {
 namespace internal {

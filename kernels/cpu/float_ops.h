@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "narrowcast/kernels/block_runs.h"
-#include "narrowcast/kernels/scale_rule.h"
-#include "narrowcast/kernels/square_sum.h"
+#include "narrowcast/kernels/rules/scale_rule.h"
+#include "narrowcast/kernels/rules/square_sum.h"
 
 namespace narrowcast::cpu::internal {
 

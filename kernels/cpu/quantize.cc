@@ -1,7 +1,7 @@
 #include "narrowcast/kernels/cpu/quantize.h"
 
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
-#include "narrowcast/kernels/resolve_scaled.h"
 
 namespace narrowcast::cpu {
 namespace {

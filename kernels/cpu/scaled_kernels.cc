@@ -4,13 +4,13 @@
 #include <cstring>
 #include <vector>
 
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/float_environment.h"
 #include "narrowcast/kernels/cpu/float_ops.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/cpu/search.h"
 #include "narrowcast/kernels/cpu/segment_readers.h"
-#include "narrowcast/kernels/resolve_scaled.h"
-#include "narrowcast/kernels/scaled_rule.h"
+#include "narrowcast/kernels/rules/scaled_rule.h"
 
 namespace narrowcast::cpu::internal {
 namespace {

@@ -6,8 +6,8 @@
 #include <span>
 
 #include "absl/status/status.h"
-#include "narrowcast/kernels/search_rule.h"
-#include "narrowcast/kernels/square_sum.h"
+#include "narrowcast/kernels/rules/search_rule.h"
+#include "narrowcast/kernels/rules/square_sum.h"
 
 namespace narrowcast::cpu::internal {
 

@@ -1,7 +1,7 @@
 // A quantize with a search, on the CPU.
 #pragma once
 
-#include "narrowcast/kernels/square_sum.h"
+#include "narrowcast/kernels/rules/square_sum.h"
 
 namespace narrowcast::cpu::internal {
 

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "narrowcast/kernels/search_rule.h"
+#include "narrowcast/kernels/rules/search_rule.h"
 
 namespace narrowcast::cpu::internal {
 

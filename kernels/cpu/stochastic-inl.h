@@ -11,7 +11,7 @@
 
 #include "narrowcast/kernels/cpu/lanes-inl.h"
 #include "narrowcast/kernels/cpu/tuning.h"
-#include "narrowcast/kernels/random_words.h"
+#include "narrowcast/kernels/rules/random_words.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::cpu::internal::HWY_NAMESPACE {

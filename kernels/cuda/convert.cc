@@ -1,9 +1,9 @@
 #include "narrowcast/kernels/cuda/convert.h"
 
 #include "narrowcast/kernels/block_runs.h"
+#include "narrowcast/kernels/checks/resolve.h"
 #include "narrowcast/kernels/cuda/launch.h"
 #include "narrowcast/kernels/cuda/status.h"
-#include "narrowcast/kernels/resolve.h"
 
 namespace narrowcast {
 namespace gpu {

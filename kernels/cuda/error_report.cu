@@ -1,7 +1,7 @@
-#include "narrowcast/kernels/cuda/device_formats.cuh"
+#include "narrowcast/kernels/cuda/device/formats.cuh"
+#include "narrowcast/kernels/cuda/device/segment.cuh"
 #include "narrowcast/kernels/cuda/error_report.h"
-#include "narrowcast/kernels/cuda/segment.cuh"
-#include "narrowcast/kernels/scaled_rule.h"
+#include "narrowcast/kernels/rules/scaled_rule.h"
 
 namespace narrowcast::gpu::internal {
 namespace {

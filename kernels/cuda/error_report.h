@@ -3,8 +3,8 @@
 
 #include <cuda_runtime_api.h>
 
-#include "narrowcast/kernels/search_rule.h"
-#include "narrowcast/kernels/square_sum.h"
+#include "narrowcast/kernels/rules/search_rule.h"
+#include "narrowcast/kernels/rules/square_sum.h"
 
 namespace narrowcast::gpu::internal {
 

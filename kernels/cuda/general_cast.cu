@@ -1,9 +1,9 @@
 // The one kernel that serves every cast. It moves a segment through shared memory, so that global
 // memory sees wide, coalesced accesses whatever the width of an element.
-#include "narrowcast/kernels/cuda/device_formats.cuh"
-#include "narrowcast/kernels/cuda/segment.cuh"
+#include "narrowcast/kernels/cuda/device/formats.cuh"
+#include "narrowcast/kernels/cuda/device/segment.cuh"
 #include "narrowcast/kernels/packing.h"
-#include "narrowcast/kernels/random_words.h"
+#include "narrowcast/kernels/rules/random_words.h"
 
 namespace narrowcast::gpu::internal {
 namespace {

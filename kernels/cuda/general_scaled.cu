@@ -1,10 +1,10 @@
 // The kernels that serve every scaled cast, one for each stage. A thread block moves a segment
 // through shared memory, and each thread walks a short run of it block by block.
 #include "narrowcast/kernels/block_runs.h"
-#include "narrowcast/kernels/cuda/device_formats.cuh"
+#include "narrowcast/kernels/cuda/device/formats.cuh"
+#include "narrowcast/kernels/cuda/device/segment.cuh"
 #include "narrowcast/kernels/cuda/scaled_kernels.h"
-#include "narrowcast/kernels/cuda/segment.cuh"
-#include "narrowcast/kernels/scaled_rule.h"
+#include "narrowcast/kernels/rules/scaled_rule.h"
 
 namespace narrowcast::gpu::internal {
 namespace {

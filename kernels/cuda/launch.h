@@ -8,7 +8,7 @@
 #include <limits>
 
 #include "narrowcast/kernels/cast.h"
-#include "narrowcast/kernels/cast_rule.h"
+#include "narrowcast/kernels/rules/cast_rule.h"
 
 namespace narrowcast::gpu::internal {
 

@@ -1,8 +1,8 @@
 #include "narrowcast/kernels/cuda/quantize.h"
 
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cuda/scaled_sequence.h"
 #include "narrowcast/kernels/cuda/status.h"
-#include "narrowcast/kernels/resolve_scaled.h"
 
 namespace narrowcast::gpu {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "narrowcast/kernels/block_runs.h"
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cuda/launch.h"
 #include "narrowcast/kernels/cuda/scaled_kernels.h"
-#include "narrowcast/kernels/resolve_scaled.h"
 
 namespace narrowcast::gpu::internal {
 namespace {

@@ -10,7 +10,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "narrowcast/kernels/scale_rule.h"
+#include "narrowcast/kernels/rules/scale_rule.h"
 
 namespace narrowcast::gpu::internal {
 

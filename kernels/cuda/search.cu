@@ -5,8 +5,8 @@
 
 #include <type_traits>
 
+#include "narrowcast/kernels/cuda/device/segment.cuh"
 #include "narrowcast/kernels/cuda/search_launch.h"
-#include "narrowcast/kernels/cuda/segment.cuh"
 
 namespace narrowcast::gpu::internal {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "narrowcast/kernels/search_rule.h"
+#include "narrowcast/kernels/rules/search_rule.h"
 
 namespace narrowcast::gpu::internal {
 

@@ -1,8 +1,8 @@
 // One kernel for each hot pair. A thread loads several vectors before it converts the first, to
 // keep enough bytes in flight to fill the memory bus.
-#include "narrowcast/kernels/cuda/codecs.cuh"
-#include "narrowcast/kernels/cuda/segment.cuh"
-#include "narrowcast/kernels/cuda/stochastic.cuh"
+#include "narrowcast/kernels/cuda/device/codecs.cuh"
+#include "narrowcast/kernels/cuda/device/segment.cuh"
+#include "narrowcast/kernels/cuda/device/stochastic.cuh"
 
 namespace narrowcast::gpu::internal {
 namespace {

@@ -1,5 +1,5 @@
 // A dequantize kernel for each tuned pair, whatever the blocks' shape.
-#include "narrowcast/kernels/cuda/scaled_vectors.cuh"
+#include "narrowcast/kernels/cuda/device/scaled_vectors.cuh"
 
 namespace narrowcast::gpu::internal {
 namespace {

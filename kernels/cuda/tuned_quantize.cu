@@ -1,7 +1,7 @@
 // The tuned quantize kernels. The fused ones hold a block in registers while they find its scale,
 // so they read memory once.
-#include "narrowcast/kernels/cuda/scaled_vectors.cuh"
-#include "narrowcast/kernels/cuda/stochastic.cuh"
+#include "narrowcast/kernels/cuda/device/scaled_vectors.cuh"
+#include "narrowcast/kernels/cuda/device/stochastic.cuh"
 
 namespace narrowcast::gpu::internal {
 namespace {

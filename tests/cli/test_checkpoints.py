@@ -7,8 +7,20 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
-from bench.checkpoints import MODEL, SCHEMES, download
+from harness.models import MODEL, download
 from tests.cli.checkpoints import INDEX, files_in, tensors_in, write_checkpoint
+
+# The least SNR of any layer, in dB.
+SCHEMES = {
+    "fp8-channel": 31,
+    "fp8-block": 31,
+    "int8-channel": 40,
+    "mxfp8": 31,
+    "mxfp4": 18,
+    "nvfp4": 20,
+    "int4-group64": 20,
+    "int4-group64-asym": 20,
+}
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +69,7 @@ def test_the_loader_and_dequantize_find_the_same_weights(cli, model, tmp_path, s
         assert snr_db(original[name], loaded.get_parameter(name)) == pytest.approx(
             layer["snr_db"], abs=0.5
         )
-        assert layer["snr_db"] > (40 if "int8" in scheme else 30 if "fp8" in scheme else 18)
+        assert layer["snr_db"] > SCHEMES[scheme]
     assert all(torch.equal(tensor, original[name]) for name, tensor in back.items())
     assert json.loads((tmp_path / "back/config.json").read_text()) == json.loads(
         (model / "config.json").read_text()

@@ -17,7 +17,7 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
-from bench.checkpoints import timed
+from harness.processes import timed
 
 X = np.float32([[1.5, -0.0, np.nan], [-np.inf, 2**-20, 3e4]])
 

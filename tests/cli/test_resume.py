@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from bench.processes import wait_until
+from harness.processes import wait_until
 from tests.cli.checkpoints import INDEX, files_in, tensors_in, write_checkpoint
 
 

@@ -7,7 +7,7 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager
 
-from bench.processes import Process, free_address, is_listening
+from harness.processes import Process, free_address, is_listening
 from tests.deploy.certificates import issue
 
 PLURALS = {

@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 
-from bench.processes import Server, free_address
+from harness.processes import Server, free_address
 
 
 @dataclass

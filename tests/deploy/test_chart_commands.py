@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from bench.processes import Process
+from harness.processes import Process
 from tests.deploy.certificates import issue
 from tests.deploy.helm import pod_of, server_of
 

@@ -6,7 +6,7 @@ import pytest
 
 RPC = ("grpc", "google/protobuf", "narrowcast/v1/")
 ENGINE = ("kernels", "engine")
-TOOLS = ("client/files", "client/checkpoint", "client/reference")
+TOOLS = ("files", "reference", "checkpoint")
 # What each folder may include besides itself. Only those that may see proto/ may see gRPC.
 LAYERS = {
     "kernels": (),
@@ -14,9 +14,9 @@ LAYERS = {
     "proto": ENGINE,
     "server": (*ENGINE, "proto"),
     "client/cpp": (*ENGINE, "proto"),
-    "client/files": ENGINE,
-    "client/checkpoint": (*ENGINE, "client/files"),
-    "client/reference": (*ENGINE, "client/files"),
+    "files": ENGINE,
+    "reference": (*ENGINE, "files"),
+    "checkpoint": (*ENGINE, "files", "reference"),
     "client/python": (*ENGINE, *TOOLS),
     "client/cli": (*ENGINE, "proto", "client/cpp", *TOOLS),
 }

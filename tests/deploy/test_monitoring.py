@@ -8,7 +8,7 @@ import urllib.parse
 import pytest
 import yaml
 
-from bench.processes import Process, fetch, free_address, is_listening, send_load, wait_until
+from harness.processes import Process, fetch, free_address, is_listening, send_load, wait_until
 
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="no promtool")
 

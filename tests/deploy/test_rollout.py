@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from bench.processes import bench_command, wait_until
+from harness.processes import bench_command, wait_until
 from narrowcast import Client, Error
 from tests.deploy.caching_dns import CachingDns
 from tests.deploy.rollout import Rollout

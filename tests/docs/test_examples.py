@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import narrowcast
-from bench.checkpoints import reference_text
+from harness.models import EMBEDDER, MODEL, REVISIONS, download, reference_text
 
 PAGES = [
     "cli",
@@ -31,7 +31,8 @@ def test_the_examples_run(page, root, build_dir, server, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{build_dir}/bin{os.pathsep}{os.environ['PATH']}")
     text = (root / f"docs/{page}.md").read_text().replace("localhost:50051", server.address)
     # The checkout has no installed scripts.
-    text = text.replace("narrowcast-calibrate", "python -m narrowcast._calibrate")
+    text = text.replace("narrowcast-calibrate", "python -m narrowcast._models.calibrate")
+    text = text.replace(f'"{MODEL}",', f'"{MODEL}", revision="{REVISIONS[MODEL]}",')
     monkeypatch.setenv("PYTHONPATH", str(root / "client/python"))
     blocks, names = blocks_of(text), {}
     assert blocks
@@ -49,7 +50,7 @@ def test_every_link_leads_to_a_file(root):
 
 
 def test_the_embeddings_guide_keeps_recall_on_real_embeddings(root):
-    model = "sentence-transformers/all-MiniLM-L6-v2"
+    model = download(EMBEDDER)
     tokenizer, encoder = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model)
     paragraphs = [each for each in reference_text().split("\n\n") if len(each) > 120][:1200]
     tokens = tokenizer(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from bench.processes import wait_until
-from bench.slow_clients import Pace, slow_link
+from harness.processes import wait_until
+from harness.slow_clients import Pace, slow_link
 from tests.support.wire import Stub, cast
 
 

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import pytest
 
-from bench.processes import bench_command, free_address, wait_until
-from bench.slow_clients import Pace, slow_link
+from harness.processes import bench_command, free_address, wait_until
+from harness.slow_clients import Pace, slow_link
 from narrowcast import Client
 from tests.support import http2
 from tests.support.wire import Stub, cast, failure

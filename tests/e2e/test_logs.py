@@ -4,7 +4,7 @@ import re
 import grpc
 import pytest
 
-from bench.processes import wait_until
+from harness.processes import wait_until
 from narrowcast import Client, OutOfRangeError
 from narrowcast._wire import OVERFLOWS
 from tests.support.wire import Stub, cast, failure

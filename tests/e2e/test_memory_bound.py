@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from bench.processes import wait_until
+from harness.processes import wait_until
 from tests.conftest import has_gpu
 from tests.support import http2
 from tests.support.floods import LOADS

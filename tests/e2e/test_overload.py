@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 
-from bench.processes import send_load, wait_until
+from harness.processes import send_load, wait_until
 from narrowcast._wire import SCALE_RULES, ConvertRequest
 from tests.support.wire import Stub, cast, dtype, failure, wait_until_empty
 

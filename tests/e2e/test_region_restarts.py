@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from bench.processes import bench_command, wait_until
+from harness.processes import bench_command, wait_until
 from narrowcast import Client
 
 pytestmark = pytest.mark.native

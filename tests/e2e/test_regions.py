@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.processes import wait_until
+from harness.processes import wait_until
 from narrowcast._wire import (
     OVERFLOWS,
     SCALE_RULES,

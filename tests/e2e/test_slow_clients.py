@@ -9,8 +9,8 @@ import grpc
 import numpy as np
 import pytest
 
-from bench.processes import wait_until
-from bench.slow_clients import Pace, idle_streams, slow_link, trickling_uploads
+from harness.processes import wait_until
+from harness.slow_clients import Pace, idle_streams, slow_link, trickling_uploads
 from tests.support.wire import Stub, cast, failure, wait_until_empty
 
 MIB = 2**20

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from bench.processes import wait_until
+from harness.processes import wait_until
 from narrowcast import Client, Tls, UnavailableError
 from tests.support.wire import Stub, cast, failure, wait_until_empty
 

@@ -2,7 +2,7 @@
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include "absl/log/check.h"
-#include "narrowcast/client/checkpoint/plan.h"
+#include "narrowcast/checkpoint/plan/plan.h"
 
 namespace narrowcast::checkpoint {
 namespace {

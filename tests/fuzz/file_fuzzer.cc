@@ -1,7 +1,7 @@
 // Any bytes as a file of each format. What is read must be consistent, and survive a round trip.
 #include "absl/log/check.h"
-#include "narrowcast/client/files/json.h"
-#include "narrowcast/client/files/tensor_file.h"
+#include "narrowcast/files/json.h"
+#include "narrowcast/files/tensor_file.h"
 
 namespace narrowcast::files {
 namespace {

@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include "gmock/gmock.h"
+#include "narrowcast/kernels/checks/resolve.h"
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/names.h"
-#include "narrowcast/kernels/random_words.h"
-#include "narrowcast/kernels/resolve.h"
+#include "narrowcast/kernels/rules/random_words.h"
 #include "narrowcast/tests/support/matchers.h"
 #include "narrowcast/tests/support/samples.h"
 #include "narrowcast/tests/support/simd.h"

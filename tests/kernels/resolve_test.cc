@@ -1,4 +1,4 @@
-#include "narrowcast/kernels/resolve.h"
+#include "narrowcast/kernels/checks/resolve.h"
 
 #include <algorithm>
 

@@ -8,6 +8,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import narrowcast
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"
@@ -82,10 +84,7 @@ def test_refusals_name_the_cause():
 @pytest.mark.gpu
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", TYPES)
-def test_every_float32_gives_the_bits_of_the_cuda_kernels(dtype, build_dir):
-    from bench.bridge import Bridge
-
-    bridge = Bridge(build_dir)
+def test_every_float32_gives_the_bits_of_the_cuda_kernels(dtype):
     x = torch.empty(2**32, dtype=torch.int32, device="cuda")
     for part, first in zip(x.split(2**28), range(-(2**31), 2**31, 2**28), strict=True):
         part.copy_(torch.arange(first, first + 2**28, device="cuda"))
@@ -93,5 +92,5 @@ def test_every_float32_gives_the_bits_of_the_cuda_kernels(dtype, build_dir):
     ours, theirs = torch.empty_like(x, dtype=dtype), torch.empty_like(x, dtype=dtype)
     for rounding_up, mode in [(False, "toward-zero"), (True, "add-half-floor")]:
         float_to_int(x, ours, rounding_up)
-        bridge.caster("float32", str(dtype).removeprefix("torch."), mode)(x, theirs, x.numel())
+        narrowcast.convert(x, dtype, rounding=mode, out=theirs)
         assert torch.equal(ours, theirs)

@@ -8,15 +8,11 @@ import sys
 
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
+from harness.models import EMBEDDER, download
 from sweep.program import FAMILIES
-
-
-def download(name):
-    return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
 
 
 def test_whisper_hears_the_same(cli, tmp_path):
@@ -45,7 +41,7 @@ def test_whisper_hears_the_same(cli, tmp_path):
     ("scheme", "least"), [("fp8-channel", 0.99), ("int4-group32", 0.95), ("nvfp4", 0.95)]
 )
 def test_sentence_transformers_gives_the_same_embeddings(cli, tmp_path, scheme, least):
-    source = download("sentence-transformers/all-MiniLM-L6-v2")
+    source = download(EMBEDDER)
     cli("quantize", source, "-o", "q", f"--scheme={scheme}")
     texts = ["The ferry leaves at dawn.", "Rounding twice can differ from rounding once."]
     wanted, got = (

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import narrowcast
-from bench.processes import free_address, wait_until
-from bench.slow_clients import slow_link
+from harness.processes import free_address, wait_until
+from harness.slow_clients import slow_link
 from narrowcast import SCHEMES, AsyncClient, Client
 from tests.python.samples import X, reference
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import narrowcast
-from bench.processes import wait_until
+from harness.processes import wait_until
 from narrowcast import AsyncClient, Client, Tls
 
 LARGE = np.ones(20_000_000, np.float32)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import narrowcast
-from bench.converters import CONVERTERS, PAIRS, describe
+from harness.converters import CONVERTERS, PAIRS, describe
 from narrowcast import InvalidArgumentError, identify, vectors
 from tests.python.samples import bits
 

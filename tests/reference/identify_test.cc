@@ -1,11 +1,11 @@
-#include "narrowcast/client/reference/identify.h"
+#include "narrowcast/reference/identify.h"
 
 #include <algorithm>
 #include <map>
 
 #include "gmock/gmock.h"
-#include "narrowcast/client/reference/vectors.h"
 #include "narrowcast/kernels/names.h"
+#include "narrowcast/reference/vectors.h"
 #include "narrowcast/tests/support/samples.h"
 
 namespace narrowcast::reference {

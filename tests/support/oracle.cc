@@ -6,7 +6,7 @@
 #include <cmath>
 #include <optional>
 
-#include "narrowcast/kernels/random_words.h"
+#include "narrowcast/kernels/rules/random_words.h"
 
 namespace narrowcast::oracle {
 

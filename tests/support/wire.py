@@ -4,7 +4,7 @@ import grpc
 import numpy as np
 import pytest
 
-from bench.processes import wait_until
+from harness.processes import wait_until
 from narrowcast._wire import DATA_TYPES, SERVICE, ConvertRequest, ConvertResponse, message_class
 
 StreamRequest = message_class("ConvertStreamRequest")

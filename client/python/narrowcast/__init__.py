@@ -3,10 +3,7 @@
 See docs/python.md.
 """
 
-from narrowcast._async_client import AsyncClient
-from narrowcast._channels import Tls
 from narrowcast._checkpoints import dequantize_checkpoint, quantize_checkpoint
-from narrowcast._client import Client
 from narrowcast._errors import (
     DeadlineExceededError,
     Error,
@@ -20,6 +17,9 @@ from narrowcast._in_process import convert, dequantize, quantize
 from narrowcast._operands import pack
 from narrowcast._packed import Packed
 from narrowcast._reference import Identification, identify, vectors
+from narrowcast._remote.async_client import AsyncClient
+from narrowcast._remote.channels import Tls
+from narrowcast._remote.client import Client
 from narrowcast._results import Counts, QuantizationError, Quantized
 from narrowcast._scaling import SCHEMES
 

@@ -1,6 +1,6 @@
 // Quantizes and dequantizes checkpoint folders, as the CLI does.
 #include "absl/status/status_macros.h"
-#include "narrowcast/client/checkpoint/summary.h"
+#include "narrowcast/checkpoint/folder/summary.h"
 #include "narrowcast/client/python/native/functions.h"
 #include "narrowcast/engine/local_converter.h"
 #include "narrowcast/kernels/status.h"

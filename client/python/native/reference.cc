@@ -1,7 +1,7 @@
 // Test vectors for a device, and the rule that it follows.
 #include "narrowcast/client/python/native/functions.h"
-#include "narrowcast/client/reference/identify.h"
-#include "narrowcast/client/reference/vectors.h"
+#include "narrowcast/reference/identify.h"
+#include "narrowcast/reference/vectors.h"
 
 namespace narrowcast::python {
 

@@ -3,11 +3,11 @@
 
 #include <string>
 
-#include "narrowcast/client/files/file.h"
-#include "narrowcast/client/files/stored_tensors.h"
 #include "narrowcast/client/python/native/functions.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/conversion.h"
+#include "narrowcast/files/file.h"
+#include "narrowcast/files/safetensors/stored_tensors.h"
 
 namespace narrowcast::python {
 namespace {

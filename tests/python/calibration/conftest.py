@@ -3,8 +3,8 @@ import sys
 import pytest
 import torch
 
-from narrowcast._calibrate.__main__ import main
-from narrowcast._calibrate.loading import ModelFolder
+from narrowcast._models.calibrate.__main__ import main
+from narrowcast._models.loading import ModelFolder
 from tests.python.calibration.support import TOKENS, save_small, words
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from tokenizers import processors
 
-from narrowcast._calibrate.chats import as_texts, to_chat
-from narrowcast._calibrate.documents import read_documents
-from narrowcast._calibrate.sequences import from_documents
+from narrowcast._models.text.chats import as_texts, to_chat
+from narrowcast._models.text.documents import read_documents
+from narrowcast._models.text.sequences import from_documents
 from tests.python.calibration.support import TOKENS, entries, numbers_tokenizer, words
 
 TEXTS = ['Привет, "мир"!\nВторая строка', "C:\\new\u2028line 😀"]  # noqa: RUF001

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from narrowcast._calibrate import run
+from narrowcast._models.calibrate import run
 from tests.python.calibration.support import TOKENS, edit_json, edit_weights, entries, save_small
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"

@@ -11,9 +11,10 @@ import pytest
 import torch
 import transformers
 
-from narrowcast._calibrate import moments, progress, run
-from narrowcast._calibrate.memory import available_memory
-from narrowcast._calibrate.recorder import Recorder
+from narrowcast._models import progress
+from narrowcast._models.calibrate import moments, run
+from narrowcast._models.calibrate.recorder import Recorder
+from narrowcast._models.memory import available_memory
 from tests.cli.checkpoints import files_in
 from tests.python.calibration.support import entries, save_small
 

@@ -1,0 +1,1 @@
+"""The kernels, alone and from Python."""

@@ -1,0 +1,1 @@
+"""Whole checkpoints: their time, memory and quality."""

@@ -1,0 +1,1 @@
+"""The server, its transports and its peers."""

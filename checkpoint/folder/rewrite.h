@@ -1,0 +1,29 @@
+// Writes the checkpoint that a plan describes.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "narrowcast/checkpoint/folder/workspace.h"
+#include "narrowcast/checkpoint/plan/plan.h"
+#include "narrowcast/checkpoint/run/steps.h"
+
+namespace narrowcast::checkpoint {
+
+struct RewriteOptions {
+  std::filesystem::path output;
+  engine::Converter* converter = nullptr;  // Several threads call it, so it needs none itself.
+  // Called on the calling thread, a few times a second, with the share that is done. It returns
+  // false to stop the run, which can then be resumed.
+  std::function<bool(double)> on_progress;
+};
+
+struct Rewritten {
+  std::map<int64_t, QuantizationError> results;  // By the step's place in its plan.
+  int64_t resumed_steps = 0;
+};
+
+// It gives the plan's outputs their offsets.
+absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan& plan, const RewriteOptions& options);
+
+}  // namespace narrowcast::checkpoint

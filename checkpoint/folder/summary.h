@@ -1,0 +1,32 @@
+// What a run did or would do, for the CLI and Python to report.
+#pragma once
+
+#include <string>
+
+#include "absl/time/time.h"
+#include "narrowcast/checkpoint/folder/rewrite.h"
+
+namespace narrowcast::checkpoint {
+
+struct Summary {
+  const Source& source;
+  const Plan& plan;
+  Rewritten rewritten;
+  std::string where;  // Empty for a dry run.
+  absl::Duration elapsed;
+};
+
+// The bytes that a step reads and writes. Steps that share a stored tensor each count their share.
+struct StepSize {
+  explicit StepSize(const Step& step);
+
+  double before = 0;
+  int64_t after = 0;
+};
+
+// The weight's name without ".weight".
+std::string_view LayerName(const Step& step);
+
+files::Json ToJson(const Summary& summary);
+
+}  // namespace narrowcast::checkpoint

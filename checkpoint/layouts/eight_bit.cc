@@ -1,0 +1,43 @@
+// FP8 or INT8 elements under the weight's own name, with scales as NAME_scale. DeepSeek's layout
+// calls the same scales NAME_scale_inv. A stack of experts has a stack of scales.
+#include "narrowcast/checkpoint/layouts/layout.h"
+#include "narrowcast/kernels/status.h"
+
+namespace narrowcast::checkpoint {
+namespace {
+
+class EightBit final : public Layout {
+  absl::StatusOr<std::optional<Weight>> Read(const Source& source, const StoredTensor& tensor,
+                                             DataType to) const override {
+    const DataType type = tensor.type();
+    const bool narrow = type == DataType::kInt8 || (IsValid(type) && FormatOf(type).bits == 8 &&
+                                                    FormatOf(type).kind == FormatKind::kFloat);
+    const size_t rank = tensor.shape.size();
+    const StoredTensor* scale = source.Find(tensor.name + "_scale");
+    if (scale == nullptr) scale = source.Find(tensor.name + "_scale_inv");
+    if (!narrow || rank < 2 || rank > 3 || scale == nullptr) return std::nullopt;
+    Encoding encoding = Encoding::Plain(tensor);
+    encoding.matrix_rows = tensor.shape[rank - 2];
+    NARROWCAST_RETURN_IF_ERROR(AttachScale(source, scale, encoding));
+    return Weight::Whole(files::MakeEntry(tensor.name, to, tensor.shape), std::move(encoding));
+  }
+
+  Encoding Write(const Weight& weight, const Scheme& scheme) const override {
+    return ScaledEncoding(weight, scheme,
+                          files::MakeEntry(weight.name, scheme.dtype, weight.shape));
+  }
+
+  std::string_view FormatName(const Scheme& scheme) const override {
+    if (IsMx(scheme.rule)) return "mxfp8-quantized";
+    return FormatOf(scheme.dtype).is_integer() ? "int-quantized" : "float-quantized";
+  }
+};
+
+}  // namespace
+
+const Layout& EightBitLayout() {
+  static const EightBit kLayout;
+  return kLayout;
+}
+
+}  // namespace narrowcast::checkpoint

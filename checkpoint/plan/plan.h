@@ -1,0 +1,41 @@
+// What becomes of each weight of a checkpoint. Making a plan reads no weights.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "narrowcast/checkpoint/model/calibration.h"
+#include "narrowcast/checkpoint/model/model.h"
+#include "narrowcast/checkpoint/plan/form.h"
+
+namespace narrowcast::checkpoint {
+
+// Writes one weight, into the shard that it came from.
+struct Step {
+  // Whether it only copies bytes.
+  bool IsCopy() const { return !scheme && input.IsVerbatim(); }
+
+  Weight input;
+  Encoding output;
+  std::optional<LayerScheme> scheme;  // If the output is quantized.
+  std::vector<size_t> fused;          // The steps that share its global scale, itself too.
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Skipped> skipped;
+  std::vector<std::string> notes;
+  std::vector<Loader> loaders;  // Those that a quantized output is for.
+  std::string config_text;
+  std::optional<Calibration> calibration;
+};
+
+// A quantized source gives the bytes that quantizing its dequantized bfloat16 copy would.
+absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& options,
+                                  const SpellOptions& spell);
+absl::StatusOr<Plan> PlanDequantize(const Source& source, DataType to);
+// Casts a checkpoint that is not quantized.
+absl::StatusOr<Plan> PlanConvert(const Source& source, DataType to);
+
+}  // namespace narrowcast::checkpoint

@@ -1,0 +1,287 @@
+#include "narrowcast/checkpoint/plan/selection.h"
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/strip.h"
+#include "narrowcast/checkpoint/model/experts.h"
+#include "narrowcast/files/name_patterns.h"
+#include "narrowcast/kernels/status.h"
+
+namespace narrowcast::checkpoint {
+namespace {
+
+using files::NamePatterns;
+using files::Quoted;
+
+bool Picks(NamePatterns& patterns, const Weight& weight) {
+  const bool by_stack = !weight.stack.empty() && patterns.Matches(weight.stack);
+  return patterns.Matches(weight.name) || by_stack;
+}
+
+// Whether all of the loaders need the experts to stay stacked, and so unquantized. A loader that
+// takes split experts in any scheme takes them in plain FP8.
+bool LeavesExperts(const Architecture& architecture, const std::set<Loader>& loaders) {
+  return architecture.stacked() != nullptr && std::ranges::all_of(loaders, [&](Loader loader) {
+           return architecture.SweptVerdict(loader, true, "fp8-channel") >= Verdict::kRejects;
+         });
+}
+
+// Judges each layer by itself.
+class Selector {
+ public:
+  // ParseSchemes has checked the patterns.
+  Selector(const Architecture& architecture, const files::Json& config,
+           const QuantizeOptions& options, std::vector<SchemeChoice> choices)
+      : architecture_(architecture),
+        leaves_experts_(LeavesExperts(architecture, *ParseLoaders(options))),
+        ties_head_(files::At(config, "tie_word_embeddings") == true),
+        ignore_(*NamePatterns::Parse(options.ignore)),
+        include_(*NamePatterns::Parse(options.include)),
+        choices_(std::move(choices)) {
+    for (const SchemeChoice& choice : choices_) {
+      choice_patterns_.push_back(*NamePatterns::Parse(
+          choice.pattern.empty() ? std::vector<std::string>{} : std::vector{choice.pattern}));
+    }
+    // gpt-oss's own layout has no room for a second scheme.
+    gpt_oss_ = architecture.stacked() != nullptr &&
+               architecture.stacked()->quantized == StackedExperts::Quantized::kGptOss;
+    gpt_oss_layout_ = gpt_oss_ && choices_.size() == 1 && choices_[0].scheme.name == "mxfp4";
+  }
+
+  Layer Judge(const Weight& weight) {
+    Layer layer{std::string(absl::StripSuffix(weight.name, kWeightSuffix)), &weight};
+    for (size_t i = 0; i < choices_.size(); ++i) {
+      const bool matches = Picks(choice_patterns_[i], weight) || choices_[i].pattern.empty();
+      if (!matches || layer.scheme) continue;
+      layer.scheme = choices_[i].scheme;
+      layer.choice = i;
+    }
+    const bool included = Picks(include_, weight);
+    layer.reason = WhySkip(layer, included);
+    layer.included = included && !WhySkip(layer, false).empty();
+    if (!layer.reason.empty()) layer.scheme.reset();
+    if (layer.scheme && gpt_oss_layout_) layer.scheme->layout = &GptOssLayout();
+    return layer;
+  }
+
+  void NoteUnusedPatterns(std::vector<std::string>& notes) const {
+    std::vector<const NamePatterns*> all = {&ignore_, &include_};
+    for (const NamePatterns& patterns : choice_patterns_) all.push_back(&patterns);
+    for (const NamePatterns* patterns : all) {
+      for (const std::string& pattern : patterns->Unused()) {
+        notes.push_back("the pattern " + Quoted(pattern) + " matches no tensor");
+      }
+    }
+  }
+
+ private:
+  bool IsGptOssStack(const Weight& weight) const {
+    return gpt_oss_ && weight.shape.size() == 3 &&
+           (weight.name.ends_with(architecture_.stacked()->gate_up) ||
+            weight.name.ends_with(architecture_.stacked()->down));
+  }
+
+  // Empty if the layer is to be quantized.
+  std::string WhySkip(const Layer& layer, bool included) {
+    static const LazyRE2 kNumbered{R"((^|\.)\d+\.)"};
+    const Weight& weight = *layer.weight;
+    const bool ignored = Picks(ignore_, weight);
+    const std::optional<PlainLayers> plain = architecture_.FindPlain(layer.name);
+    if (plain && plain->include == PlainLayers::Include::kNever) {
+      return std::string(plain->reason);
+    }
+    if (ignored) return "matches --ignore";
+    if (plain && !included) return std::string(plain->reason);
+    if (ties_head_ && layer.name.ends_with("lm_head")) return "the output head, which is tied";
+    if (IsGptOssStack(weight)) {
+      if (!gpt_oss_layout_) return "stacked experts, which loaders take quantized only as mxfp4";
+    } else if (weight.shape.size() == 3 && absl::StrContains(weight.name, "expert")) {
+      return "stacked experts, which no loader is known to take quantized";
+    } else if (!layer.is_matrix()) {
+      return "not the matrix of a Linear layer";
+    } else if (leaves_experts_ && !weight.stack.empty()) {
+      return "stacked experts, which the loader takes only unquantized";
+    } else if (gpt_oss_layout_) {
+      return "gpt-oss's MXFP4 layout is only for experts";
+    } else if (!included && architecture_.named()) {
+      // What a loader does not build as a quantized Linear layer would get wrong numbers.
+      if (!RE2::PartialMatch(layer.name, *kNumbered)) return "outside the model's numbered layers";
+      if (!architecture_.IsKnownLinear(layer.name)) return "not known to be a Linear layer";
+    }
+    if (!IsWideFloat(weight.type())) return "not float32, bfloat16 or float16";
+    if (weight.bytes == 0) return "empty";
+    return layer.scheme ? "" : "no --scheme is for it";
+  }
+
+  const Architecture& architecture_;
+  const bool leaves_experts_;
+  const bool ties_head_;
+  NamePatterns ignore_;
+  NamePatterns include_;
+  std::vector<SchemeChoice> choices_;
+  std::vector<NamePatterns> choice_patterns_;
+  bool gpt_oss_ = false;
+  bool gpt_oss_layout_ = false;
+};
+
+using Group = std::vector<Layer*>;
+
+// Layers that must have one scheme.
+std::map<std::string, Group> GroupLayers(const Architecture& architecture,
+                                         std::vector<Layer>& layers) {
+  std::map<std::string, Group> groups;
+  for (Layer& layer : layers) {
+    if (layer.weight->shape.size() == 3 && absl::StrContains(layer.name, ".experts.")) {
+      groups["stacks"].push_back(&layer);  // gpt-oss's config cannot leave any of them out.
+    } else if (layer.is_matrix()) {
+      const std::optional<std::string_view> owner = ExpertsOwner(layer.name);
+      groups[owner ? absl::StrCat("experts ", *owner)
+                   : "fused " + architecture.FusedName(layer.name)]
+          .push_back(&layer);
+    }
+  }
+  return groups;
+}
+
+// Moves the group to a scheme that all its layers fit, or else takes it from those that do not.
+void Fit(const Group& group) {
+  const auto why_unfit = [](const LayerScheme& scheme, const Layer* layer) {
+    const Shape& shape = layer->weight->shape;
+    return scheme.WhyUnfit(shape.size() == 2 ? shape : Shape{shape[2], shape[1]});
+  };
+  LayerScheme scheme = *group[0]->scheme;
+  while (scheme.Fallback() && std::ranges::any_of(group, [&](const Layer* layer) {
+           return !why_unfit(scheme, layer).empty();
+         })) {
+    scheme = *scheme.Fallback();
+  }
+  for (Layer* layer : group) {
+    layer->reason = why_unfit(scheme, layer);
+    layer->scheme = layer->reason.empty() ? std::optional(scheme) : std::nullopt;
+  }
+}
+
+bool HasScheme(const Layer* layer) { return layer->scheme.has_value(); }
+
+// The last pattern that matches any of the group counts for all of it, if it gives the others more
+// bits. Returns the layers that it changed.
+absl::StatusOr<Group> GiveOneScheme(const Group& group) {
+  const Layer& leader = **std::ranges::min_element(group, {}, &Layer::choice);
+  Group changed;
+  for (Layer* layer : group) {
+    if (layer->scheme->name == leader.scheme->name) continue;
+    if (layer->scheme->bits() >= leader.scheme->bits()) {
+      return Invalid("loaders need one scheme for ", Quoted(leader.name), " and ",
+                     Quoted(layer->name), ", but --scheme gives them ", leader.scheme->name,
+                     " and ", layer->scheme->name, "; give a pattern that matches both");
+    }
+    layer->scheme = leader.scheme;
+    changed.push_back(layer);
+  }
+  return changed;
+}
+
+// Gives FP8 to the layers that transformers cannot take packed. If no layer would then be packed,
+// the model would not be what was asked for, so it is left for the loaders' verdicts to refuse.
+void Unpack(const Architecture& architecture, const std::map<std::string, Group>& groups,
+            std::vector<std::string>& notes) {
+  Group unpackable;
+  bool packs_any = false;
+  for (const auto& [key, group] : groups) {
+    if (!HasScheme(group[0]) || !group[0]->scheme->packed()) continue;
+    if (std::ranges::any_of(
+            group, [&](const Layer* each) { return architecture.IsUnpackable(each->name); })) {
+      unpackable.insert(unpackable.end(), group.begin(), group.end());
+    } else {
+      packs_any = true;
+    }
+  }
+  if (!packs_any || unpackable.empty()) return;
+  const LayerScheme fp8 = *LayerScheme::Find("fp8-channel", /*weights_only=*/true);
+  for (Layer* layer : unpackable) layer->scheme = fp8;
+  notes.push_back(absl::StrCat(unpackable.size(), " layers, such as ", Quoted(unpackable[0]->name),
+                               ", are ", fp8.Label(),
+                               ", since transformers cannot load them packed"));
+}
+
+// A pattern that asks for layers, and gets none of them, must not pass for a success.
+absl::Status CheckTakesEffect(std::string_view option, const std::string& pattern,
+                              const Architecture& architecture, std::span<const Layer> layers) {
+  NamePatterns patterns = *NamePatterns::Parse({pattern});
+  const Layer* example = nullptr;
+  for (const Layer& layer : layers) {
+    if (!Picks(patterns, *layer.weight)) continue;
+    if (layer.scheme) return absl::OkStatus();
+    if (example == nullptr || (layer.is_matrix() && !example->is_matrix())) example = &layer;
+  }
+  if (example == nullptr) return absl::OkStatus();
+  const std::optional<PlainLayers> plain = architecture.FindPlain(example->name);
+  const bool needs_include =
+      plain && plain->reason == example->reason && plain->include == PlainLayers::Include::kAllowed;
+  return Invalid("the ", option, " pattern ", Quoted(pattern), " matches no layer that can be ",
+                 "quantized; ", Quoted(example->name), " is skipped: ", example->reason,
+                 needs_include ? "; --include takes it after all" : "");
+}
+
+}  // namespace
+
+absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& architecture,
+                                 const files::Json& config, const QuantizeOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<SchemeChoice> choices, ParseSchemes(options));
+  Selector selector(architecture, config, options, choices);
+  Selection selection;
+  for (const auto& [name, weight] : weights) selection.layers.push_back(selector.Judge(weight));
+  selector.NoteUnusedPatterns(selection.notes);
+
+  std::map<std::pair<std::string_view, std::string_view>, size_t> moved;
+  std::vector<std::string_view> widened;
+  Group raised;
+  const std::map<std::string, Group> groups = GroupLayers(architecture, selection.layers);
+  for (const auto& [key, group] : groups) {
+    if (std::ranges::all_of(group, HasScheme)) {
+      ABSL_ASSIGN_OR_RETURN(const Group changed, GiveOneScheme(group));
+      raised.insert(raised.end(), changed.begin(), changed.end());
+      const std::string_view wanted = group[0]->scheme->name;
+      Fit(group);
+      if (std::ranges::all_of(group, HasScheme)) {
+        const std::string_view given = group[0]->scheme->name;
+        if (given != wanted) moved[{wanted, given}] += group.size();
+        continue;
+      }
+    }
+    for (Layer* layer : group) {
+      if (!std::exchange(layer->scheme, std::nullopt)) continue;
+      layer->reason = key.starts_with("fused") ? "loaders fuse it with a layer that is skipped"
+                                               : "loaders stack it with an expert that is skipped";
+      widened.push_back(layer->name);
+    }
+  }
+  for (const auto& [schemes, count] : moved) {
+    selection.notes.push_back(absl::StrCat(count, " layers have a shape that loaders refuse in ",
+                                           schemes.first, ", so they are ", schemes.second));
+  }
+  if (!widened.empty()) {
+    selection.notes.push_back(
+        absl::StrCat(widened.size(), " more layers, such as ", Quoted(widened[0]),
+                     ", are skipped, since loaders join them with one that is"));
+  }
+  if (!raised.empty()) {
+    selection.notes.push_back(
+        absl::StrCat(raised.size(), " more layers, such as ", Quoted(raised[0]->name),
+                     ", get more bits, since loaders join them with one that does"));
+  }
+  Unpack(architecture, groups, selection.notes);
+  for (const std::string& pattern : options.include) {
+    NARROWCAST_RETURN_IF_ERROR(
+        CheckTakesEffect("--include", pattern, architecture, selection.layers));
+  }
+  for (const auto& [pattern, scheme] : choices) {
+    if (pattern.empty()) continue;
+    NARROWCAST_RETURN_IF_ERROR(
+        CheckTakesEffect("--scheme", pattern, architecture, selection.layers));
+  }
+  return selection;
+}
+
+}  // namespace narrowcast::checkpoint

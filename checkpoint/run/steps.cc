@@ -1,0 +1,211 @@
+#include "narrowcast/checkpoint/run/steps.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "absl/status/status_macros.h"
+#include "narrowcast/checkpoint/layouts/codes.h"
+#include "narrowcast/engine/buffer.h"
+#include "narrowcast/engine/byte_count.h"
+#include "narrowcast/kernels/block_runs.h"
+#include "narrowcast/kernels/cpu/convert.h"
+#include "narrowcast/kernels/cpu/scaled_kernels.h"
+#include "narrowcast/kernels/status.h"
+
+namespace narrowcast::checkpoint {
+namespace {
+
+using files::File;
+
+constexpr int64_t kCopyBytes = kMiB;
+constexpr int64_t kTransposedBytesOfAllThreads = 128 * kMiB;
+
+// A piece is written by itself, so it holds whole blocks and whole words of zero points.
+// With calibration it is sent with the moments of all its columns, which need many rows to pay.
+int64_t UnitRows(const Step& step, const Plan& plan) {
+  constexpr int64_t kCalibratedRows = 512;
+  const Encoding& output = step.output;
+  if (plan.calibration && step.scheme && step.scheme->search) return kCalibratedRows;
+  return output.Find(Role::kZeroPoint) ? ZeroPointsPerWord(output.type) : output.block_rows;
+}
+
+absl::Status WriteComponent(const File& shard, const Encoding& output, Role role, int64_t offset,
+                            const auto& values) {
+  const Component* const component = output.Find(role);
+  if (component == nullptr) return absl::OkStatus();
+  const std::span bytes = std::as_bytes(std::span(values));
+  return shard.WriteAt(component->offset + offset, engine::Borrow(bytes.data(), std::ssize(bytes)));
+}
+
+// Writes the rows from `row` on. `elements` may be changed.
+absl::Status WriteRows(const File& shard, const Encoding& output, int64_t row,
+                       std::span<uint8_t> elements, const engine::Scaling& scaling) {
+  if (output.offset_binary) FlipSigns(output.type, elements);
+  NARROWCAST_RETURN_IF_ERROR(
+      WriteComponent(shard, output, Role::kElements, row * output.row_bytes(), elements));
+  const int64_t stride = output.scale_columns();
+  NARROWCAST_RETURN_IF_ERROR(
+      shard.WriteAt(output.Find(Role::kScale)->offset +
+                        ByteSize(output.scale_type, output.ScaleRow(row) * stride),
+                    scaling.scale->data));
+  if (!scaling.zero_point) return absl::OkStatus();
+  std::vector<int32_t> zero_points(*ElementCount(scaling.zero_point->shape));
+  NARROWCAST_RETURN_IF_ERROR(cpu::Convert({scaling.zero_point->type, DataType::kInt32},
+                                          std::string(scaling.zero_point->data).data(),
+                                          zero_points.data(), std::ssize(zero_points))
+                                 .status());
+  return WriteComponent(shard, output, Role::kZeroPoint,
+                        ByteSize(DataType::kInt32, row / ZeroPointsPerWord(output.type) * stride),
+                        PackZeroPoints(output.type, zero_points, stride));
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<QuantizationError>> StepRunner::Join(size_t index, const File& shard,
+                                                                  Worker& worker) {
+  const Step& step = plan_.steps[index];
+  Shared& shared = shared_[index];
+  ABSL_ASSIGN_OR_RETURN(const float global_scale, SharedGlobalScale(step, worker));
+  bool last = false;
+  if (step.IsCopy()) {
+    last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
+                                  [&](int64_t piece) { return Copy(step, piece, shard, worker); });
+  } else {
+    const std::vector<Part> bands =
+        step.input.Bands(UnitRows(step, plan_), kTransposedBytesOfAllThreads / threads_);
+    last = shared.converting.Join(std::ssize(bands), [&](int64_t number) -> absl::Status {
+      const Part& band = bands[number];
+      NARROWCAST_RETURN_IF_ERROR(step.scheme
+                                     ? QuantizeBand(index, band, global_scale, shard, worker)
+                                     : WritePlain(step, band, shard, worker));
+      return Advance(ByteSize(step.input.type(), band.matrix.rows() * band.matrix.columns()));
+    });
+  }
+  NARROWCAST_RETURN_IF_ERROR(shared.converting.status());
+  if (!last) return std::nullopt;
+  NARROWCAST_RETURN_IF_ERROR(
+      WriteComponent(shard, step.output, Role::kGlobalScale, 0, std::array{1 / global_scale}));
+  NARROWCAST_RETURN_IF_ERROR(WriteComponent(shard, step.output, Role::kShape, 0, step.input.shape));
+  QuantizationError total;
+  const absl::MutexLock lock(shared.mutex);
+  for (const auto& [row, error] : std::exchange(shared.errors, {})) total += error;
+  return total;
+}
+
+absl::Status StepRunner::Advance(int64_t bytes) const {
+  return advance_(bytes) ? absl::OkStatus() : absl::CancelledError();
+}
+
+absl::Status StepRunner::Copy(const Step& step, int64_t piece, const File& shard,
+                              Worker& worker) const {
+  const int64_t offset = piece * kCopyBytes;
+  const int64_t size = std::min(kCopyBytes, step.input.bytes - offset);
+  ABSL_ASSIGN_OR_RETURN(
+      const absl::Cord data,
+      worker.reader.ReadBytes(step.input.parts[0].matrix.encoding->elements(), offset, size));
+  NARROWCAST_RETURN_IF_ERROR(shard.WriteAt(step.output.elements().offset + offset, data));
+  return Advance(size);
+}
+
+absl::Status StepRunner::WritePlain(const Step& step, const Part& band, const File& shard,
+                                    Worker& worker) const {
+  const Encoding& output = step.output;
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord data, worker.reader.Read(band.matrix, output.type));
+  const int64_t start =
+      output.elements().offset + band.row * output.row_bytes() + ByteSize(output.type, band.column);
+  const int64_t width = ByteSize(output.type, band.matrix.columns());
+  if (width == output.row_bytes()) return shard.WriteAt(start, data);
+  for (int64_t row = 0; row < band.matrix.rows(); ++row) {
+    NARROWCAST_RETURN_IF_ERROR(
+        shard.WriteAt(start + row * output.row_bytes(), data.Subcord(row * width, width)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::QuantizeBand(size_t index, const Part& band, float global_scale,
+                                      const File& shard, Worker& worker) {
+  const Step& step = plan_.steps[index];
+  const DataType type = step.input.type();
+  const int64_t columns = band.matrix.columns();
+  ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(band.matrix, type));
+  const char* const start = data.Flatten().data();
+  for (const Part& piece : band.Pieces(UnitRows(step, plan_))) {
+    const int64_t offset = ByteSize(type, (piece.row - band.row) * columns);
+    const int64_t count = piece.matrix.rows() * columns;
+    NARROWCAST_RETURN_IF_ERROR(
+        CheckFinite(type, start + offset, count, "; give --ignore to leave it as it is"));
+    NARROWCAST_RETURN_IF_ERROR(QuantizePiece(
+        index, piece, data.Subcord(offset, ByteSize(type, count)), global_scale, shard, worker));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::QuantizePiece(size_t index, const Part& piece, absl::Cord data,
+                                       float global_scale, const File& shard, Worker& worker) {
+  const Step& step = plan_.steps[index];
+  const Encoding& output = step.output;
+  const DataType type = step.input.type();
+  const int64_t count = piece.matrix.rows() * output.columns;
+  engine::Request request{.operation = engine::Operation::kQuantize,
+                          .input = {type, {piece.matrix.rows(), output.columns}, std::move(data)},
+                          .to = output.type,
+                          .scaling = {.block_shape = {output.block_rows, output.block_columns},
+                                      .rule = step.scheme->rule,
+                                      .scale_type = output.scale_type,
+                                      .search = step.scheme->search},
+                          .report_error = true};
+  if (!step.fused.empty()) {
+    request.scaling.global_scale =
+        engine::Tensor{DataType::kFloat32, {1}, engine::CopyToCord(&global_scale, sizeof(float))};
+  }
+  if (const files::SafetensorsEntry* const entry =
+          plan_.calibration && step.scheme->search
+              ? plan_.calibration->Find(step.input, piece.row / output.matrix_rows)
+              : nullptr) {
+    const std::span<uint8_t> bytes = worker.importance.Take(entry->bytes);
+    NARROWCAST_RETURN_IF_ERROR(plan_.calibration->ReadInto(*entry, AsChars(bytes)));
+    request.scaling.importance = {DataType::kFloat32, entry->shape, worker.importance.Lend(bytes)};
+  }
+  const std::span<uint8_t> elements = worker.output.Take(ByteSize(output.type, count));
+  ABSL_ASSIGN_OR_RETURN(const engine::Result result,
+                        converter_.ConvertInto(request, absl::MakeSpan(elements)));
+  NARROWCAST_RETURN_IF_ERROR(WriteRows(shard, output, piece.row, elements, *result.scaling));
+  Shared& shared = shared_[index];
+  const absl::MutexLock lock(shared.mutex);
+  shared.errors[piece.row] = *result.error;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, Worker& worker) {
+  for (const size_t member : step.fused) {
+    Weight weight = plan_.steps[member].input;
+    // The largest magnitude does not depend on the order, so it is read as it is stored.
+    for (Part& part : weight.parts) part.matrix.transposed = false;
+    const std::vector<Part> pieces = weight.Bands(1);
+    Shared& shared = shared_[member];
+    shared.measuring.Join(std::ssize(pieces), [&](int64_t number) -> absl::Status {
+      const Matrix& matrix = pieces[number].matrix;
+      ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(matrix, weight.type()));
+      const internal::Range range =
+          cpu::internal::MeasureTensor({.cast = {.from = weight.type()},
+                                        .grid = {.elements = matrix.rows() * matrix.columns()},
+                                        .rule = ScaleRule::kNvfp4},
+                                       reinterpret_cast<const uint8_t*>(data.Flatten().data()));
+      const absl::MutexLock lock(shared.mutex);
+      shared.largest = std::max(shared.largest, range.largest());
+      return Advance(0);
+    });
+  }
+  internal::Range all;
+  for (const size_t member : step.fused) {
+    Shared& shared = shared_[member];
+    NARROWCAST_RETURN_IF_ERROR(shared.measuring.Await());
+    const absl::MutexLock lock(shared.mutex);
+    all.Merge({.above = shared.largest});
+  }
+  // The checkpoint stores its reciprocal, which must be finite.
+  return std::max(internal::GlobalScaleOf(all), std::numeric_limits<float>::min());
+}
+
+}  // namespace narrowcast::checkpoint

@@ -1,0 +1,1 @@
+"""Reads the texts and chats that a model is run on."""

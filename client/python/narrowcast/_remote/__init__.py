@@ -1,0 +1,1 @@
+"""The clients, which have a server do the work. They need no native module."""
