@@ -7,7 +7,7 @@ add_library(narrowcast_client STATIC
 target_link_libraries(narrowcast_client PUBLIC narrowcast_wire)
 
 add_library(narrowcast_load STATIC cli/load.cc cli/samples.cc)
-target_link_libraries(narrowcast_load PUBLIC narrowcast_client)
+target_link_libraries(narrowcast_load PUBLIC narrowcast_client PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(narrowcast
   cli/bench_command.cc cli/checkpoint_command.cc cli/compare_command.cc cli/comparison_report.cc

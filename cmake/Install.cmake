@@ -23,8 +23,8 @@ function(install_group group)
 endfunction()
 
 install_group(cpu LIBRARIES cpu engine_cpu HEADERS
-  kernels/block_grid.h kernels/cast.h kernels/formats.h kernels/names.h kernels/scaled_cast.h
-  kernels/schemes.h kernels/cpu/convert.h kernels/cpu/quantize.h
+  kernels/block_grid.h kernels/cast.h kernels/formats.h kernels/modes.h kernels/names.h
+  kernels/scaled_cast.h kernels/schemes.h kernels/cpu/convert.h kernels/cpu/quantize.h
   engine/buffer.h engine/converter.h engine/cpu_converter.h engine/request.h)
 install_group(gpu LIBRARIES kernels engine HEADERS
   kernels/cuda/convert.h kernels/cuda/quantize.h kernels/cuda/status.h engine/local_converter.h)
@@ -34,8 +34,6 @@ if(NARROWCAST_GRPC)
   install_group(grpc LIBRARIES wire client HEADERS
     client/cpp/client.h client/cpp/cuda_buffer.h client/cpp/remote_converter.h
     client/cpp/requests.h client/cpp/shared_buffer.h proto/tensors.h)
-  install(FILES cmake/forwarding/wire/tensors.h DESTINATION ${include_dir}/wire
-          COMPONENT development)
   install(FILES proto/narrowcast/v1/converter.proto
                 ${NARROWCAST_INCLUDE_DIR}/narrowcast/v1/converter.pb.h
                 ${NARROWCAST_INCLUDE_DIR}/narrowcast/v1/converter.grpc.pb.h

@@ -178,18 +178,17 @@ absl::Status ReadImportance(const Tensor& importance, Search& search) {
 }
 
 absl::StatusOr<Conversion> Describe(const Request& request) {
-  if (request.seed.has_value() != (request.rounding == Rounding::kStochastic)) {
+  if (request.seed.has_value() != (request.modes.rounding == Rounding::kStochastic)) {
     return Invalid(request.seed ? "seed is for rounding stochastic only"
                                 : "rounding stochastic needs a seed");
   }
   const Tensor& input = request.input;
   const int64_t elements = *ElementCount(input.shape);
-  Conversion conversion{
-      .operation = request.operation,
-      .scaled = {.cast = {input.type, request.to, request.rounding, request.overflow,
-                          request.subnormals, request.seed.value_or(0), request.first_index},
-                 .grid = {.extent = {elements}, .elements = elements}},
-      .shape = input.shape.empty() ? Shape{1} : input.shape};
+  Conversion conversion{.operation = request.operation,
+                        .scaled = {.cast = {input.type, request.to, request.modes,
+                                            request.seed.value_or(0), request.first_index},
+                                   .grid = {.extent = {elements}, .elements = elements}},
+                        .shape = input.shape.empty() ? Shape{1} : input.shape};
   NARROWCAST_RETURN_IF_ERROR(ReadOperation(request, conversion));
   return conversion;
 }

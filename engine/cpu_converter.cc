@@ -29,18 +29,12 @@ absl::StatusOr<Result> CpuConverter::Run(const Request& request, const Conversio
                                 {output.data(), std::ssize(output)}));
 
   const ScaledCast& scaled = cutter.whole().scaled;
-  const double per_element = std::max(BytesPerElement(scaled.cast), CpuWorkPerElement(scaled));
-  auto threads =
-      static_cast<int>(per_element * static_cast<double>(scaled.grid.elements) / kWeightPerThread);
+  const Cost cost = Cost::OnLane(cutter.whole(), CpuWorkPerElement(scaled));
+  auto threads = static_cast<int>(cost.Of({.grid = scaled.grid}) / kWeightPerThread);
   if (threads > 1) threads = std::min(threads, threads_ > 0 ? threads_ : UsableCores());
-  if (scaled.search.enabled() && scaled.grid.elements > 0) {
-    // Even on one thread, so that a tile's factors stay in the cache.
-    cutter.CutIntoTiles({per_element, static_cast<double>(SearchBytesPerColumn(scaled.search))},
-                        kTileWeight);
-  } else if (threads > 1) {
-    const int64_t limit = internal::PieceLimit(scaled.grid, per_element, 0, kPieceWeight);
-    cutter.Cut(limit, limit);
-  }
+  // A search is cut even on one thread, so that a tile's factors stay in the cache.
+  const bool searches = scaled.search.enabled();
+  if (searches || threads > 1) cutter.Cut(cost, searches ? kTileWeight : kPieceWeight);
 
   NARROWCAST_RETURN_IF_ERROR(cutter.MeasureAll(threads));
   const PieceList pieces = cutter.pieces();

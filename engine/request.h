@@ -46,12 +46,10 @@ struct Request {
   Operation operation = Operation::kCast;
   Tensor input;
   DataType to{};
-  Rounding rounding = Rounding::kDefault;
-  Overflow overflow = Overflow::kDefault;
-  Scaling scaling;            // A cast ignores it.
-  bool report_error = false;  // Has a quantize fill in Result::error.
-  int64_t first_index = 0;    // If the input is a piece of a larger tensor, where it starts.
-  Subnormals subnormals = Subnormals::kDefault;
+  Modes modes;
+  Scaling scaling;               // A cast ignores it.
+  bool report_error = false;     // Has a quantize fill in Result::error.
+  int64_t first_index = 0;       // If the input is a piece of a larger tensor, where it starts.
   std::optional<uint64_t> seed;  // Stochastic rounding needs one, and no other mode takes it.
 };
 
@@ -68,7 +66,7 @@ struct Result {
   std::optional<QuantizationError> error;
   std::string device;  // "cpu" or "cuda:0". If several shared the work, with commas between.
   // These two are the request's.
-  Subnormals subnormals = Subnormals::kDefault;
+  Modes modes;
   std::optional<uint64_t> seed;
 };
 

@@ -101,7 +101,7 @@ Result ScaleStore::TakeResult(const Request& request, const Conversion& conversi
                               const Totals& totals, std::string device) {
   Result result{.counts = totals.counts,
                 .device = std::move(device),
-                .subnormals = request.subnormals,
+                .modes = request.modes,
                 .seed = request.seed};
   if (request.report_error) result.error = totals.error;
   if (conversion.quantizes()) result.scaling = TakeScaling(conversion, request.scaling);

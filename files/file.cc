@@ -115,6 +115,14 @@ absl::Status File::Error(std::string_view action) const {
                    error == EFBIG ? " past the limit on a file's size (see ulimit -f)" : ""));
 }
 
+// A program can set a file's time of modification, but not its time of change.
+std::string File::Stamp() const {
+  struct stat status{};
+  fstat(descriptor_, &status);
+  return absl::StrCat(status.st_size, " ", status.st_mtim.tv_sec, ".", status.st_mtim.tv_nsec, " ",
+                      status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
+}
+
 absl::StatusOr<absl::Cord> File::ReadAll() const {
   const int64_t bytes = lseek(descriptor_, 0, SEEK_CUR) == 0 ? size() : 0;
   void* const data =
@@ -137,12 +145,11 @@ absl::StatusOr<absl::Cord> File::ReadAll() const {
 
 absl::StatusOr<absl::Cord> File::ReadAt(int64_t offset, int64_t size) const {
   engine::Buffer buffer = engine::Allocate(size);
-  NARROWCAST_RETURN_IF_ERROR(
-      ReadInto(offset, std::span(reinterpret_cast<char*>(buffer.get()), size)));
+  NARROWCAST_RETURN_IF_ERROR(ReadInto(offset, std::span(buffer.get(), size)));
   return engine::ToCord(std::move(buffer), size);
 }
 
-absl::Status File::ReadInto(int64_t offset, std::span<char> bytes) const {
+absl::Status File::ReadInto(int64_t offset, std::span<uint8_t> bytes) const {
   while (!bytes.empty()) {
     const ssize_t got = pread(descriptor_, bytes.data(), bytes.size(), offset);
     if (got < 0) return Error("read");

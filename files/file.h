@@ -17,6 +17,11 @@ std::string Printable(std::string_view text);
 // The same, cut short and put in quotes.
 std::string Quoted(std::string_view text);
 
+// How a front end spells one of a library's options, for the messages that name one. It is given
+// the name of the option's member, such as "skip_lines".
+using SpellOption = std::string (*)(std::string_view member);
+inline std::string AsMember(std::string_view member) { return std::string(member); }
+
 // Refuses what is sure to end with the process killed: more bytes than the machine or the container
 // has. The error starts with `what`.
 absl::Status CheckFitsInMemory(uint64_t bytes, std::string_view what);
@@ -35,12 +40,14 @@ class File {
   int descriptor() const { return descriptor_; }
   // 0 for anything but a regular file.
   int64_t size() const;
+  // Changes if the file is written or replaced, even if its time is put back.
+  std::string Stamp() const;
 
   // In one flat chunk. A regular file is mapped and not copied, so to read it once someone has
   // truncated it raises SIGBUS.
   absl::StatusOr<absl::Cord> ReadAll() const;
   absl::StatusOr<absl::Cord> ReadAt(int64_t offset, int64_t size) const;
-  absl::Status ReadInto(int64_t offset, std::span<char> bytes) const;
+  absl::Status ReadInto(int64_t offset, std::span<uint8_t> bytes) const;
   absl::Status Write(const absl::Cord& data) const { return WriteAt(-1, data); }
   absl::Status WriteAt(int64_t offset, const absl::Cord& data) const;
   absl::Status Sync() const;

@@ -1,9 +1,9 @@
 #include "narrowcast/files/json.h"
 
+#include <map>
 #include <set>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "narrowcast/files/file.h"
@@ -54,38 +54,28 @@ class Checker final : public Json::json_sax_t {
   std::string fault_;
 };
 
-// Calls visit(i) for each byte that is not in a string.
-template <typename Visit>
-void ForEachUnquoted(std::string_view text, Visit visit) {
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') quoted = !quoted;
-    if (!quoted) {
-      visit(i);
-    } else if (text[i] == '\\') {
-      ++i;
-    }
-  }
-}
-
 // Keeps every byte in its place.
 std::string WithoutNonFinite(std::string_view original) {
   std::string text(original);
-  ForEachUnquoted(original, [&](size_t i) {
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); i += quoted && text[i] == '\\' ? 2 : 1) {
+    if (text[i] == '"') quoted = !quoted;
+    if (quoted) continue;
     for (const std::string_view word : {"NaN", "-Infinity", "Infinity"}) {
-      if (original.substr(i).starts_with(word)) {
-        text.replace(i, word.size(), std::string(word.size() - 2, ' ') + "{}");
-      }
+      if (!original.substr(i).starts_with(word)) continue;
+      text.replace(i, word.size(), std::string(word.size() - 2, ' ') + "{}");
     }
-  });
+  }
   return text;
 }
 
-// The key of a member's text, whichever escapes it is spelt with.
-std::string KeyOf(std::string_view member) {
-  size_t end = 1;
-  while (member[end] != '"') end += member[end] == '\\' ? 2 : 1;
-  return StringOf(Json::parse(member.substr(0, end + 1), nullptr, false));
+// Adds where each string ends that `chosen` picks. It has the parser's limit on depth.
+void FindStrings(const Json& json, MemberFilter chosen, std::set<size_t>& ends) {
+  if (!json.is_structured()) return;
+  for (const auto& [key, value] : json.items()) {
+    if (value.is_string() && chosen(key, StringOf(value))) ends.insert(value.end_pos());
+    FindStrings(value, chosen, ends);
+  }
 }
 
 }  // namespace
@@ -128,19 +118,26 @@ std::string Dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+std::string WithStrings(std::string text, MemberFilter chosen, std::string_view value) {
+  std::set<size_t> ends;
+  FindStrings(*ParseJsonObject(text, ""), chosen, ends);
+  for (auto end = ends.rbegin(); end != ends.rend(); ++end) {
+    const size_t start = text.rfind('"', *end - 2);
+    text.replace(start, *end - start, Dump(value));
+  }
+  return text;
+}
+
 std::string WithMember(std::string_view text, std::string_view key, const Json& value) {
+  const Json object = *ParseJsonObject(text, "");
+  std::map<size_t, bool> ends;  // Of each member, and whether it stays.
+  for (const auto& [name, member] : object.items()) ends[member.end_pos()] = name != key;
   std::vector<std::string> members;
-  int depth = 0;
-  size_t start = 0;
-  ForEachUnquoted(text, [&](size_t i) {
-    if (depth == 1 && (text[i] == ',' || text[i] == '}')) {
-      const std::string_view member = absl::StripAsciiWhitespace(text.substr(start, i - start));
-      if (!member.empty() && KeyOf(member) != key) members.emplace_back(member);
-      start = i + 1;
-    }
-    if ((text[i] == '{' || text[i] == '[') && depth++ == 0) start = i + 1;
-    if (text[i] == '}' || text[i] == ']') --depth;
-  });
+  for (size_t start = 0; const auto& [end, stays] : ends) {
+    start = text.find('"', start);
+    if (stays) members.emplace_back(text.substr(start, end - start));
+    start = end;
+  }
   if (!value.is_null()) {
     members.push_back(Dump(key) + ": " + absl::StrReplaceAll(Dump(value, 2), {{"\n", "\n  "}}));
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "narrowcast/kernels/block_grid.h"
 
@@ -25,8 +26,14 @@ std::optional<Shape> IntegersOf(const Json& value);
 // Bytes that are not UTF-8, as a path's may be, become U+FFFD.
 std::string Dump(const Json& json, int indent = -1);
 
-// The text of an object that has been parsed, with a member set, or removed if `value` is null.
-// The others keep their order and spelling.
+// These two edit the text of an object that ParseJsonObject takes, at the places that the parser
+// reports. The rest keeps its bytes: to write it anew would lose Python's Infinity, and the digits
+// of long integers.
+//
+// Sets a member, or removes it if `value` is null.
 std::string WithMember(std::string_view text, std::string_view key, const Json& value);
+// Gives `value` to each string member, at any depth, that is chosen. It must hold no quote.
+using MemberFilter = absl::FunctionRef<bool(std::string_view key, std::string_view value)>;
+std::string WithStrings(std::string text, MemberFilter chosen, std::string_view value);
 
 }  // namespace narrowcast::files

@@ -57,7 +57,8 @@ absl::StatusOr<NamedTensor> DecodeRaw(const absl::Cord& bytes, const ReadOptions
   if (options.type == DataType{}) {
     return Invalid(
         "it is in no format that Narrowcast knows; if it is raw binary with no header, give its "
-        "type with --from");
+        "type with ",
+        options.text.spell("type"));
   }
   const auto size = static_cast<int64_t>(bytes.size());
   int64_t elements = size * 8 / FormatOf(options.type).bits;
@@ -72,10 +73,10 @@ absl::StatusOr<NamedTensor> DecodeRaw(const absl::Cord& bytes, const ReadOptions
 
 absl::StatusOr<NamedTensor> DecodeOne(FileFormat format, const absl::Cord& bytes,
                                       const ReadOptions& options, std::vector<std::string>& notes) {
-  if (format == kNpy) return DecodeNpy(bytes, options.type);
+  if (format == kNpy) return DecodeNpy(bytes, options);
   if (format == kRaw) return DecodeRaw(bytes, options);
   const std::string_view flat = bytes.TryFlat().value_or("");
-  if (format == kHex) return DecodeHex(flat, options.type);
+  if (format == kHex) return DecodeHex(flat, options);
   return format == kJson ? DecodeJsonArray(flat, options.text)
                          : DecodeText(flat, options.text, notes);
 }
@@ -92,16 +93,17 @@ absl::StatusOr<TensorFile> DecodeAs(FileFormat format, const absl::Cord& bytes,
 
 }  // namespace
 
-absl::Status Reshape(const Shape& wanted, NamedTensor& tensor) {
-  Shape shape = wanted;
+absl::Status Reshape(const ReadOptions& options, NamedTensor& tensor) {
+  if (!options.shape) return absl::OkStatus();
+  Shape shape = *options.shape;
   const auto open = std::ranges::find(shape, -1);
   if (open != shape.end()) *open = 1;
   const absl::StatusOr<int64_t> product = ElementCount(shape);
-  if (!product.ok()) return Prefixed(product.status(), "--");
+  if (!product.ok()) return product.status();
   if (open != shape.end() && *product > 0) *open = tensor.elements() / *product;
   if (ElementCount(shape).value_or(-1) != tensor.elements()) {
-    return Invalid("--shape ", ShapeToString(wanted), " does not fit ", tensor.elements(),
-                   " values");
+    return Invalid(options.text.spell("shape"), " ", ShapeToString(*options.shape),
+                   " does not fit ", tensor.elements(), " values");
   }
   tensor.shape = std::move(shape);
   return absl::OkStatus();
@@ -133,8 +135,9 @@ absl::StatusOr<TensorFile> Decode(const absl::Cord& bytes, const std::string& pa
   absl::StatusOr<TensorFile> file = DecodeAs(format, bytes, options);
   if (!file.ok() || !options.shape) return file;
   if (HoldsSeveral(format))
-    return Invalid("--shape is not for .safetensors or .npz, which state their own");
-  NARROWCAST_RETURN_IF_ERROR(Reshape(*options.shape, file->tensors.front()));
+    return Invalid(options.text.spell("shape"),
+                   " is not for .safetensors or .npz, which state their own");
+  NARROWCAST_RETURN_IF_ERROR(Reshape(options, file->tensors.front()));
   return file;
 }
 

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "narrowcast/engine/request.h"
+#include "narrowcast/files/file.h"
 
 namespace narrowcast::files {
 
@@ -52,12 +53,13 @@ struct TensorFile {
 struct TextOptions {
   char decimal_mark = 0;  // '.' or ',', or 0 to find out.
   std::optional<int64_t> skip_lines;
-  std::optional<int64_t>
-      skip_footer;      // Rows at the end. If it is set, no other is taken for totals.
+  // Rows at the end. If it is set, no other is taken for totals.
+  std::optional<int64_t> skip_footer;
   std::string columns;  // Headings, numbers from 1 and ranges, with commas between. Empty for all.
   DataType patterns_of{};  // If it is set, a word such as 0x3c00 is the bits of one of this type.
   // For numbers that are to be rounded to a narrower float, so that only that rounding counts.
   bool to_odd = false;
+  SpellOption spell = AsMember;  // For the members of ReadOptions too.
 };
 
 struct ReadOptions {
@@ -68,8 +70,8 @@ struct ReadOptions {
   std::vector<std::string> members;  // If a .npz file has any of these, it reads no others.
 };
 
-// One entry may be -1.
-absl::Status Reshape(const Shape& wanted, NamedTensor& tensor);
+// To the options' shape, if they have one. One of its entries may be -1.
+absl::Status Reshape(const ReadOptions& options, NamedTensor& tensor);
 
 absl::StatusOr<FileFormat> ParseFileFormat(std::string_view name);
 std::optional<FileFormat> FormatOfPath(const std::string& path);

@@ -18,8 +18,9 @@ set_source_files_properties(cpu/float_ops.cc cpu/search_ops.cc cpu/tuned_casts.c
 if(NARROWCAST_SANITIZE)
   target_compile_options(narrowcast_cpu PRIVATE -O1)
 endif()
-# Instrumenting every instruction set for a fuzzer takes many minutes, and they share one source.
-if(NARROWCAST_SANITIZE MATCHES fuzzer)
+# Instrumenting every instruction set takes minutes. They share one source, and only
+# AddressSanitizer could find one at fault alone.
+if(NARROWCAST_SANITIZE MATCHES "fuzzer|thread")
   target_compile_definitions(narrowcast_cpu PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
 

@@ -1,56 +1,17 @@
-// Describes a cast: its two formats, how it rounds, and what it does out of range.
-// docs/numerics.md states the rules.
+// Describes a cast: its two formats and its modes.
 #pragma once
 
 #include <cstdint>
 
 #include "narrowcast/kernels/formats.h"
+#include "narrowcast/kernels/modes.h"
 
 namespace narrowcast {
-
-// The values are those of narrowcast.v1.Rounding.
-enum class Rounding : uint8_t {
-  kDefault,  // kTowardZero for a plain cast to an integer, otherwise kHalfEven.
-  kHalfEven,
-  kHalfOdd,
-  kHalfAway,
-  kHalfTowardZero,
-  kHalfUp,
-  kHalfDown,
-  kTowardZero,
-  kAwayFromZero,
-  kFloor,
-  kCeil,
-  kAddHalfFloor,  // floorf(x + 0.5f), evaluated in float32.
-  kOdd,           // An inexact value goes to its neighbour with an odd last bit.
-  kStochastic,    // Away from zero, with a chance that grows with the distance. It needs a seed.
-};
-
-// The values are those of narrowcast.v1.Overflow.
-enum class Overflow : uint8_t {
-  kDefault,  // kNonfinite for floats wider than 8 bits, otherwise kSaturate.
-  kSaturate,
-  kWrap,
-  kNonfinite,
-  kError,
-};
-
-// Which subnormal floats become a zero of their sign. The values are those of
-// narrowcast.v1.Subnormals.
-enum class Subnormals : uint8_t {
-  kDefault,  // kKeep.
-  kKeep,
-  kFlushInputs,
-  kFlushOutputs,  // Those that are subnormal once rounded.
-  kFlush,         // Both.
-};
 
 struct Cast {
   DataType from{};
   DataType to{};
-  Rounding rounding = Rounding::kDefault;
-  Overflow overflow = Overflow::kDefault;
-  Subnormals subnormals = Subnormals::kDefault;
+  Modes modes;
   // An element's stochastic rounding depends on the seed and on its index in the whole tensor.
   uint64_t seed = 0;
   int64_t first_index = 0;  // If the input is a piece of a larger tensor, where it starts.
@@ -83,7 +44,7 @@ constexpr Overflow DefaultOverflow(const Format& to) {
 
 // Whether a cast that gave these counts has failed under Overflow::kError.
 constexpr bool BreaksErrorRule(const Cast& cast, const Counts& counts) {
-  return cast.overflow == Overflow::kError &&
+  return cast.modes.overflow == Overflow::kError &&
          (counts.overflow > 0 || (counts.nan > 0 && !FormatOf(cast.to).has_nan()));
 }
 

@@ -33,19 +33,20 @@ constexpr bool IsHotPair(DataType from, DataType to) {
 // Whether a resolved cast treats overflows and subnormals as every tuned kernel does.
 constexpr bool HasDefaultRange(const Cast& cast) {
   const Format& to = FormatOf(cast.to);
-  return WrittenAs(to, cast.overflow) == DefaultOverflow(to) && KeepsSubnormals(cast);
+  return WrittenAs(to, cast.modes.overflow) == DefaultOverflow(to) && cast.modes.plain();
 }
 
 // `cast` must be resolved.
 constexpr bool IsTuned(const Cast& cast) {
   if (!IsHotPair(cast.from, cast.to) || !HasDefaultRange(cast)) return false;
-  if (cast.rounding == Rounding::kStochastic) {
+  if (cast.modes.rounding == Rounding::kStochastic) {
     return cast.from == DataType::kFloat32 && Contains(StochasticTargets{}, cast.to);
   }
-  const bool integer_mode = cast.rounding == Rounding::kTowardZero ||
-                            cast.rounding == Rounding::kHalfUp ||
-                            cast.rounding == Rounding::kAddHalfFloor;
-  return cast.rounding == Rounding::kHalfEven || (FormatOf(cast.to).is_integer() && integer_mode);
+  const bool integer_mode = cast.modes.rounding == Rounding::kTowardZero ||
+                            cast.modes.rounding == Rounding::kHalfUp ||
+                            cast.modes.rounding == Rounding::kAddHalfFloor;
+  return cast.modes.rounding == Rounding::kHalfEven ||
+         (FormatOf(cast.to).is_integer() && integer_mode);
 }
 
 // Calls visit.operator()<type>() if the list holds `type`.

@@ -3,8 +3,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
-#include <span>
-#include <utility>
+#include <type_traits>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -15,11 +14,13 @@
 #include "narrowcast/kernels/packing.h"
 #include "narrowcast/kernels/rules/cast_rule.h"
 #include "narrowcast/kernels/spelling.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast {
 namespace {
 
-using Names = std::span<const std::string_view>;
+using internal::ModeOption;
+using internal::Vocabulary;
 
 constexpr auto kTypeNames = [] {
   std::array<std::string_view, kFormats.size()> names;
@@ -36,9 +37,8 @@ constexpr auto kSubnormalsNames =
 constexpr auto kScaleRuleNames = std::to_array<std::string_view>(
     {"absmax", "minmax", "mx-floor", "mx-rceil", "mx-even", "nvfp4", "full-range"});
 
-// Other names that people know them by. "fp8" is not one, since that is a scheme.
-using Aliases = std::span<const std::pair<std::string_view, std::string_view>>;
-constexpr auto kTypeAliases = std::to_array<Aliases::value_type>({
+// "fp8" is not one of these, since that is a scheme.
+constexpr auto kTypeAliases = std::to_array<Vocabulary::Alias>({
     {"fp64", "float64"},
     {"f64", "float64"},
     {"double", "float64"},
@@ -63,7 +63,7 @@ constexpr auto kTypeAliases = std::to_array<Aliases::value_type>({
     {"e2m1", "float4_e2m1fn"},
     {"e3m4", "float8_e3m4"},
 });
-constexpr auto kRoundingAliases = std::to_array<Aliases::value_type>({
+constexpr auto kRoundingAliases = std::to_array<Vocabulary::Alias>({
     {"rne", "half-even"},
     {"nearest-even", "half-even"},
     {"rna", "half-away"},
@@ -74,32 +74,34 @@ constexpr auto kRoundingAliases = std::to_array<Aliases::value_type>({
     {"round-to-odd", "to-odd"},
 });
 
-// Every enum here numbers its named values from 1.
-template <typename Enum>
-std::string_view NameIn(Names names, Enum value) {
-  const auto number = static_cast<size_t>(value);
-  if (number == 0) return "default";
-  return number <= names.size() ? names[number - 1] : "unknown";
+constexpr Vocabulary kTypes = {"data type", kTypeNames, kTypeAliases};
+constexpr Vocabulary kRoundings = {"rounding", kRoundingNames, kRoundingAliases};
+constexpr Vocabulary kOverflows = {"overflow rule", kOverflowNames};
+constexpr Vocabulary kSubnormals = {"rule for subnormals", kSubnormalsNames};
+constexpr Vocabulary kScaleRules = {"scale rule", kScaleRuleNames};
+
+template <auto kMember>
+constexpr ModeOption OptionFor(std::string_view key, const Vocabulary& values) {
+  return {key, values, [](const Modes& modes) { return static_cast<int>(modes.*kMember); },
+          [](Modes& modes, int number) {
+            modes.*kMember = static_cast<std::remove_reference_t<decltype(modes.*kMember)>>(number);
+          }};
 }
+
+constexpr std::array kModeOptions = {OptionFor<&Modes::rounding>("rounding", kRoundings),
+                                     OptionFor<&Modes::overflow>("overflow", kOverflows),
+                                     OptionFor<&Modes::subnormals>("subnormals", kSubnormals)};
+static_assert(kModeOptions.size() == sizeof(Modes), "each member of Modes needs a row");
 
 std::string Fold(std::string_view name) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", "-"}});
 }
 
 template <typename Enum>
-absl::StatusOr<Enum> Parse(std::string_view what, Names names, std::string_view name,
-                           Aliases aliases = {}) {
-  for (const auto& [alias, meaning] : aliases) {
-    if (Fold(alias) == Fold(name)) name = meaning;
-  }
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (Fold(names[i]) == Fold(name)) return static_cast<Enum>(i + 1);
-  }
-  std::vector<std::string_view> known(names.begin(), names.end());
-  for (const auto& [alias, meaning] : aliases) known.push_back(alias);
-  return absl::InvalidArgumentError(absl::StrCat("unknown ", what, " \"", absl::CHexEscape(name),
-                                                 "\"; choose from ", absl::StrJoin(names, ", "),
-                                                 DidYouMean(name, known)));
+absl::StatusOr<Enum> Parse(const Vocabulary& vocabulary, std::string_view name) {
+  const absl::StatusOr<int> number = vocabulary.NumberOf(name);
+  if (!number.ok()) return number.status();
+  return static_cast<Enum>(*number);
 }
 
 template <typename Float, typename Bits>
@@ -115,26 +117,51 @@ std::string ShortestText(DataType from, DataType via, uint64_t code) {
 
 }  // namespace
 
-std::string_view Name(DataType type) { return NameIn(kTypeNames, type); }
-std::string_view Name(Rounding rounding) { return NameIn(kRoundingNames, rounding); }
-std::string_view Name(Overflow overflow) { return NameIn(kOverflowNames, overflow); }
-std::string_view Name(Subnormals subnormals) { return NameIn(kSubnormalsNames, subnormals); }
-std::string_view Name(ScaleRule rule) { return NameIn(kScaleRuleNames, rule); }
+namespace internal {
+
+std::string_view Vocabulary::NameOf(int number) const {
+  if (number == 0) return "default";
+  return number > 0 && number <= std::ssize(names) ? names[number - 1] : "unknown";
+}
+
+absl::StatusOr<int> Vocabulary::NumberOf(std::string_view name) const {
+  for (const auto& [alias, meaning] : aliases) {
+    if (Fold(alias) == Fold(name)) name = meaning;
+  }
+  for (int i = 0; i < std::ssize(names); ++i) {
+    if (Fold(names[i]) == Fold(name)) return i + 1;
+  }
+  std::vector<std::string_view> known(names.begin(), names.end());
+  for (const auto& [alias, meaning] : aliases) known.push_back(alias);
+  return Invalid("unknown ", noun, " \"", absl::CHexEscape(name), "\"; choose from ",
+                 absl::StrJoin(names, ", "), DidYouMean(name, known));
+}
+
+const Vocabulary& TypeVocabulary() { return kTypes; }
+std::span<const ModeOption> ModeOptions() { return kModeOptions; }
+
+}  // namespace internal
+
+std::string_view Name(DataType type) { return kTypes.NameOf(static_cast<int>(type)); }
+std::string_view Name(Rounding rounding) { return kRoundings.NameOf(static_cast<int>(rounding)); }
+std::string_view Name(Overflow overflow) { return kOverflows.NameOf(static_cast<int>(overflow)); }
+std::string_view Name(Subnormals rule) { return kSubnormals.NameOf(static_cast<int>(rule)); }
+std::string_view Name(ScaleRule rule) { return kScaleRules.NameOf(static_cast<int>(rule)); }
 
 absl::StatusOr<DataType> ParseDataType(std::string_view name) {
-  return Parse<DataType>("data type", kTypeNames, name, kTypeAliases);
+  return Parse<DataType>(kTypes, name);
 }
 absl::StatusOr<Rounding> ParseRounding(std::string_view name) {
-  return Parse<Rounding>("rounding", kRoundingNames, name, kRoundingAliases);
+  return Parse<Rounding>(kRoundings, name);
 }
 absl::StatusOr<Overflow> ParseOverflow(std::string_view name) {
-  return Parse<Overflow>("overflow rule", kOverflowNames, name);
+  return Parse<Overflow>(kOverflows, name);
 }
 absl::StatusOr<Subnormals> ParseSubnormals(std::string_view name) {
-  return Parse<Subnormals>("rule for subnormals", kSubnormalsNames, name);
+  return Parse<Subnormals>(kSubnormals, name);
 }
 absl::StatusOr<ScaleRule> ParseScaleRule(std::string_view name) {
-  return Parse<ScaleRule>("scale rule", kScaleRuleNames, name);
+  return Parse<ScaleRule>(kScaleRules, name);
 }
 
 std::string ElementToString(DataType type, const void* data, int64_t index) {

@@ -1,16 +1,53 @@
 #include "narrowcast/proto/messages.h"
 
 #include <utility>
+#include <vector>
 
 #include "narrowcast/engine/conversion.h"
+#include "narrowcast/kernels/names.h"
 
 namespace narrowcast::wire {
 namespace {
 
 using engine::Operation;
+using google::protobuf::FieldDescriptor;
+using internal::ModeOption;
 
 absl::Status Unknown(std::string_view field, int value) {
   return Invalid(field, " is ", value, ", which is unknown");
+}
+
+// The modes that a message has fields for. A request has them all, and a reply those that a server
+// might be too old to know.
+template <typename Message>
+const auto& ModeFields() {
+  static const auto* const kFields = [] {
+    auto* const fields = new std::vector<std::pair<ModeOption, const FieldDescriptor*>>;
+    for (const ModeOption& option : internal::ModeOptions()) {
+      const FieldDescriptor* const field = Message::descriptor()->FindFieldByName(option.key);
+      if (field != nullptr) fields->emplace_back(option, field);
+    }
+    return fields;
+  }();
+  return *kFields;
+}
+
+template <typename Message>
+absl::Status ReadModes(const Message& message, Modes& modes) {
+  for (const auto& [option, field] : ModeFields<Message>()) {
+    const int number = message.GetReflection()->GetEnumValue(message, field);
+    if (number < 0 || number > std::ssize(option.values.names)) return Unknown(option.key, number);
+    option.set(modes, number);
+  }
+  return absl::OkStatus();
+}
+
+template <typename Message>
+void WriteModes(const Modes& modes, Message& message) {
+  for (const auto& [option, field] : ModeFields<Message>()) {
+    const int number = option.get(modes);
+    if (number != 0) message.GetReflection()->SetEnumValue(&message, field, number);
+  }
 }
 
 absl::StatusOr<engine::Tensor> ReadTensor(const v1::Tensor& message, std::string_view field) {
@@ -72,17 +109,11 @@ absl::StatusOr<engine::Request> FromProto(const v1::ConvertRequest& message) {
   if (!input.ok()) return input.status();
   const absl::StatusOr<DataType> to = ReadDataType(message.output_dtype(), "output_dtype");
   if (!to.ok()) return to.status();
-  if (!v1::Rounding_IsValid(message.rounding())) return Unknown("rounding", message.rounding());
-  if (!v1::Overflow_IsValid(message.overflow())) return Unknown("overflow", message.overflow());
-  if (!v1::Subnormals_IsValid(message.subnormals()))
-    return Unknown("subnormals", message.subnormals());
   engine::Request request{.input = *std::move(input),
                           .to = *to,
-                          .rounding = static_cast<Rounding>(message.rounding()),
-                          .overflow = static_cast<Overflow>(message.overflow()),
                           .report_error = message.report_error(),
-                          .first_index = message.first_index(),
-                          .subnormals = static_cast<Subnormals>(message.subnormals())};
+                          .first_index = message.first_index()};
+  NARROWCAST_RETURN_IF_ERROR(ReadModes(message, request.modes));
   if (message.has_seed()) request.seed = message.seed();
   if (message.scaling_case() == v1::ConvertRequest::SCALING_NOT_SET) return request;
   request.operation = message.has_quantize() ? Operation::kQuantize : Operation::kDequantize;
@@ -96,11 +127,9 @@ v1::ConvertRequest ToProto(const engine::Request& request) {
   v1::ConvertRequest message;
   *message.mutable_input() = WriteTensor(request.input);
   message.set_output_dtype(ToProto(request.to));
-  message.set_rounding(ToProto(request.rounding));
-  message.set_overflow(ToProto(request.overflow));
+  WriteModes(request.modes, message);
   message.set_report_error(request.report_error);
   message.set_first_index(request.first_index);
-  message.set_subnormals(ToProto(request.subnormals));
   if (request.seed) message.set_seed(*request.seed);
   if (request.operation == Operation::kQuantize) {
     WriteScaling(request.scaling, *message.mutable_quantize());
@@ -112,14 +141,15 @@ v1::ConvertRequest ToProto(const engine::Request& request) {
 
 absl::StatusOr<engine::Result> FromProto(const v1::ConvertResponse& message) {
   engine::Result result{.counts = {message.overflow_count(), message.nan_count()},
-                        .device = message.device(),
-                        .subnormals = static_cast<Subnormals>(message.subnormals())};
+                        .device = message.device()};
   if (message.has_seed()) result.seed = message.seed();
   if (message.has_error()) result.error = FromProto(message.error());
-  if (!message.has_scaling()) return result;
-  const absl::Status status = ReadScaling(message.scaling(), result.scaling.emplace());
+  absl::Status status = ReadModes(message, result.modes);
+  if (message.has_scaling()) {
+    status.Update(Prefixed(ReadScaling(message.scaling(), result.scaling.emplace()), "scaling."));
+  }
   if (status.ok()) return result;
-  return absl::InternalError(absl::StrCat("in the server's reply, scaling.", status.message()));
+  return absl::InternalError(absl::StrCat("in the server's reply, ", status.message()));
 }
 
 v1::ConvertResponse ToProto(const engine::Result& result) {
@@ -130,9 +160,32 @@ v1::ConvertResponse ToProto(const engine::Result& result) {
   message.set_overflow_count(result.counts.overflow);
   message.set_nan_count(result.counts.nan);
   message.set_device(result.device);
-  message.set_subnormals(ToProto(result.subnormals));
+  WriteModes(result.modes, message);
   if (result.seed) message.set_seed(*result.seed);
   return message;
+}
+
+absl::Status CheckUnderstood(const Modes& modes, bool search, const v1::ConvertResponse& reply) {
+  const auto too_old = [](const auto&... what) {
+    return absl::UnimplementedError(
+        absl::StrCat("the server is too old ", what..., "; upgrade it"));
+  };
+  if (search && !reply.scaling().search()) return too_old("to search");
+  for (const auto& [option, field] : ModeFields<v1::ConvertResponse>()) {
+    // A mode's first value is what a server does that does not know the mode.
+    const int asked = option.get(modes);
+    if (asked > 1 && reply.GetReflection()->GetEnumValue(reply, field) != asked) {
+      return too_old("for ", option.key, " ", option.values.NameOf(asked));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckUnderstood(const v1::ConvertRequest& request, const v1::ConvertResponse& reply) {
+  Modes modes;
+  NARROWCAST_RETURN_IF_ERROR(ReadModes(request, modes));
+  const v1::Scaling& scaling = request.quantize();
+  return CheckUnderstood(modes, scaling.search() || scaling.has_importance(), reply);
 }
 
 }  // namespace narrowcast::wire

@@ -17,4 +17,8 @@ v1::ConvertRequest ToProto(const engine::Request& request);
 absl::StatusOr<engine::Result> FromProto(const v1::ConvertResponse& message);
 v1::ConvertResponse ToProto(const engine::Result& result);
 
+// An older server passes over the fields that it does not know, and would seem to have succeeded.
+absl::Status CheckUnderstood(const Modes& modes, bool search, const v1::ConvertResponse& reply);
+absl::Status CheckUnderstood(const v1::ConvertRequest& request, const v1::ConvertResponse& reply);
+
 }  // namespace narrowcast::wire

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
-#include "narrowcast/engine/buffer.h"
 #include "narrowcast/kernels/scaled_cast.h"
 #include "narrowcast/v1/converter.pb.h"
 
@@ -23,14 +21,6 @@ constexpr v1::ScaleRule ToProto(ScaleRule rule) { return static_cast<v1::ScaleRu
 v1::Tensor MakeTensor(DataType type, ShapeView shape, absl::Cord data);
 
 namespace wire {
-
-// These were released under this namespace.
-// NOLINTBEGIN(misc-unused-using-decls)
-using engine::Allocate;
-using engine::Buffer;
-using engine::CopyFromCord;
-using engine::ToCord;
-// NOLINTEND(misc-unused-using-decls)
 
 v1::QuantizationError ToProto(const QuantizationError& error);
 QuantizationError FromProto(const v1::QuantizationError& error);

@@ -16,9 +16,7 @@ _EXPERT = re.compile(r"\.experts\.\d+\.")
 _WRAPPERS = ("model", "language_model")  # Loaders add and drop these, and our targets allow it.
 # In a tiny model, only a layer with a row for each head or expert has fewer.
 _FEWEST_ROWS = 32
-# Two reasons why the command skips a layer, both of which a fact here can overrule.
-_UNUSUAL_NAME = "not known to be a Linear layer"
-_NEVER_INCLUDED = ("a norm", "an embedding")
+_UNUSUAL_NAME = "unusual-name"  # A cause for skipping a layer, which a fact here can overrule.
 
 
 def _parts(name: str, model: Any) -> list[str]:
@@ -67,7 +65,7 @@ def _skipped(program: Program, tiny: Tiny) -> dict[str, str]:
         )
     except RefusedError:  # It knows none of the layers.
         return defaultdict(lambda: _UNUSUAL_NAME)
-    return defaultdict(str, {each["name"]: each["reason"] for each in plan["skipped"]})
+    return defaultdict(str, {each["name"]: each["cause"] for each in plan["skipped"]})
 
 
 def describe_layers(program: Program, tiny: Tiny) -> dict[str, Any]:
@@ -94,7 +92,7 @@ def describe_layers(program: Program, tiny: Tiny) -> dict[str, Any]:
             loaded, converter = key, None
         converts |= converter is not None and key.endswith(".weight")
         name = key.removesuffix(".weight")
-        if len(shape) != 2 or name == key or skipped[name] in _NEVER_INCLUDED:
+        if len(shape) != 2 or name == key or skipped[name] == "norm-or-embedding":
             continue
         stored, now = _parts(name, model), _parts(loaded.removesuffix(".weight"), model)
         if converter is not None and _EXPERT.search(name):

@@ -32,6 +32,9 @@ target_compile_definitions(kernels_test PRIVATE ${NARROWCAST_HWY_DEFINITIONS})
 narrowcast_test(reference_test reference/identify_test.cc)
 target_link_libraries(reference_test PRIVATE narrowcast_reference)
 
+narrowcast_test(checkpoint_test checkpoint/checkpoint_test.cc)
+target_link_libraries(checkpoint_test PRIVATE narrowcast_checkpoint)
+
 narrowcast_test(engine_test engine/batcher_test.cc engine/converter_test.cc engine/job_test.cc)
 target_link_libraries(engine_test PRIVATE narrowcast_engine)
 

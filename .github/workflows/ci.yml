@@ -36,6 +36,7 @@ jobs:
 
       - uses: actions/checkout@v6
         with:
+          fetch-depth: 0 # Some tests take the first release from the history.
           persist-credentials: false
 
       # The toolchain is left out. It would take much of the repository's 10 GB of cache, and a

@@ -19,7 +19,7 @@ int cast_size() { return sizeof(Cast); }
 void parse_cast(const char* from, const char* to, const char* rounding, Cast* cast) {
   *cast = {.from = narrowcast::ParseDataType(from).value(),
            .to = narrowcast::ParseDataType(to).value()};
-  if (*rounding != 0) cast->rounding = narrowcast::ParseRounding(rounding).value();
+  if (*rounding != 0) cast->modes.rounding = narrowcast::ParseRounding(rounding).value();
 }
 
 // Null past the last format.

@@ -69,7 +69,7 @@ Architecture::Architecture(const files::Json& config, const SweepTable& table)
 }
 
 const RE2& Architecture::Compiled(std::string_view pattern) const {
-  return compiled_.try_emplace(pattern.data(), pattern).first->second;
+  return compiled_.try_emplace(pattern, pattern).first->second;
 }
 
 bool Architecture::Lists(std::vector<NameTemplate> SweptArchitecture::* list,
@@ -84,22 +84,22 @@ bool Architecture::converts() const {
   return std::ranges::any_of(swept_, &SweptArchitecture::converts);
 }
 
-std::optional<PlainLayers> Architecture::FindPlain(std::string_view layer) const {
-  std::optional<PlainLayers> found;
+std::optional<Skip> Architecture::FindPlain(std::string_view layer) const {
+  std::optional<Skip> found;
   for (const ArchitectureRow* row : rows_) {
     for (const PlainLayers& plain : row->plain) {
-      if (!found && Matches(layer, plain.layers)) found = plain;
+      if (!found && Matches(layer, plain.layers))
+        found = Skip{std::string(plain.reason), plain.cause};
     }
   }
   for (const auto& [list, reason] :
        {std::pair(&SweptArchitecture::not_linear, "not a Linear layer that transformers quantizes"),
         {&SweptArchitecture::converted, "transformers splits it or joins it with others"}}) {
     if (!Lists(list, layer)) continue;
-    return PlainLayers{.reason = found ? found->reason : reason,
-                       .include = PlainLayers::Include::kNever};
+    return Skip{found ? found->reason : reason, Skip::Cause::kNotForLoaders};
   }
   if (found || !Lists(&SweptArchitecture::narrow, layer)) return found;
-  return PlainLayers{.reason = kNarrowGate};
+  return Skip{std::string(kNarrowGate), Skip::Cause::kUnlessIncluded};
 }
 
 bool Architecture::IsKnownLinear(std::string_view layer) const {

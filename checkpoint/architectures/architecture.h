@@ -32,7 +32,7 @@ class Architecture {
   bool converts() const;
 
   // Nothing, unless the layer is of a kind that is left alone.
-  std::optional<PlainLayers> FindPlain(std::string_view layer) const;
+  std::optional<Skip> FindPlain(std::string_view layer) const;
   bool IsKnownLinear(std::string_view layer) const;
   // Whether transformers fails to build the model if the layer has no tensor named `weight`.
   bool IsUnpackable(std::string_view layer) const;
@@ -61,7 +61,7 @@ class Architecture {
   std::vector<const ArchitectureRow*> rows_;  // The common row is the last.
   std::vector<SweptArchitecture> swept_;
   std::optional<SweptArchitecture> usual_mixture_;
-  mutable std::map<const char*, RE2> compiled_;  // The table's patterns never move.
+  mutable std::map<std::string_view, RE2> compiled_;
 };
 
 }  // namespace narrowcast::checkpoint

@@ -6,7 +6,7 @@ namespace {
 
 using enum Loader;
 using enum Verdict;
-using enum PlainLayers::Include;
+using enum Skip::Cause;
 using enum StackedExperts::Quantized;
 
 constexpr std::string_view kAny = ".*";
@@ -37,9 +37,9 @@ const std::string_view kLinearNames =
 const ArchitectureRow& CommonRow() {
   static const auto* const kRow = new ArchitectureRow{
       .plain =
-          {{R"((.*\.)?((?i:[^.]*norm[^.]*)|ln_[^.]*))", "a norm", kNever},
+          {{R"((.*\.)?((?i:[^.]*norm[^.]*)|ln_[^.]*))", "a norm", kNormOrEmbedding},
            {R"((.*\.)?([^.]*embed(ding)?s?(_tokens?|_positions?|_in)?(_per_layer)?|wte|wpe|shared|relative_attention_bias))",
-            "an embedding", kNever},
+            "an embedding", kNormOrEmbedding},
            {R"(.*\.\d+\..*(layernorm|hyper_connection)\..*)", "in a norm or a hyper-connection"},
            {kRouters, "a router"},
            {R"((.*\.)?(lm_head|embed_out|proj_out|classifier|score|qa_outputs|shared_head\.head|cls\.predictions\.decoder)|output)",
@@ -80,17 +80,18 @@ std::span<const ArchitectureRow> ArchitectureRows() {
        .plain = {{R"(.*\.mamba\..*)", "in a Mamba layer, which vLLM builds unquantized"}},
        .renames = {{R"((.*)\.self_attn\.(.*))", R"(\1.\2)"}}},
       {.model_types = "falcon_h1",
-       .plain = {{R"(.*\.mamba\..*)", "in a Mamba layer, which vLLM gives another number", kNever}},
+       .plain = {{R"(.*\.mamba\..*)", "in a Mamba layer, which vLLM gives another number",
+                  kNotForLoaders}},
        .renames = {{R"((.*)\.self_attn\.(.*))", R"(\1.\2)"}}},
       {.model_types = "granitemoehybrid", .renames = {{R"((.*)\.mamba\.(.*))", R"(\1.mixer.\2)"}}},
       {.model_types = "minicpm3",
-       .plain = {{R"(.*\.q_a_proj)", "a layer that vLLM builds without a name", kNever}}},
+       .plain = {{R"(.*\.q_a_proj)", "a layer that vLLM builds without a name", kNotForLoaders}}},
       {.model_types = "lfm2(_moe)?",
        .fusions = {{"w[13]", "w13"}},
        .renames = {{R"((.*)\.conv\.(.*))", R"(\1.short_conv.\2)"}}},
       {.model_types = "gpt2|openai-gpt|imagegpt|decision_transformer",
        .plain = {{R"(.*\.(c_\w+|q_attn))", "a Conv1D layer, which loaders do not quantize",
-                  kNever}}},
+                  kNotForLoaders}}},
       {.model_types = "kimi_linear", .fusions = {{"([qkvbg]|f_a)_proj", "in_proj_qkvgfab"}}},
       {.model_types = "glm5_next(_text)?",
        .fusions = {{"([qkvb]|[fg]_a)_proj", "in_proj_qkvbfg_a"}}},

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,13 +14,26 @@
 
 namespace narrowcast::checkpoint {
 
+// Why a tensor is not quantized. The reason is for people, and only the cause decides anything.
+struct Skip {
+  enum class Cause : uint8_t {
+    kOther,
+    kNormOrEmbedding,
+    kNotForLoaders,  // A loader would misread it.
+    kUnlessIncluded,
+    kUnusualName,
+    kStackedExperts,
+  };
+
+  std::string reason;
+  Cause cause = Cause::kOther;
+};
+
 // Layers that are not quantized.
 struct PlainLayers {
-  enum class Include : uint8_t { kNever, kAllowed };
-
   std::string_view layers;
   std::string_view reason;
-  Include include = Include::kAllowed;  // Whether --include overrides it.
+  Skip::Cause cause = Skip::Cause::kUnlessIncluded;
 };
 
 // Layers with one parent that vLLM joins into one matrix, with one scheme and one global scale.

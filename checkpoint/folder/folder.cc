@@ -1,13 +1,13 @@
 #include "narrowcast/checkpoint/folder/folder.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/match.h"
+#include "absl/status/status_macros.h"
 #include "narrowcast/checkpoint/folder/other_files.h"
+#include "narrowcast/files/safetensors/header.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
@@ -23,33 +23,30 @@ bool IsWithin(const fs::path& path, const fs::path& folder) {
 }
 
 absl::StatusOr<std::string> ReadText(const fs::path& folder, std::string_view name) {
-  const absl::StatusOr<File> file = OpenInside(folder, name);
-  const absl::StatusOr<absl::Cord> text = file.ok() ? file->ReadAll() : file.status();
-  if (!text.ok()) return text.status();
-  return std::string(*text);
+  ABSL_ASSIGN_OR_RETURN(const File file, OpenInside(folder, name));
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord text, file.ReadAll());
+  return std::string(text);
 }
 
-absl::Status AddShard(Source& source, const std::string& name) {
-  absl::StatusOr<File> file = OpenInside(source.folder, name);
-  if (!file.ok()) return file.status();
-  std::string stamp = StampOf(*file);
-  absl::StatusOr<files::SafetensorsHeader> header = ReadHeader(*file);
+absl::Status AddShard(Folder& folder, const std::string& name) {
+  ABSL_ASSIGN_OR_RETURN(const File file, OpenInside(folder.path, name));
+  std::string stamp = file.Stamp();
+  const absl::StatusOr<files::SafetensorsHeader> header = files::ReadSafetensorsHeader(file);
   if (!header.ok()) return Prefixed(header.status(), Quoted(name), ": ");
   for (const files::SafetensorsEntry& entry : header->entries) {
-    if (!source.tensors.emplace(entry.name, StoredTensor{entry, source.shards.size()}).second) {
+    if (!folder.tensors.emplace(entry.name, entry).second) {
       return Invalid("tensor ", Quoted(entry.name), " is in two shards");
     }
+    folder.places[entry.name] = {folder.shards.size(), entry.offset};
   }
-  source.shards.push_back({name, std::move(stamp), *std::move(header)});
+  folder.shards.push_back({name, std::move(stamp), header->metadata});
   return absl::OkStatus();
 }
 
-absl::Status AddIndexedShards(Source& source) {
-  const absl::StatusOr<std::string> text = ReadText(source.folder, kIndexName);
-  const absl::StatusOr<files::Json> index =
-      text.ok() ? files::ParseJsonObject(*text, kIndexName) : text.status();
-  if (!index.ok()) return index.status();
-  const files::Json& weight_map = files::At(*index, "weight_map");
+absl::Status AddIndexedShards(Folder& folder) {
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(folder.path, kIndexName));
+  ABSL_ASSIGN_OR_RETURN(const files::Json index, files::ParseJsonObject(text, kIndexName));
+  const files::Json& weight_map = files::At(index, "weight_map");
   if (!weight_map.is_object() || weight_map.empty())
     return Invalid(kIndexName, " has no weight_map");
   std::set<std::string> names;
@@ -62,9 +59,9 @@ absl::Status AddIndexedShards(Source& source) {
     }
     names.insert(name);
   }
-  for (const std::string& name : names) NARROWCAST_RETURN_IF_ERROR(AddShard(source, name));
+  for (const std::string& name : names) NARROWCAST_RETURN_IF_ERROR(AddShard(folder, name));
   for (const auto& [name, shard] : weight_map.items()) {
-    if (source.Find(name) == nullptr) {
+    if (folder.Find(name) == nullptr) {
       return Invalid(kIndexName, " lists tensor ", Quoted(name), ", which no shard has");
     }
   }
@@ -104,76 +101,66 @@ absl::StatusOr<File> OpenInside(const fs::path& folder, const fs::path& name) {
   return File::Open(folder / name, O_RDONLY | O_NONBLOCK);  // So that a pipe cannot make it wait.
 }
 
-absl::StatusOr<files::SafetensorsHeader> ReadHeader(const File& file) {
-  const int64_t file_size = file.size();
-  absl::StatusOr<absl::Cord> start =
-      file.ReadAt(0, std::min(file_size, files::kSafetensorsLengthBytes));
-  if (!start.ok()) return start.status();
-  const absl::StatusOr<int64_t> size = files::SafetensorsHeaderSize(start->Flatten(), file_size);
-  start = size.ok() ? file.ReadAt(0, *size) : size.status();
-  if (!start.ok()) return start.status();
-  return files::ParseSafetensorsHeader(start->Flatten(), file_size);
-}
-
-// A program can set a file's time of modification, but not its time of change.
-std::string StampOf(const File& file) {
-  struct stat status{};
-  fstat(file.descriptor(), &status);
-  return absl::StrCat(status.st_size, " ", status.st_mtim.tv_sec, ".", status.st_mtim.tv_nsec, " ",
-                      status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
-}
-
 bool LooksLikeHubName(std::string_view path) {
   static const LazyRE2 kHubName{R"(\w[\w-]*/\w[\w.-]*)"};
   static const LazyRE2 kFileName{R"(.*\.[a-z]+)"};
   return RE2::FullMatch(path, *kHubName) && !RE2::FullMatch(path, *kFileName);
 }
 
-absl::StatusOr<Source> Source::Open(const fs::path& folder, const fs::path& output) {
+absl::StatusOr<int64_t> ShardFiles::Reach(const TensorInfo& tensor) {
+  const Place& place = places_.at(tensor.name);
+  if (!file_ || shard_ != place.shard) {
+    ABSL_ASSIGN_OR_RETURN(file_, open_(place.shard));
+    shard_ = place.shard;
+  }
+  return place.offset;
+}
+
+absl::Status ShardFiles::Read(const TensorInfo& tensor, int64_t offset, std::span<uint8_t> bytes) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t start, Reach(tensor));
+  return file_->ReadInto(start + offset, bytes);
+}
+
+absl::Status ShardFiles::Write(const TensorInfo& tensor, int64_t offset, const absl::Cord& bytes) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t start, Reach(tensor));
+  return file_->WriteAt(start + offset, bytes);
+}
+
+absl::StatusOr<Folder> Folder::Open(const fs::path& path, const fs::path& output) {
   std::error_code error;
-  Source source{.folder = fs::canonical(folder, error)};
-  if (error) return NoSuchFolder(folder, error);
-  if (fs::exists(source.folder / "adapter_config.json", error) &&
-      !fs::exists(source.folder / kConfigName, error)) {
-    return Invalid(Quoted(folder.string()),
+  Folder folder;
+  folder.path = fs::canonical(path, error);
+  if (error) return NoSuchFolder(path, error);
+  if (fs::exists(folder.path / "adapter_config.json", error) &&
+      !fs::exists(folder.path / kConfigName, error)) {
+    return Invalid(Quoted(path.string()),
                    " is a LoRA adapter, not a model; merge it into its base model first");
   }
-  absl::StatusOr<std::string> text = ReadText(source.folder, kConfigName);
-  absl::StatusOr<files::Json> config =
-      text.ok() ? files::ParseJsonObject(*text, kConfigName) : text.status();
-  if (!config.ok()) return config.status();
-  source.config_text = *std::move(text);
-  source.config = *std::move(config);
+  ABSL_ASSIGN_OR_RETURN(std::string config, ReadText(folder.path, kConfigName));
+  NARROWCAST_RETURN_IF_ERROR(folder.SetConfig(std::move(config)));
 
   const std::string single = "model.safetensors";
   // transformers prefers the single file too.
-  source.indexed = !fs::exists(fs::symlink_status(source.folder / single, error));
-  if (source.indexed && !fs::exists(fs::symlink_status(source.folder / kIndexName, error))) {
+  folder.indexed = !fs::exists(fs::symlink_status(folder.path / single, error));
+  if (folder.indexed && !fs::exists(fs::symlink_status(folder.path / kIndexName, error))) {
     return absl::NotFoundError(
-        absl::StrCat(Quoted(folder.string()), " has neither ", single, " nor ", kIndexName,
+        absl::StrCat(Quoted(path.string()), " has neither ", single, " nor ", kIndexName,
                      "; weights in other formats must be saved as safetensors first"));
   }
-  NARROWCAST_RETURN_IF_ERROR(source.indexed ? AddIndexedShards(source) : AddShard(source, single));
-  NARROWCAST_RETURN_IF_ERROR(ListOtherFiles(source, output));
-  return source;
+  NARROWCAST_RETURN_IF_ERROR(folder.indexed ? AddIndexedShards(folder) : AddShard(folder, single));
+  NARROWCAST_RETURN_IF_ERROR(ListOtherFiles(folder, output));
+  return folder;
 }
 
-const StoredTensor* Source::Find(const std::string& name) const {
-  const auto found = tensors.find(name);
-  return found == tensors.end() ? nullptr : &found->second;
+std::unique_ptr<TensorReader> Folder::NewReader() const {
+  return std::make_unique<ShardFiles>(places, [this](size_t shard) { return OpenShard(shard); });
 }
 
-absl::StatusOr<File> Source::OpenShard(size_t shard) const {
-  absl::StatusOr<File> file = OpenInside(folder, shards[shard].name);
-  if (!file.ok() || StampOf(*file) == shards[shard].stamp) return file;
+absl::StatusOr<File> Folder::OpenShard(size_t shard) const {
+  absl::StatusOr<File> file = OpenInside(path, shards[shard].name);
+  if (!file.ok() || file->Stamp() == shards[shard].stamp) return file;
   return absl::AbortedError(Quoted(shards[shard].name) +
-                            " has changed during the run; run the command again");
-}
-
-absl::StatusOr<absl::Cord> Source::Read(const StoredTensor& tensor, int64_t offset,
-                                        int64_t size) const {
-  const absl::StatusOr<File> file = OpenShard(tensor.shard);
-  return file.ok() ? file->ReadAt(tensor.offset + offset, size) : file.status();
+                            " has changed during the run; run it again");
 }
 
 }  // namespace narrowcast::checkpoint

@@ -23,14 +23,14 @@ std::string FormatError(const QuantizationError& error) {
 }  // namespace
 
 absl::StatusOr<uint64_t> DigestOf(const Step& step, const QuantizationError& error,
-                                  const files::File& shard, PieceBuffer& buffer) {
+                                  TensorReader& outputs, PieceBuffer& buffer) {
   constexpr int64_t kReadBytes = 256 * kKiB;
   const std::string claim = absl::StrCat(step.input.name, " ", FormatError(error));
   uint64_t digest = XXH3_64bits(claim.data(), claim.size());
-  for (const Component& output : step.output.components) {
+  for (const TensorInfo& output : step.output.tensors) {
     for (int64_t done = 0; done < output.bytes; done += kReadBytes) {
       const std::span<uint8_t> bytes = buffer.Take(std::min(kReadBytes, output.bytes - done));
-      NARROWCAST_RETURN_IF_ERROR(shard.ReadInto(output.offset + done, AsChars(bytes)));
+      NARROWCAST_RETURN_IF_ERROR(outputs.Read(output, done, bytes));
       digest = XXH3_64bits_withSeed(bytes.data(), bytes.size(), digest);
     }
   }

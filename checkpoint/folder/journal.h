@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "narrowcast/checkpoint/plan/plan.h"
-#include "narrowcast/checkpoint/run/buffers.h"
+#include "narrowcast/checkpoint/run/piece_buffer.h"
 
 namespace narrowcast::checkpoint {
 
@@ -20,9 +20,9 @@ struct JournalEntry {
 };
 using JournalEntries = std::map<int64_t, JournalEntry>;  // By the step's place in its plan.
 
-// Reads the step's outputs from `shard`.
+// Reads the step's outputs back.
 absl::StatusOr<uint64_t> DigestOf(const Step& step, const QuantizationError& error,
-                                  const files::File& shard, PieceBuffer& buffer);
+                                  TensorReader& outputs, PieceBuffer& buffer);
 
 std::string FormatEntries(const JournalEntries& entries);
 // It passes over any line that is not an entry. A step's last entry counts.

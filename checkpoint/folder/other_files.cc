@@ -33,10 +33,10 @@ bool IsNamedAsCopy(const fs::path& name) {
 }
 
 // Safetensors, PyTorch's archives and indices all begin with their tensors' names, as plain text.
-absl::StatusOr<bool> HoldsSameLayers(const Source& source, const fs::path& name) {
+absl::StatusOr<bool> HoldsSameLayers(const Folder& source, const fs::path& name) {
   static const RE2* const kLayer =
       new RE2(R"((?:_orig_mod\.|module\.)*(\w[\w.]*)\.weight)", RE2::Latin1);
-  ABSL_ASSIGN_OR_RETURN(const files::File file, OpenInside(source.folder, name));
+  ABSL_ASSIGN_OR_RETURN(const files::File file, OpenInside(source.path, name));
   ABSL_ASSIGN_OR_RETURN(absl::Cord start, file.ReadAt(0, std::min(file.size(), kMiB)));
   int64_t lead = 0;  // Of the layers that the model has too, over the others.
   std::string layer;
@@ -54,10 +54,10 @@ struct Listing {
   std::vector<fs::path> folders;
 };
 
-absl::StatusOr<Listing> List(const Source& source, const fs::path& folder, const fs::path& output) {
+absl::StatusOr<Listing> List(const Folder& source, const fs::path& folder, const fs::path& output) {
   Listing listing;
   std::error_code error;
-  for (fs::directory_iterator entry(source.folder / folder, error), end; !error && entry != end;
+  for (fs::directory_iterator entry(source.path / folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const fs::path name = folder / entry->path().filename();
     std::error_code ignored;
@@ -72,14 +72,14 @@ absl::StatusOr<Listing> List(const Source& source, const fs::path& folder, const
   }
   if (error) {
     return absl::ErrnoToStatus(error.value(),
-                               "cannot list " + files::Quoted((source.folder / folder).string()));
+                               "cannot list " + files::Quoted((source.path / folder).string()));
   }
   std::ranges::sort(listing.files);
   std::ranges::sort(listing.folders);
   return listing;
 }
 
-absl::StatusOr<bool> IsLeftOut(const Source& source, const fs::path& name) {
+absl::StatusOr<bool> IsLeftOut(const Folder& source, const fs::path& name) {
   // llm-compressor's record of how the input was quantized.
   if (name == "recipe.yaml") return !files::At(source.config, kQuantizationConfig).is_null();
   if (!MayHoldWeights(name)) return false;
@@ -88,7 +88,7 @@ absl::StatusOr<bool> IsLeftOut(const Source& source, const fs::path& name) {
 
 }  // namespace
 
-absl::Status ListOtherFiles(Source& source, const fs::path& output) {
+absl::Status ListOtherFiles(Folder& source, const fs::path& output) {
   for (std::vector<fs::path> folders(1); !folders.empty();) {
     const fs::path folder = folders.back();
     folders.pop_back();
@@ -105,9 +105,9 @@ absl::Status ListOtherFiles(Source& source, const fs::path& output) {
       continue;
     }
     for (const fs::path& name : kept) {
-      NARROWCAST_RETURN_IF_ERROR(CheckStaysInside(source.folder, name));
+      NARROWCAST_RETURN_IF_ERROR(CheckStaysInside(source.path, name));
       std::error_code irregular;
-      const uintmax_t size = fs::file_size(source.folder / name, irregular);
+      const uintmax_t size = fs::file_size(source.path / name, irregular);
       if (irregular) continue;
       source.other_files.push_back(name);
       source.other_bytes += static_cast<int64_t>(size);

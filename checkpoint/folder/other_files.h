@@ -11,6 +11,6 @@
 namespace narrowcast::checkpoint {
 
 // Fills in the lists of a source that has its config and its tensors. It passes over `output`.
-absl::Status ListOtherFiles(Source& source, const std::filesystem::path& output);
+absl::Status ListOtherFiles(Folder& source, const std::filesystem::path& output);
 
 }  // namespace narrowcast::checkpoint

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "absl/crc/crc32c.h"
+#include "absl/status/status_macros.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/engine/process_limits.h"
 #include "narrowcast/engine/version.h"
@@ -20,37 +21,38 @@ namespace {
 namespace fs = std::filesystem;
 using files::File;
 
-// Gives each step's outputs their offsets, and returns each shard's header.
-absl::StatusOr<std::vector<std::string>> LayOut(const Source& source, Plan& plan) {
+// Each step's outputs go into the shard that its weight came from.
+struct OutputShards {
+  std::vector<std::string> headers;
+  std::vector<int64_t> sizes;
+  Places places;
+};
+
+absl::StatusOr<OutputShards> LayOut(const Folder& source, const Plan& plan) {
   std::vector<files::SafetensorsHeader> headers(source.shards.size());
   for (const Step& step : plan.steps) {
-    std::ranges::copy(step.output.components,
-                      std::back_inserter(headers[step.input.shard].entries));
+    const size_t shard = source.places.at(step.input.origin).shard;
+    for (const TensorInfo& tensor : step.output.tensors) headers[shard].entries.push_back({tensor});
   }
-  std::vector<std::string> texts;
-  std::map<std::string, int64_t> offsets;
-  for (files::SafetensorsHeader& header : headers) {
-    header.metadata = source.shards[texts.size()].header.metadata;
+  OutputShards shards;
+  for (size_t shard = 0; shard < headers.size(); ++shard) {
+    files::SafetensorsHeader& header = headers[shard];
+    header.metadata = source.shards[shard].metadata;
     header.metadata.emplace("format", "pt");
-    absl::StatusOr<std::string> text = files::LayOutSafetensors(header);
-    if (!text.ok()) return text.status();
-    texts.push_back(*std::move(text));
+    ABSL_ASSIGN_OR_RETURN(shards.headers.emplace_back(), files::LayOutSafetensors(header));
+    int64_t& size = shards.sizes.emplace_back(std::ssize(shards.headers.back()));
     for (const files::SafetensorsEntry& entry : header.entries) {
-      if (!offsets.emplace(entry.name, entry.offset).second) {
-        return Invalid("two tensors would be named ", files::Quoted(entry.name));
-      }
+      shards.places[entry.name] = {shard, entry.offset};
+      size += entry.bytes;
     }
   }
-  for (Step& step : plan.steps) {
-    for (Component& output : step.output.components) output.offset = offsets[output.name];
-  }
-  return texts;
+  return shards;
 }
 
 // Changes if the weights or anything that is done to them has. Another release may round otherwise.
-std::string Fingerprint(const Source& source, const Plan& plan,
+std::string Fingerprint(const Folder& source, const Plan& plan,
                         const std::vector<std::string>& headers) {
-  absl::crc32c_t crc = absl::ComputeCrc32c(absl::StrCat(source.folder.string(), plan.config_text));
+  absl::crc32c_t crc = absl::ComputeCrc32c(absl::StrCat(source.path.string(), plan.config_text));
   for (size_t i = 0; i < headers.size(); ++i) {
     crc = absl::ExtendCrc32c(crc, absl::StrCat(headers[i], source.shards[i].stamp));
   }
@@ -62,12 +64,13 @@ std::string Fingerprint(const Source& source, const Plan& plan,
   return absl::StrCat("narrowcast-", kVersion, "-journal-", crc);
 }
 
-std::string IndexText(const Source& source, const Plan& plan) {
+std::string IndexText(const Folder& source, const Plan& plan) {
   files::Json index;
   int64_t total = 0;
   for (const Step& step : plan.steps) {
-    for (const Component& output : step.output.components) {
-      index["weight_map"][output.name] = source.shards[step.input.shard].name;
+    for (const TensorInfo& output : step.output.tensors) {
+      index["weight_map"][output.name] =
+          source.shards[source.places.at(step.input.origin).shard].name;
       total += output.bytes;
     }
   }
@@ -85,35 +88,29 @@ absl::Status WriteWhole(const Workspace& workspace, const fs::path& name,
 }
 
 // Gives each shard its header and its size, whatever an earlier run has left of it.
-absl::Status PrepareShards(const Source& source, const Plan& plan,
-                           const std::vector<std::string>& headers, const Workspace& workspace) {
-  std::vector<int64_t> data_bytes(headers.size());
-  for (const Step& step : plan.steps) {
-    for (const auto& output : step.output.components) data_bytes[step.input.shard] += output.bytes;
-  }
-  for (size_t i = 0; i < headers.size(); ++i) {
-    const absl::StatusOr<File> file = workspace.OpenFile(source.shards[i].name);
-    if (!file.ok()) return file.status();
-    NARROWCAST_RETURN_IF_ERROR(file->WriteAt(0, absl::Cord(headers[i])));
-    if (ftruncate(file->descriptor(), std::ssize(headers[i]) + data_bytes[i]) != 0) {
-      return file->Error("write");
-    }
+absl::Status PrepareShards(const Folder& source, const OutputShards& shards,
+                           const Workspace& workspace) {
+  for (size_t i = 0; i < source.shards.size(); ++i) {
+    ABSL_ASSIGN_OR_RETURN(const File file, workspace.OpenFile(source.shards[i].name));
+    NARROWCAST_RETURN_IF_ERROR(file.WriteAt(0, absl::Cord(shards.headers[i])));
+    if (ftruncate(file.descriptor(), shards.sizes[i]) != 0) return file.Error("write");
   }
   return absl::OkStatus();
 }
 
-absl::Status SyncShard(const Source& source, const Workspace& workspace, size_t shard) {
-  const absl::StatusOr<File> file = workspace.OpenFile(source.shards[shard].name);
-  return file.ok() ? file->Sync() : file.status();
+absl::Status SyncShard(const Folder& source, const Workspace& workspace, size_t shard) {
+  ABSL_ASSIGN_OR_RETURN(const File file, workspace.OpenFile(source.shards[shard].name));
+  return file.Sync();
 }
 
 // Runs the steps on several threads, while this one syncs the shards and writes the journal.
 class Progress {
  public:
-  Progress(const Source& source, const Plan& plan, const RewriteOptions& options,
-           const Workspace& workspace)
+  Progress(const Folder& source, const Plan& plan, const Places& places,
+           const RewriteOptions& options, const Workspace& workspace)
       : source_(source),
         plan_(plan),
+        places_(places),
         options_(options),
         workspace_(workspace),
         runner_(plan, *options.converter, threads_, [this](int64_t bytes) {
@@ -154,47 +151,42 @@ class Progress {
     failed_ = !status_.ok();
   }
 
-  absl::StatusOr<const File*> OutputOf(const Step& step, OpenShard& open) const {
-    const size_t shard = step.input.shard;
-    return open.Get(shard, [&] { return workspace_.OpenFile(source_.shards[shard].name); });
+  ShardFiles Outputs() const {
+    return {places_,
+            [this](size_t shard) { return workspace_.OpenFile(source_.shards[shard].name); }};
   }
 
   // A step whose bytes cannot be read back, or are not what was written, is done again.
   void KeepIntactSteps() {
     PieceBuffer buffer;
-    OpenShard open;
+    ShardFiles outputs = Outputs();
     for (const auto& [index, entry] : workspace_.earlier()) {
       if (index < 0 || index >= std::ssize(plan_.steps)) continue;
       const Step& step = plan_.steps[index];
-      const absl::StatusOr<const File*> shard = OutputOf(step, open);
-      const absl::StatusOr<uint64_t> digest =
-          shard.ok() ? DigestOf(step, entry.error, **shard, buffer) : shard.status();
+      const absl::StatusOr<uint64_t> digest = DigestOf(step, entry.error, outputs, buffer);
       if (!digest.ok() || *digest != entry.digest) continue;
       kept_[index] = entry.error;
       done_bytes_ += step.input.bytes;
     }
   }
 
-  absl::Status JoinStep(int64_t index, Worker& worker) {
-    const Step& step = plan_.steps[index];
-    const absl::StatusOr<const File*> shard = OutputOf(step, worker.output_shard);
-    if (!shard.ok()) return shard.status();
-    const absl::StatusOr<std::optional<QuantizationError>> error =
-        runner_.Join(index, **shard, worker);
-    if (!error.ok() || !error->has_value()) return error.status();
-    const absl::StatusOr<uint64_t> digest = DigestOf(step, **error, **shard, worker.output);
+  absl::Status JoinStep(int64_t index, Worker& worker, ShardFiles& outputs) {
+    ABSL_ASSIGN_OR_RETURN(const std::optional<QuantizationError> error,
+                          runner_.Join(index, worker));
+    if (!error) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(const uint64_t digest,
+                          DigestOf(plan_.steps[index], *error, outputs, worker.output));
     const absl::MutexLock lock(mutex_);
-    if (digest.ok()) unrecorded_[index] = {**error, *digest};
-    return digest.status();
+    unrecorded_[index] = {*error, digest};
+    return absl::OkStatus();
   }
 
   void Work() {
-    Worker worker{MatrixReader(source_, *options_.converter)};
+    ShardFiles outputs = Outputs();
+    Worker worker{MatrixReader(source_, *options_.converter), outputs};
     for (int64_t index = 0; index < std::ssize(plan_.steps) && !failed_; ++index) {
       if (kept_.contains(index)) continue;
-      const absl::Status status = JoinStep(index, worker);
-      if (status.ok()) continue;
-      Note(Prefixed(status, "tensor ", files::Quoted(plan_.steps[index].input.name), ": "));
+      if (const absl::Status status = JoinStep(index, worker, outputs); !status.ok()) Note(status);
     }
     const absl::MutexLock lock(mutex_);
     ++ended_;
@@ -203,15 +195,17 @@ class Progress {
   // Syncing as it goes keeps the disk busy, and makes the entries worth having after a power cut.
   absl::Status Record(const JournalEntries& fresh) const {
     std::set<size_t> touched;
-    for (const auto& [index, entry] : fresh) touched.insert(plan_.steps[index].input.shard);
+    for (const auto& [index, entry] : fresh)
+      touched.insert(source_.places.at(plan_.steps[index].input.origin).shard);
     for (const size_t shard : touched) {
       NARROWCAST_RETURN_IF_ERROR(SyncShard(source_, workspace_, shard));
     }
     return workspace_.Record(fresh);
   }
 
-  const Source& source_;
+  const Folder& source_;
   const Plan& plan_;
+  const Places& places_;  // Of the outputs.
   const RewriteOptions& options_;
   const Workspace& workspace_;
   // More than there are cores, since each waits in turn for the disk and for the converter.
@@ -227,7 +221,7 @@ class Progress {
   int ended_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-std::set<fs::path> OutputNames(const Source& source) {
+std::set<fs::path> OutputNames(const Folder& source) {
   std::set<fs::path> names(source.other_files.begin(), source.other_files.end());
   for (const Shard& shard : source.shards) names.insert(shard.name);
   if (source.indexed) names.insert(kIndexName);
@@ -235,7 +229,7 @@ std::set<fs::path> OutputNames(const Source& source) {
   return names;
 }
 
-absl::Status FinishFiles(const Source& source, const Plan& plan, const Workspace& workspace) {
+absl::Status FinishFiles(const Folder& source, const Plan& plan, const Workspace& workspace) {
   if (plan.calibration) NARROWCAST_RETURN_IF_ERROR(plan.calibration->CheckUnchanged());
   for (size_t shard = 0; shard < source.shards.size(); ++shard) {
     // An input that was written in mid-run may have given a mixture of old and new weights.
@@ -243,7 +237,7 @@ absl::Status FinishFiles(const Source& source, const Plan& plan, const Workspace
     NARROWCAST_RETURN_IF_ERROR(SyncShard(source, workspace, shard));
   }
   for (const fs::path& name : source.other_files) {
-    NARROWCAST_RETURN_IF_ERROR(WriteWhole(workspace, name, files::ReadWhole(source.folder / name)));
+    NARROWCAST_RETURN_IF_ERROR(WriteWhole(workspace, name, files::ReadWhole(source.path / name)));
   }
   if (source.indexed) {
     NARROWCAST_RETURN_IF_ERROR(
@@ -254,17 +248,17 @@ absl::Status FinishFiles(const Source& source, const Plan& plan, const Workspace
 
 }  // namespace
 
-absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan& plan, const RewriteOptions& options) {
-  const absl::StatusOr<std::vector<std::string>> headers = LayOut(source, plan);
-  if (!headers.ok()) return headers.status();
-  const absl::StatusOr<Workspace> workspace =
-      Workspace::Open(options.output, Fingerprint(source, plan, *headers), OutputNames(source));
-  if (!workspace.ok()) return workspace.status();
-  NARROWCAST_RETURN_IF_ERROR(PrepareShards(source, plan, *headers, *workspace));
-  absl::StatusOr<Rewritten> rewritten = Progress(source, plan, options, *workspace).Run();
-  if (!rewritten.ok()) return rewritten;
-  NARROWCAST_RETURN_IF_ERROR(FinishFiles(source, plan, *workspace));
-  NARROWCAST_RETURN_IF_ERROR(workspace->Publish());
+absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,
+                                  const RewriteOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const OutputShards shards, LayOut(source, plan));
+  ABSL_ASSIGN_OR_RETURN(const Workspace workspace,
+                        Workspace::Open(options.output, Fingerprint(source, plan, shards.headers),
+                                        OutputNames(source)));
+  NARROWCAST_RETURN_IF_ERROR(PrepareShards(source, shards, workspace));
+  ABSL_ASSIGN_OR_RETURN(Rewritten rewritten,
+                        Progress(source, plan, shards.places, options, workspace).Run());
+  NARROWCAST_RETURN_IF_ERROR(FinishFiles(source, plan, workspace));
+  NARROWCAST_RETURN_IF_ERROR(workspace.Publish());
   return rewritten;
 }
 

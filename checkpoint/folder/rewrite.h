@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "narrowcast/checkpoint/folder/folder.h"
 #include "narrowcast/checkpoint/folder/workspace.h"
 #include "narrowcast/checkpoint/plan/plan.h"
 #include "narrowcast/checkpoint/run/steps.h"
@@ -23,7 +24,7 @@ struct Rewritten {
   int64_t resumed_steps = 0;
 };
 
-// It gives the plan's outputs their offsets.
-absl::StatusOr<Rewritten> Rewrite(const Source& source, Plan& plan, const RewriteOptions& options);
+absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,
+                                  const RewriteOptions& options);
 
 }  // namespace narrowcast::checkpoint

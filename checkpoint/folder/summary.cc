@@ -7,14 +7,21 @@
 
 namespace narrowcast::checkpoint {
 
+NLOHMANN_JSON_SERIALIZE_ENUM(Skip::Cause, {{Skip::Cause::kOther, "other"},
+                                           {Skip::Cause::kNormOrEmbedding, "norm-or-embedding"},
+                                           {Skip::Cause::kNotForLoaders, "not-for-loaders"},
+                                           {Skip::Cause::kUnlessIncluded, "unless-included"},
+                                           {Skip::Cause::kUnusualName, "unusual-name"},
+                                           {Skip::Cause::kStackedExperts, "stacked-experts"}})
+
 StepSize::StepSize(const Step& step) {
-  for (const Component& component : step.output.components) after += component.bytes;
+  for (const TensorInfo& component : step.output.tensors) after += component.bytes;
   for (const Part& part : step.input.parts) {
     const auto& [encoding, window, transposed] = part.matrix;
     if (encoding->rows == 0) continue;
     const double share = static_cast<double>(window.rows * window.columns) /
                          static_cast<double>(encoding->rows * encoding->columns);
-    for (const Component& component : encoding->components) {
+    for (const TensorInfo& component : encoding->tensors) {
       before += share * static_cast<double>(component.bytes);
     }
   }
@@ -55,8 +62,8 @@ files::Json ToJson(const Summary& summary) {
     layer["snr_db"] = result->second.snr_db();
     layer["max_abs_error"] = result->second.max_abs_error;
   }
-  for (const auto& [name, reason] : summary.plan.skipped) {
-    json["skipped"].push_back({{"name", name}, {"reason", reason}});
+  for (const auto& [name, why] : summary.plan.skipped) {
+    json["skipped"].push_back({{"name", name}, {"reason", why.reason}, {"cause", why.cause}});
   }
   json["bytes_before"] = std::llround(before);
   json["bytes_after"] = after;

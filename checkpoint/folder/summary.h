@@ -9,7 +9,7 @@
 namespace narrowcast::checkpoint {
 
 struct Summary {
-  const Source& source;
+  const Folder& source;
   const Plan& plan;
   Rewritten rewritten;
   std::string where;  // Empty for a dry run.

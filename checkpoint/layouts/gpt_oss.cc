@@ -9,8 +9,9 @@ namespace {
 constexpr int64_t kMxBlock = 32;
 
 // `scales` is [E, N, K / 32].
-Encoding BlocksEncoding(const StoredTensor& blocks, const StoredTensor& scales) {
-  return {.components = {{blocks}, {scales, Role::kScale}},
+Encoding BlocksEncoding(const TensorInfo& blocks, const TensorInfo& scales) {
+  return {.layout = &GptOssLayout(),
+          .tensors = {blocks, scales},
           .type = DataType::kFloat4E2m1fn,
           .rows = scales.shape[0] * scales.shape[1],
           .columns = scales.shape[2] * kMxBlock,
@@ -22,41 +23,47 @@ Encoding BlocksEncoding(const StoredTensor& blocks, const StoredTensor& scales) 
 Shape BlocksShape(const Shape& scales) { return {scales[0], scales[1], scales[2], kMxBlock / 2}; }
 
 class GptOss final : public Layout {
-  absl::StatusOr<std::optional<Weight>> Read(const Source& source, const StoredTensor& tensor,
-                                             DataType to) const override {
-    if (!tensor.name.ends_with("_blocks") || tensor.type() != DataType::kUint8) return std::nullopt;
+ public:
+  using Layout::Layout;
+
+  // The selection gives it to that architecture alone.
+  bool Takes(const Scheme& /*scheme*/, bool /*weights_only*/) const override { return false; }
+
+  std::string_view FormatName(const Scheme& /*scheme*/) const override { return "mxfp4"; }
+
+  // `weight` is [E, N, K]: the plan has transposed it.
+  Encoding Describe(const Weight& weight, const Scheme& /*scheme*/) const override {
+    const Shape scales = {weight.shape[0], weight.shape[1], weight.shape[2] / kMxBlock};
+    return BlocksEncoding(
+        TensorInfo::Of(weight.name + "_blocks", DataType::kUint8, BlocksShape(scales)),
+        TensorInfo::Of(weight.name + "_scales", DataType::kUint8, scales));
+  }
+
+  absl::StatusOr<std::optional<Weight>> Recognize(const Source& source, const TensorInfo& tensor,
+                                                  DataType to) const override {
+    if (!tensor.name.ends_with("_blocks") || tensor.type != DataType::kUint8) return std::nullopt;
     const std::string name(absl::StripSuffix(tensor.name, "_blocks"));
-    const StoredTensor* const scales = source.Find(name + "_scales");
-    if (scales == nullptr || scales->type() != DataType::kUint8 || scales->shape.size() != 3 ||
+    const TensorInfo* const scales = source.Find(name + "_scales");
+    if (scales == nullptr || scales->type != DataType::kUint8 || scales->shape.size() != 3 ||
         tensor.shape != BlocksShape(scales->shape) || tensor.bytes == 0) {
       return Unreadable(tensor, "is not blocks of 32 elements, with a uint8 scale for each");
     }
     const auto encoding = std::make_shared<const Encoding>(BlocksEncoding(tensor, *scales));
     const int64_t inputs = encoding->columns;
     const int64_t outputs = encoding->matrix_rows;
-    Weight weight{files::MakeEntry(name, to, {scales->shape[0], inputs, outputs}), tensor.shard};
+    Weight weight{TensorInfo::Of(name, to, {scales->shape[0], inputs, outputs}), tensor.name};
     for (int64_t expert = 0; expert < weight.shape[0]; ++expert) {
       weight.parts.push_back(
           {{encoding, {expert * outputs, outputs, 0, inputs}, true}, expert * inputs});
     }
     return weight;
   }
-
-  // `weight` is [E, N, K]: the selection has transposed it.
-  Encoding Write(const Weight& weight, const Scheme& /*scheme*/) const override {
-    const Shape scales = {weight.shape[0], weight.shape[1], weight.shape[2] / kMxBlock};
-    return BlocksEncoding(
-        {files::MakeEntry(weight.name + "_blocks", DataType::kUint8, BlocksShape(scales))},
-        {files::MakeEntry(weight.name + "_scales", DataType::kUint8, scales)});
-  }
-
-  std::string_view FormatName(const Scheme& /*scheme*/) const override { return ""; }
 };
 
 }  // namespace
 
 const Layout& GptOssLayout() {
-  static const GptOss kLayout;
+  static const GptOss kLayout(Layout::Traits{.packed = true, .config = Layout::Config::kGptOss});
   return kLayout;
 }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "narrowcast/engine/buffer.h"
+#include "narrowcast/files/file.h"
+#include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
@@ -40,33 +43,57 @@ std::span<const Layout* const> Layouts() {
   return kLayouts;
 }
 
-Encoding ScaledEncoding(const Weight& weight, const Scheme& scheme,
-                        files::SafetensorsEntry elements) {
+absl::Status Layout::Encode(const Encoding& encoding, int64_t row, std::span<uint8_t> elements,
+                            const engine::Scaling& scaling, TensorWriter& writer) const {
+  NARROWCAST_RETURN_IF_ERROR(writer.Write(encoding.elements(), row * encoding.row_bytes(),
+                                          engine::Borrow(elements.data(), std::ssize(elements))));
+  const int64_t first = encoding.ScaleRow(row) * encoding.scale_columns();
+  return writer.Write(encoding.scales(), ByteSize(encoding.scale_type, first), scaling.scale->data);
+}
+
+absl::StatusOr<BlockScales> Layout::Decode(const Encoding& encoding, const Window& window,
+                                           std::span<uint8_t> elements,
+                                           TensorReader& reader) const {
+  NARROWCAST_RETURN_IF_ERROR(encoding.Read(window, reader, elements));
+  const DataType type = encoding.scale_type;
+  const int64_t stride = encoding.scale_columns();
+  const int64_t first = encoding.ScaleRow(window.row) * stride;
+  const int64_t count = (encoding.ScaleRow(window.row + window.rows - 1) + 1) * stride - first;
+  std::vector<uint8_t> codes(ByteSize(type, count));
+  NARROWCAST_RETURN_IF_ERROR(reader.Read(encoding.scales(), ByteSize(type, first), codes));
+  BlockScales blocks{std::vector<float>(count)};
+  NARROWCAST_RETURN_IF_ERROR(
+      cpu::Convert({type, DataType::kFloat32}, codes.data(), blocks.scales.data(), count).status());
+  return blocks;
+}
+
+Encoding Layout::ScaledEncoding(const Weight& weight, const Scheme& scheme,
+                                TensorInfo elements) const {
   const bool mx = IsMx(scheme.rule);
-  Encoding encoding{.type = scheme.dtype,
+  Encoding encoding{.layout = this,
+                    .type = scheme.dtype,
                     .rows = weight.shape[0],
                     .columns = weight.shape[1],
                     .matrix_rows = weight.shape[0],
                     .scale_type = scheme.rule == ScaleRule::kNvfp4 ? DataType::kFloat8E4m3fn
                                   : mx                             ? DataType::kFloat8E8m0fnu
-                                                                   : weight.type()};
+                                                                   : weight.type};
   SetBlock(scheme.BlockShape(2), encoding);
-  encoding.components = {
-      {{std::move(elements)}},
-      {{files::MakeEntry(weight.name + "_scale", mx ? DataType::kUint8 : encoding.scale_type,
-                         ScaleShape(weight.shape, scheme.BlockShape(2)))},
-       Role::kScale}};
+  encoding.tensors = {
+      std::move(elements),
+      TensorInfo::Of(weight.name + "_scale", mx ? DataType::kUint8 : encoding.scale_type,
+                     ScaleShape(weight.shape, scheme.BlockShape(2)))};
   return encoding;
 }
 
-absl::Status AttachScale(const Source& source, const StoredTensor* scale, Encoding& encoding) {
-  const StoredTensor& elements = encoding.elements();
+absl::Status Layout::AttachScale(const Source& source, const TensorInfo* scale,
+                                 Encoding& encoding) const {
+  const TensorInfo& elements = encoding.elements();
   if (scale == nullptr) {
     return Unreadable(elements, "is quantized, but has no scale under a known name");
   }
   if (elements.bytes == 0) return Unreadable(elements, "is quantized, but empty");
-  const DataType type =
-      scale->type() == DataType::kUint8 ? DataType::kFloat8E8m0fnu : scale->type();
+  const DataType type = scale->type == DataType::kUint8 ? DataType::kFloat8E8m0fnu : scale->type;
   if (!IsValid(type) || !FormatOf(type).is_float() || FormatOf(type).bits < 8) {
     return Unreadable(elements, "has scales of an unexpected type");
   }
@@ -89,11 +116,12 @@ absl::Status AttachScale(const Source& source, const StoredTensor* scale, Encodi
   }
   SetBlock(*block, encoding);
   encoding.scale_type = type;
-  encoding.components.push_back({*scale, Role::kScale});
+  encoding.layout = this;
+  encoding.tensors.push_back(*scale);
   return absl::OkStatus();
 }
 
-absl::Status Unreadable(const StoredTensor& tensor, std::string_view what) {
+absl::Status Unreadable(const TensorInfo& tensor, std::string_view what) {
   return absl::UnimplementedError(absl::StrCat("tensor ", files::Quoted(tensor.name), " ", what));
 }
 

@@ -1,13 +1,14 @@
-// The ways that checkpoints store a quantized weight. Each is one file in this folder, with its
-// reader and its writer, and one entry in Layouts().
+// The ways that checkpoints store a quantized weight. Each is one file in this folder, which alone
+// knows its names and its bytes, and one entry in Layouts().
 #pragma once
 
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
+#include <vector>
 
 #include "narrowcast/checkpoint/model/weight.h"
+#include "narrowcast/engine/request.h"
 #include "narrowcast/kernels/schemes.h"
 
 namespace narrowcast::checkpoint {
@@ -15,20 +16,58 @@ namespace narrowcast::checkpoint {
 inline constexpr std::string_view kQuantizationConfig = "quantization_config";
 inline constexpr std::string_view kWeightSuffix = ".weight";
 
+// For whole rows of blocks.
+struct BlockScales {
+  std::vector<float> scales;         // With any global scale in them.
+  std::vector<int32_t> zero_points;  // Empty if there are none.
+};
+
 class Layout {
  public:
+  enum class Config : uint8_t { kCompressedTensors, kGptOss };
+
+  struct Traits {
+    bool packed = false;  // Whether it leaves a layer with no tensor named `weight`.
+    int word_bits = 8;    // Loaders take only rows of whole words.
+    Config config = Config::kCompressedTensors;  // Whose quantization_config describes it.
+  };
+
+  explicit Layout(const Traits& traits) : traits_(traits) {}
   virtual ~Layout() = default;
 
-  // If `tensor` holds the elements of a weight in this layout, that weight as type `to`.
-  virtual absl::StatusOr<std::optional<Weight>> Read(const Source& source,
-                                                     const StoredTensor& tensor,
-                                                     DataType to) const = 0;
-
-  // How `weight` is to be stored. The components have no offsets yet.
-  virtual Encoding Write(const Weight& weight, const Scheme& scheme) const = 0;
-
-  // What compressed-tensors' config calls the format. Empty if it is not one of theirs.
+  const Traits& traits() const { return traits_; }
+  // Whether a layer in this scheme gets this layout, unless an earlier one takes it.
+  virtual bool Takes(const Scheme& scheme, bool weights_only) const = 0;
+  // What the config calls the format.
   virtual std::string_view FormatName(const Scheme& scheme) const = 0;
+
+  // The tensors that `weight` is to be stored as.
+  virtual Encoding Describe(const Weight& weight, const Scheme& scheme) const = 0;
+  // If `tensor` holds the elements of a weight in this layout, that weight as type `to`.
+  virtual absl::StatusOr<std::optional<Weight>> Recognize(const Source& source,
+                                                          const TensorInfo& tensor,
+                                                          DataType to) const = 0;
+
+  // These two go between the stored bytes and the engine's elements and scales. Unless a layout
+  // overrides them, those are the same.
+  //
+  // Stores whole rows, from `row` on. It may change `elements`.
+  virtual absl::Status Encode(const Encoding& encoding, int64_t row, std::span<uint8_t> elements,
+                              const engine::Scaling& scaling, TensorWriter& writer) const;
+  // Fills in a window's elements, and returns the scales of the rows of blocks that it touches.
+  virtual absl::StatusOr<BlockScales> Decode(const Encoding& encoding, const Window& window,
+                                             std::span<uint8_t> elements,
+                                             TensorReader& reader) const;
+
+ protected:
+  // A matrix in `scheme`, with `elements` and then its scales as NAME_scale.
+  Encoding ScaledEncoding(const Weight& weight, const Scheme& scheme, TensorInfo elements) const;
+  // Adds `scale` to an encoding that has its extents, and finds the blocks from the scale's shape
+  // and the config.
+  absl::Status AttachScale(const Source& source, const TensorInfo* scale, Encoding& encoding) const;
+
+ private:
+  Traits traits_;
 };
 
 const Layout& EightBitLayout();
@@ -38,15 +77,7 @@ const Layout& GptOssLayout();
 
 std::span<const Layout* const> Layouts();
 
-// For the writers: a matrix in `scheme`, with `elements` and then its scales as NAME_scale.
-Encoding ScaledEncoding(const Weight& weight, const Scheme& scheme,
-                        files::SafetensorsEntry elements);
-
-// For the readers: adds `scale` to an encoding that has its extents, and finds the blocks from the
-// scale's shape and the config.
-absl::Status AttachScale(const Source& source, const StoredTensor* scale, Encoding& encoding);
-
 // UNIMPLEMENTED, with the tensor's name before `what`.
-absl::Status Unreadable(const StoredTensor& tensor, std::string_view what);
+absl::Status Unreadable(const TensorInfo& tensor, std::string_view what);
 
 }  // namespace narrowcast::checkpoint

@@ -21,13 +21,13 @@ absl::Status CheckModel(const files::Json& samples, const Source& source) {
     return Invalid("it does not say which model it is for");
   for (const auto& [name, sample] : samples.items()) {
     const std::string wanted = files::StringOf(sample);
-    const StoredTensor* const tensor = source.Find(name);
+    const TensorInfo* const tensor = source.Find(name);
     if (tensor == nullptr) {
       return Invalid("it was made for another model, which has the tensor ", files::Quoted(name));
     }
-    ABSL_ASSIGN_OR_RETURN(absl::Cord start,
-                          source.Read(*tensor, 0, std::min(std::ssize(wanted) / 2, tensor->bytes)));
-    if (absl::BytesToHexString(start.Flatten()) == wanted) continue;
+    std::string start(std::min(std::ssize(wanted) / 2, tensor->bytes), '\0');
+    NARROWCAST_RETURN_IF_ERROR(source.NewReader()->Read(*tensor, 0, BytesOf<char>(start)));
+    if (absl::BytesToHexString(start) == wanted) continue;
     return Invalid("it was made for another model, in which ", files::Quoted(name), " differs");
   }
   return absl::OkStatus();
@@ -38,8 +38,8 @@ absl::StatusOr<bool> IsAllZeros(const files::File& file, const files::Safetensor
   std::array<float, 1024> values{};
   for (int64_t done = 0; done < entry.bytes; done += sizeof(values)) {
     const int64_t bytes = std::min<int64_t>(sizeof(values), entry.bytes - done);
-    NARROWCAST_RETURN_IF_ERROR(file.ReadInto(
-        entry.offset + done, {reinterpret_cast<char*>(values.data()), static_cast<size_t>(bytes)}));
+    NARROWCAST_RETURN_IF_ERROR(
+        file.ReadInto(entry.offset + done, BytesOf<float>(values).first(bytes)));
     if (std::ranges::any_of(values, [](float value) { return value != 0; })) return false;
   }
   return true;
@@ -51,7 +51,8 @@ absl::StatusOr<Calibration> Calibration::Open(const std::filesystem::path& path,
                                               const Source& source) {
   ABSL_ASSIGN_OR_RETURN(files::File file, files::File::Open(path, O_RDONLY | O_NONBLOCK));
   Calibration calibration(std::move(file));
-  ABSL_ASSIGN_OR_RETURN(const files::SafetensorsHeader header, ReadHeader(calibration.file_));
+  ABSL_ASSIGN_OR_RETURN(const files::SafetensorsHeader header,
+                        files::ReadSafetensorsHeader(calibration.file_));
   const auto text = header.metadata.find(std::string(kCalibrationKey));
   if (text == header.metadata.end()) return Invalid("it was not written by narrowcast-calibrate");
   ABSL_ASSIGN_OR_RETURN(const files::Json about,
@@ -62,7 +63,7 @@ absl::StatusOr<Calibration> Calibration::Open(const std::filesystem::path& path,
   }
   NARROWCAST_RETURN_IF_ERROR(CheckModel(files::At(about, "samples"), source));
   for (const files::SafetensorsEntry& entry : header.entries) {
-    if (entry.type() != DataType::kFloat32) {
+    if (entry.type != DataType::kFloat32) {
       return Invalid("tensor ", files::Quoted(entry.name), " is not float32");
     }
     ABSL_ASSIGN_OR_RETURN(const bool zeros, IsAllZeros(calibration.file_, entry));
@@ -92,13 +93,13 @@ const files::SafetensorsEntry* Calibration::Find(const Weight& weight, int64_t m
 }
 
 absl::Status Calibration::ReadInto(const files::SafetensorsEntry& entry,
-                                   std::span<char> bytes) const {
+                                   std::span<uint8_t> bytes) const {
   return file_.ReadInto(entry.offset, bytes);
 }
 
 absl::Status Calibration::CheckUnchanged() const {
-  if (StampOf(file_) == stamp_) return absl::OkStatus();
-  return absl::AbortedError("the calibration has changed during the run; run the command again");
+  if (file_.Stamp() == stamp_) return absl::OkStatus();
+  return absl::AbortedError("the calibration has changed during the run; run it again");
 }
 
 }  // namespace narrowcast::checkpoint

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "narrowcast/checkpoint/model/weight.h"
-#include "narrowcast/engine/request.h"
+#include "narrowcast/files/safetensors/header.h"
 
 namespace narrowcast::checkpoint {
 
@@ -22,11 +22,11 @@ class Calibration {
   const std::string& stamp() const { return stamp_; }
   // For the weight's matrix number `matrix`. Null if the file has none, or only zeros.
   const files::SafetensorsEntry* Find(const Weight& weight, int64_t matrix = 0) const;
-  absl::Status ReadInto(const files::SafetensorsEntry& entry, std::span<char> bytes) const;
+  absl::Status ReadInto(const files::SafetensorsEntry& entry, std::span<uint8_t> bytes) const;
   absl::Status CheckUnchanged() const;
 
  private:
-  explicit Calibration(files::File file) : file_(std::move(file)), stamp_(StampOf(file_)) {}
+  explicit Calibration(files::File file) : file_(std::move(file)), stamp_(file_.Stamp()) {}
 
   files::File file_;
   std::string stamp_;

@@ -5,6 +5,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
+#include "narrowcast/files/file.h"
+#include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
 
@@ -30,14 +32,14 @@ Matrix Projection(const Weight& stack, bool transposed, int64_t expert, int64_t 
 // The shapes of the two stacks together tell which way they lie, even if one is square.
 absl::StatusOr<bool> IsTransposed(const Weight& gate_up, const Weight& down) {
   const Shape& both = gate_up.shape;
-  if (both.size() == 3 && gate_up.bytes > 0 && gate_up.dtype == down.dtype &&
-      IsWideFloat(down.type())) {
+  if (both.size() == 3 && gate_up.bytes > 0 && gate_up.type == down.type &&
+      IsWideFloat(down.type)) {
     if (both[1] % 2 == 0 && down.shape == Shape{both[0], both[2], both[1] / 2}) return false;
     if (both[2] % 2 == 0 && down.shape == Shape{both[0], both[2] / 2, both[1]}) return true;
   }
-  return Invalid("the stacked experts ", files::Quoted(gate_up.name), " are ", gate_up.dtype, " ",
-                 ShapeToString(both), ", which does not fit their down projections of ", down.dtype,
-                 " ", ShapeToString(down.shape));
+  return Invalid("the stacked experts ", files::Quoted(gate_up.name), " are ", Name(gate_up.type),
+                 " ", ShapeToString(both), ", which does not fit their down projections of ",
+                 Name(down.type), " ", ShapeToString(down.shape));
 }
 
 // Takes the projections of each expert out of `weights`, and puts their stack in.
@@ -52,14 +54,14 @@ absl::Status Stack(std::string_view owner, std::string_view suffix,
     const auto node = weights.extract(name);
     if (node.empty()) return Invalid("tensor ", files::Quoted(name), " is missing");
     const Weight& weight = node.mapped();
-    if (index == 0 && weight.shape.size() == 2 && weight.bytes > 0 && IsWideFloat(weight.type())) {
+    if (index == 0 && weight.shape.size() == 2 && weight.bytes > 0 && IsWideFloat(weight.type)) {
       matrix = weight.shape;
-      stack = {files::MakeEntry(absl::StrCat(owner, suffix), weight.type(),
-                                transposed ? Shape{experts, matrix[1], count * matrix[0]}
-                                           : Shape{experts, count * matrix[0], matrix[1]}),
-               weight.shard};
+      stack = {TensorInfo::Of(absl::StrCat(owner, suffix), weight.type,
+                              transposed ? Shape{experts, matrix[1], count * matrix[0]}
+                                         : Shape{experts, count * matrix[0], matrix[1]}),
+               weight.origin};
     }
-    if (matrix.empty() || weight.shape != matrix || weight.dtype != stack.dtype) {
+    if (matrix.empty() || weight.shape != matrix || weight.type != stack.type) {
       return Invalid("tensor ", files::Quoted(name), " is not a matrix like the other experts'");
     }
     const Matrix& whole = weight.parts[0].matrix;
@@ -99,8 +101,8 @@ absl::StatusOr<std::map<std::string, std::vector<Weight>>> SplitExperts(
       const Weight& stack = pair[down ? 1 : 0];
       const Matrix matrix = Projection(stack, transposed, index / 3, index % 3 % 2, down ? 1 : 2);
       const std::string name = ExpertName(owner, index / 3, stacked.names[index % 3]);
-      Weight split{files::MakeEntry(name, stack.type(), {matrix.rows(), matrix.columns()}),
-                   stack.shard,
+      Weight split{TensorInfo::Of(name, stack.type, {matrix.rows(), matrix.columns()}),
+                   stack.origin,
                    {{matrix}},
                    stack.name};
       if (!weights.emplace(name, std::move(split)).second) {
@@ -131,7 +133,7 @@ absl::Status StackExperts(const StackedExperts& stacked, Weights& weights) {
 
 Weight TransposeStack(const Weight& stack) {
   const Shape shape = {stack.shape[0], stack.shape[2], stack.shape[1]};
-  Weight transposed{files::MakeEntry(stack.name, stack.type(), shape), stack.shard};
+  Weight transposed{TensorInfo::Of(stack.name, stack.type, shape), stack.origin};
   for (int64_t expert = 0; expert < shape[0]; ++expert) {
     transposed.parts.push_back({Projection(stack, true, expert, 0, 1), expert * shape[1]});
   }

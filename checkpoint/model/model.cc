@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "narrowcast/checkpoint/layouts/layout.h"
+#include "narrowcast/files/file.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
@@ -41,7 +42,7 @@ absl::Status RefuseForeignQuantization(const Source& source) {
 }
 
 // For a tensor of a quantized checkpoint that no layout has taken.
-absl::Status CheckIsPlain(const StoredTensor& tensor) {
+absl::Status CheckIsPlain(const TensorInfo& tensor) {
   static const LazyRE2 kComponent{
       R"((?s).*(\.weight_(packed|scale|scale_2|global_scale|zero_point|shape)|_scale_inv|_proj_scales?))"};
   if (tensor.name.ends_with(".bitmask")) {
@@ -53,8 +54,10 @@ absl::Status CheckIsPlain(const StoredTensor& tensor) {
   if (RE2::FullMatch(tensor.name, *kComponent)) {
     return Unreadable(tensor, "belongs to no layout that Narrowcast can read");
   }
-  if (tensor.dtype.starts_with("F8_") ||
-      (tensor.type() == DataType::kInt8 && tensor.shape.size() > 1)) {
+  const bool fp8 = IsValid(tensor.type)
+                       ? FormatOf(tensor.type).is_float() && FormatOf(tensor.type).bits == 8
+                       : tensor.foreign_type.starts_with("F8_");
+  if (fp8 || (tensor.type == DataType::kInt8 && tensor.shape.size() > 1)) {
     return Unreadable(tensor, "is quantized, but has no scale under a known name");
   }
   return absl::OkStatus();
@@ -78,11 +81,10 @@ absl::StatusOr<std::set<std::string>> AddQuantized(const Source& source, DataTyp
   std::set<std::string> taken;
   for (const auto& [name, tensor] : source.tensors) {
     for (const Layout* layout : Layouts()) {
-      ABSL_ASSIGN_OR_RETURN(std::optional<Weight> weight, layout->Read(source, tensor, to));
+      ABSL_ASSIGN_OR_RETURN(std::optional<Weight> weight, layout->Recognize(source, tensor, to));
       if (!weight) continue;
-      for (const Component& component : weight->parts[0].matrix.encoding->components) {
-        taken.insert(component.name);
-      }
+      for (const TensorInfo& part : weight->parts[0].matrix.encoding->tensors)
+        taken.insert(part.name);
       NARROWCAST_RETURN_IF_ERROR(AddWeight(*std::move(weight), model));
     }
   }
@@ -128,11 +130,11 @@ void Recast(DataType to, Model& model) {
     float32_lead += (stored.type == DataType::kFloat32 ? 1 : -1) * stored.rows * stored.columns;
   }
   for (auto& [name, weight] : model.weights) {
-    if (!IsWideFloat(weight.type()) || weight.type() == to) continue;
-    if (weight.type() == DataType::kFloat32 && float32_lead < 0) {
-      model.skipped.push_back({name, "float32 in a 16-bit model, so it stays float32"});
+    if (!IsWideFloat(weight.type) || weight.type == to) continue;
+    if (weight.type == DataType::kFloat32 && float32_lead < 0) {
+      model.skipped.push_back({name, {"float32 in a 16-bit model, so it stays float32"}});
     } else {
-      static_cast<files::SafetensorsEntry&>(weight) = files::MakeEntry(name, to, weight.shape);
+      static_cast<TensorInfo&>(weight) = TensorInfo::Of(name, to, weight.shape);
     }
   }
   model.config_text = WithStatedType(std::move(model.config_text), to);
@@ -140,10 +142,11 @@ void Recast(DataType to, Model& model) {
 
 std::string WithStatedType(std::string config_text, DataType to) {
   // At any depth, since a multimodal config has one for each of its models.
-  static const LazyRE2 kStatedType{
-      R"re(([{,]\s*"(?:torch_)?dtype"\s*:\s*)"(?:bfloat16|float16|float32)")re"};
-  RE2::GlobalReplace(&config_text, *kStatedType, absl::StrCat("\\1\"", Name(to), "\""));
-  return config_text;
+  const auto is_stated_type = [](std::string_view key, std::string_view value) {
+    return (key == "dtype" || key == "torch_dtype") &&
+           (value == "bfloat16" || value == "float16" || value == "float32");
+  };
+  return files::WithStrings(std::move(config_text), is_stated_type, Name(to));
 }
 
 }  // namespace narrowcast::checkpoint

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "narrowcast/checkpoint/architectures/architecture_table.h"
 #include "narrowcast/checkpoint/model/weight.h"
 
 namespace narrowcast::checkpoint {
@@ -13,7 +14,7 @@ using Weights = std::map<std::string, Weight>;
 
 struct Skipped {
   std::string name;
-  std::string reason;
+  Skip why;
 };
 
 struct Model {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "narrowcast/kernels/block_runs.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 namespace {
@@ -29,25 +30,33 @@ void AppendRuns(const Part& part, int64_t run_rows, std::vector<Part>& runs) {
 
 using internal::DivideUp;
 
-Encoding Encoding::Plain(const StoredTensor& tensor) {
+Encoding Encoding::Plain(const TensorInfo& tensor) {
   const int64_t elements = ElementCount(tensor.shape).value_or(0);
   const int64_t columns = tensor.shape.size() > 1 && elements > 0 ? tensor.shape.back() : 1;
-  return {.components = {{tensor}},
-          .type = tensor.type(),
+  return {.tensors = {tensor},
+          .type = tensor.type,
           .rows = elements / columns,
           .columns = columns,
           .matrix_rows = elements / columns};
-}
-
-const Component* Encoding::Find(Role role) const {
-  const auto found = std::ranges::find(components, role, &Component::role);
-  return found == components.end() ? nullptr : &*found;
 }
 
 int64_t Encoding::scale_columns() const { return DivideUp(columns, block_columns); }
 
 int64_t Encoding::ScaleRow(int64_t row) const {
   return row / matrix_rows * DivideUp(matrix_rows, block_rows) + row % matrix_rows / block_rows;
+}
+
+absl::Status Encoding::Read(const Window& window, TensorReader& reader,
+                            std::span<uint8_t> bytes) const {
+  const int64_t stride = row_bytes();
+  const int64_t width = ByteSize(type, window.columns);
+  const int64_t start = window.row * stride + ByteSize(type, window.column);
+  if (width == stride) return reader.Read(elements(), start, bytes);
+  for (int64_t row = 0; row < window.rows; ++row) {
+    NARROWCAST_RETURN_IF_ERROR(
+        reader.Read(elements(), start + row * stride, bytes.subspan(row * width, width)));
+  }
+  return absl::OkStatus();
 }
 
 Matrix Matrix::Slice(const Window& within) const {
@@ -63,10 +72,12 @@ std::vector<Part> Part::Pieces(int64_t unit_rows) const {
   return pieces;
 }
 
-Weight Weight::Whole(files::SafetensorsEntry entry, Encoding encoding) {
-  const size_t shard = encoding.elements().shard;
+Weight Weight::Whole(TensorInfo info, Encoding encoding) {
+  std::string origin = encoding.elements().name;
   const Window all{0, encoding.rows, 0, encoding.columns};
-  return {std::move(entry), shard, {{{std::make_shared<Encoding>(std::move(encoding)), all}}}};
+  return {std::move(info),
+          std::move(origin),
+          {{{std::make_shared<Encoding>(std::move(encoding)), all}}}};
 }
 
 Matrix Weight::Slice(const Window& window) const {
@@ -81,8 +92,7 @@ Matrix Weight::Slice(const Window& window) const {
 
 bool Weight::IsVerbatim() const {
   const auto& [encoding, window, transposed] = parts.front().matrix;
-  return parts.size() == 1 && !transposed && !encoding->quantized() &&
-         encoding->elements().dtype == dtype &&
+  return parts.size() == 1 && !transposed && !encoding->quantized() && encoding->type == type &&
          window == Window{0, encoding->rows, 0, encoding->columns};
 }
 
@@ -90,7 +100,7 @@ std::vector<Part> Weight::Bands(int64_t unit_rows, int64_t transposed_bytes) con
   std::vector<Part> bands;
   for (const Part& part : parts) {
     const int64_t piece_rows = PieceRows(part.matrix, unit_rows);
-    const int64_t piece_bytes = ByteSize(type(), piece_rows * part.matrix.columns());
+    const int64_t piece_bytes = ByteSize(type, piece_rows * part.matrix.columns());
     const int64_t pieces = part.matrix.transposed ? transposed_bytes / piece_bytes : 1;
     AppendRuns(part, std::max<int64_t>(pieces, 1) * piece_rows, bands);
   }

@@ -1,8 +1,9 @@
-// A checkpoint's weights as the model sees them, apart from how its files store them.
+// A checkpoint's weights as the model sees them, apart from how they are stored.
 //
-// An Encoding says how numbers lie in files. A Matrix is a window into one, perhaps transposed. A
-// Weight is a named tensor of plain numbers, put together from Matrices. So a quantized layer, one
-// expert of a stack and a stack of separate experts can all be read alike, a few rows at a time.
+// An Encoding says how numbers lie in stored tensors. A Matrix is a window into one, perhaps
+// transposed. A Weight is a named tensor of plain numbers, put together from Matrices. So a
+// quantized layer, one expert of a stack and a stack of separate experts can all be read alike, a
+// few rows at a time.
 #pragma once
 
 #include <cstdint>
@@ -10,48 +11,11 @@
 #include <string>
 #include <vector>
 
-#include "narrowcast/checkpoint/folder/folder.h"
+#include "narrowcast/checkpoint/model/source.h"
 
 namespace narrowcast::checkpoint {
 
-// One of the tensors that a weight is stored as.
-struct Component : StoredTensor {
-  enum class Role : uint8_t {
-    kElements,
-    kScale,
-    kZeroPoint,    // As the elements are coded, but packed into int32 down each column.
-    kGlobalScale,  // A float32 that divides every scale: the reciprocal of the engine's.
-    kShape,        // The rows and the columns, as int64.
-  };
-
-  Role role = Role::kElements;
-};
-using Role = Component::Role;
-
-// A matrix, or a stack of them with one's rows after another's.
-struct Encoding {
-  // Of a tensor that is not quantized. Its last dimension gives the columns, unless it has only
-  // one.
-  static Encoding Plain(const StoredTensor& tensor);
-
-  const Component* Find(Role role) const;  // Null if there is none.
-  const Component& elements() const { return components.front(); }
-  bool quantized() const { return components.size() > 1; }
-  int64_t row_bytes() const { return rows == 0 ? 0 : elements().bytes / rows; }
-  int64_t scale_columns() const;
-  // The row of the scales that a row of the elements uses.
-  int64_t ScaleRow(int64_t row) const;
-
-  std::vector<Component> components;
-  DataType type{};  // Of the elements. Unset if the engine does not know it.
-  int64_t rows = 0;
-  int64_t columns = 0;
-  int64_t matrix_rows = 0;  // No block spans two matrices of a stack.
-  int64_t block_rows = 1;
-  int64_t block_columns = 1;
-  DataType scale_type{};
-  bool offset_binary = false;  // Integers are stored with half their range added.
-};
+class Layout;
 
 struct Window {
   int64_t row = 0;
@@ -61,6 +25,34 @@ struct Window {
 
   Window Transposed() const { return {column, columns, row, rows}; }
   bool operator==(const Window&) const = default;
+};
+
+// A matrix, or a stack of them with one's rows after another's.
+struct Encoding {
+  // Of a tensor that is not quantized. Its last dimension gives the columns, unless it has only
+  // one.
+  static Encoding Plain(const TensorInfo& tensor);
+
+  bool quantized() const { return layout != nullptr; }
+  const TensorInfo& elements() const { return tensors[0]; }
+  const TensorInfo& scales() const { return tensors[1]; }
+  int64_t row_bytes() const { return rows == 0 ? 0 : elements().bytes / rows; }
+  int64_t scale_columns() const;
+  // The row of the scales that a row of the elements uses.
+  int64_t ScaleRow(int64_t row) const;
+  // A window's elements, as they are stored.
+  absl::Status Read(const Window& window, TensorReader& reader, std::span<uint8_t> bytes) const;
+
+  const Layout* layout = nullptr;
+  std::vector<TensorInfo> tensors;  // The elements, any scales, and then the layout's own.
+  DataType type{};                  // Of the elements. Unset if the engine does not know it.
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t matrix_rows = 0;  // No block spans two matrices of a stack.
+  int64_t block_rows = 1;
+  int64_t block_columns = 1;
+  DataType scale_type{};
+  int64_t rows_per_write = 1;  // So many share stored bytes, and must be encoded together.
 };
 
 struct Matrix {
@@ -86,9 +78,9 @@ struct Part {
   std::vector<Part> Pieces(int64_t unit_rows) const;
 };
 
-struct Weight : files::SafetensorsEntry {
-  // All of `encoding`, as `entry`.
-  static Weight Whole(files::SafetensorsEntry entry, Encoding encoding);
+struct Weight : TensorInfo {
+  // All of `encoding`, as `info`.
+  static Weight Whole(TensorInfo info, Encoding encoding);
 
   // The window must lie inside one part.
   Matrix Slice(const Window& window) const;
@@ -98,7 +90,7 @@ struct Weight : files::SafetensorsEntry {
   // is transposed: that takes a read for each of its columns, so it gets up to `transposed_bytes`.
   std::vector<Part> Bands(int64_t unit_rows, int64_t transposed_bytes = int64_t{8} << 20) const;
 
-  size_t shard = 0;
+  std::string origin;  // The stored tensor whose place it takes in an output.
   // They cover its rows and columns, which are as in Encoding::Plain, in the order of their rows.
   std::vector<Part> parts;
   std::string stack;  // The name of the stack of experts that it was split from, if any.

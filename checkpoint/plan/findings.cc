@@ -63,7 +63,7 @@ Finding FindingOf(Loader loader, const Architecture& architecture, const SweepTa
     const bool expert = ExpertsOwner(layer.name).has_value();
     find(architecture.SweptVerdict(loader, expert, family), "", expert ? "the experts of " : "",
          "the architecture ", model, in);
-    if (loader == Loader::kTransformers && layer.scheme->packed() &&
+    if (loader == Loader::kTransformers && layer.scheme->layout->traits().packed &&
         architecture.IsUnpackable(layer.name)) {
       find(Verdict::kCrashes, "it cannot initialize this model's layers if they are packed",
            "the architecture ", model, in);

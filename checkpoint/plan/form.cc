@@ -25,7 +25,7 @@ struct Judged {
 absl::Status NothingToQuantize(std::span<const Layer> layers) {
   std::map<std::string_view, std::vector<std::string_view>> skipped;
   for (const Layer& layer : layers) {
-    if (layer.is_matrix()) skipped[layer.reason].push_back(layer.name);
+    if (layer.is_matrix()) skipped[layer.skip.reason].push_back(layer.name);
   }
   if (skipped.empty()) return absl::FailedPreconditionError("no layer can be quantized");
   const auto& [reason, names] =
@@ -59,7 +59,8 @@ absl::StatusOr<Judged> Judge(const Subject& subject, const QuantizeOptions& opti
   return judged;
 }
 
-// Each changes as little as it can. Within a list, the first that works is offered.
+// Each changes as little as it can. Of each list, the first that serves the most loaders is
+// offered.
 std::vector<std::vector<QuantizeOptions>> Alternatives(const QuantizeOptions& options) {
   std::vector<std::string> schemes = {"int4-group128", "mxfp4", "nvfp4"};
   const bool eight_bit = ParseSchemes(options)->back().scheme.bits() == 8;

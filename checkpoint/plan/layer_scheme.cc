@@ -1,7 +1,6 @@
 #include "narrowcast/checkpoint/plan/layer_scheme.h"
 
 #include <algorithm>
-#include <array>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
@@ -16,26 +15,14 @@
 namespace narrowcast::checkpoint {
 namespace {
 
-struct SchemeRow {
-  std::string_view name;
-  const Layout& (*layout)();
-  std::string_view fallback;
-};
-
-constexpr auto kSchemeRows = std::to_array<SchemeRow>({
-    {"fp8-channel", EightBitLayout},
-    {"fp8-block", EightBitLayout, "fp8-channel"},
-    {"int8-channel", EightBitLayout},
-    {"mxfp8", EightBitLayout},
-    {"mxfp4", PackedFloatLayout},
-    {"nvfp4", PackedFloatLayout},
-    {"int4-group128", PackedIntegerLayout, "int4-group64"},
-    {"int4-group64", PackedIntegerLayout, "int4-group32"},
-    {"int4-group32", PackedIntegerLayout},
-    {"int4-group128-asym", PackedIntegerLayout, "int4-group64-asym"},
-    {"int4-group64-asym", PackedIntegerLayout, "int4-group32-asym"},
-    {"int4-group32-asym", PackedIntegerLayout},
-});
+// Null if no checkpoint can have the scheme. Loaders fuse layers, so no scale may be a tensor's.
+const Layout* LayoutFor(const Scheme& scheme, bool weights_only) {
+  if (scheme.blocks == Scheme::Blocks::kTensor) return nullptr;
+  for (const Layout* layout : Layouts()) {
+    if (layout->Takes(scheme, weights_only)) return layout;
+  }
+  return nullptr;
+}
 
 bool IsEightBit(const Scheme& scheme) { return FormatOf(scheme.dtype).bits == 8; }
 
@@ -45,9 +32,9 @@ bool IsInterchangeable(ScaleRule rule, const Scheme& scheme) {
   return rule == scheme.rule || (IsMx(rule) && IsMx(scheme.rule));
 }
 
-absl::Status ApplyRule(const std::string& name, std::vector<SchemeChoice>& choices) {
-  const absl::StatusOr<ScaleRule> rule = ParseScaleRule(name);
-  if (!rule.ok()) return Prefixed(rule.status(), "--rule: ");
+absl::Status ApplyRule(const QuantizeOptions& options, std::vector<SchemeChoice>& choices) {
+  const absl::StatusOr<ScaleRule> rule = ParseScaleRule(options.rule);
+  if (!rule.ok()) return Prefixed(rule.status(), options.spell("rule"), ": ");
   bool used = false;
   for (auto& [pattern, scheme] : choices) {
     if (!IsInterchangeable(*rule, scheme)) continue;
@@ -55,30 +42,46 @@ absl::Status ApplyRule(const std::string& name, std::vector<SchemeChoice>& choic
     used = true;
   }
   if (used) return absl::OkStatus();
-  return Invalid("--rule ", Name(*rule), " does not fit ", choices.back().scheme.name);
+  return Invalid(options.spell("rule"), " ", Name(*rule), " does not fit ",
+                 choices.back().scheme.name);
+}
+
+absl::Status ApplySearch(files::SpellOption spell, std::vector<SchemeChoice>& choices) {
+  bool used = false;
+  for (auto& [pattern, scheme] : choices) {
+    used |= scheme.search = !IsEightBit(scheme);
+    if (!internal::SearchesBothSigns(scheme.rule, FormatOf(scheme.dtype))) continue;
+    return Invalid("a search under ", spell("rule"), " absmax gives negative scales, which some ",
+                   "loaders misread; leave out ", spell("rule"));
+  }
+  if (used) return absl::OkStatus();
+  return Invalid(spell("search"), " and ", spell("calibration"), " are for the 4-bit schemes; ",
+                 "they would gain little for ", choices.back().scheme.name);
 }
 
 }  // namespace
 
 absl::StatusOr<LayerScheme> LayerScheme::Find(std::string_view name, bool weights_only) {
   const absl::StatusOr<Scheme> found = FindScheme(name);
-  const auto row = std::ranges::find(kSchemeRows, found.ok() ? found->name : "", &SchemeRow::name);
-  if (row == kSchemeRows.end()) {
-    std::array<std::string_view, kSchemeRows.size()> names;
-    std::ranges::transform(kSchemeRows, names.begin(), &SchemeRow::name);
-    return Invalid("a checkpoint's --scheme is one of ", absl::StrJoin(names, ", "), ", not ",
+  const Layout* const layout = found.ok() ? LayoutFor(*found, weights_only) : nullptr;
+  if (layout == nullptr) {
+    std::vector<std::string_view> names;
+    for (const Scheme& scheme : Schemes()) {
+      if (LayoutFor(scheme, weights_only) != nullptr) names.push_back(scheme.name);
+    }
+    return Invalid("a checkpoint's scheme is one of ", absl::StrJoin(names, ", "), ", not ",
                    files::Quoted(name), DidYouMean(name, names));
   }
-  LayerScheme scheme{*found, &row->layout(), IsEightBit(*found) && !weights_only};
+  LayerScheme scheme{*found, layout, IsEightBit(*found) && !weights_only};
   // These two are compressed-tensors' rules, and lose less than the formats' usual ones.
   if (IsMx(scheme.rule)) scheme.rule = ScaleRule::kMxEven;
   if (scheme.dtype == DataType::kInt4 && scheme.rule == ScaleRule::kAbsmax) {
     scheme.rule = ScaleRule::kFullRange;
   }
-  // vLLM takes integers with float activations only if they are packed.
-  if (scheme.dtype == DataType::kInt8 && weights_only) scheme.layout = &PackedIntegerLayout();
   return scheme;
 }
+
+LayerScheme LayerScheme::PlainFp8() { return *Find("fp8-channel", /*weights_only=*/true); }
 
 std::string LayerScheme::Label() const {
   return absl::StrCat(name, IsEightBit(*this) && !activations ? " (weights only)" : "");
@@ -88,25 +91,28 @@ std::string LayerScheme::Family() const {
   return absl::StrReplaceAll(Label(), {{absl::StrCat("-group", size), ""}});
 }
 
-bool LayerScheme::packed() const { return layout != &EightBitLayout(); }
-
-std::string LayerScheme::WhyUnfit(const Shape& shape) const {
+std::optional<Skip> LayerScheme::WhyUnfit(const Shape& shape) const {
   if (blocks == Blocks::kTile && (shape[0] % size != 0 || shape[1] % size != 0)) {
-    return absl::StrCat("it is not whole blocks of ", size, " by ", size);
+    return Skip{absl::StrCat("it is not whole blocks of ", size, " by ", size)};
   }
-  const int64_t word = layout == &PackedIntegerLayout() ? 32 / FormatOf(dtype).bits : 1;
-  const int64_t group = std::max(size, word);
-  if (shape.back() % group != 0) return absl::StrCat("its rows are not whole groups of ", group);
-  return "";
+  const int64_t group = std::max<int64_t>(size, layout->traits().word_bits / bits());
+  if (shape.back() % group == 0) return std::nullopt;
+  return Skip{absl::StrCat("its rows are not whole groups of ", group)};
 }
 
+// Groups are halved, and tiles give way to channels.
 std::optional<LayerScheme> LayerScheme::Fallback() const {
-  const std::string_view next = std::ranges::find(kSchemeRows, name, &SchemeRow::name)->fallback;
-  if (next.empty()) return std::nullopt;
-  LayerScheme fallback = *Find(next, !activations);
-  fallback.rule = rule;
-  fallback.search = search;
-  return fallback;
+  const ScaleRule usual_rule = FindScheme(name)->rule;
+  for (const Scheme& other : Schemes()) {
+    const bool next = blocks == Blocks::kTile ? other.blocks == Blocks::kChannel
+                                              : blocks == Blocks::kGroup && 2 * other.size == size;
+    if (!next || other.dtype != dtype || other.rule != usual_rule) continue;
+    LayerScheme fallback = *this;
+    static_cast<Scheme&>(fallback) = other;
+    fallback.rule = rule;
+    return fallback;
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<std::set<Loader>> ParseLoaders(const QuantizeOptions& options) {
@@ -125,7 +131,8 @@ absl::StatusOr<std::set<Loader>> ParseLoaders(const QuantizeOptions& options) {
 }
 
 absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& options) {
-  if (options.schemes.empty()) return Invalid("give --scheme, such as fp8-channel or nvfp4");
+  const std::string option = options.spell("schemes");
+  if (options.schemes.empty()) return Invalid("give ", option, ", such as fp8-channel or nvfp4");
   std::vector<SchemeChoice> choices;
   std::optional<LayerScheme> otherwise;
   for (const std::string& text : options.schemes) {
@@ -136,25 +143,13 @@ absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& op
       choices.insert(choices.begin(), {text.substr(0, equals), scheme});
       NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse({choices.front().pattern}).status());
     } else if (std::exchange(otherwise, scheme)) {
-      return Invalid("only one --scheme can be for all layers; give the others as PATTERN=NAME");
+      return Invalid("only one ", option,
+                     " can be for all layers; give the others as PATTERN=NAME");
     }
   }
   if (otherwise) choices.push_back({"", *otherwise});
-  if (!options.rule.empty()) NARROWCAST_RETURN_IF_ERROR(ApplyRule(options.rule, choices));
-  if (options.search || !options.calibration.empty()) {
-    for (auto& [pattern, scheme] : choices) {
-      scheme.search = !IsEightBit(scheme);
-      if (!internal::SearchesBothSigns(scheme.rule, FormatOf(scheme.dtype))) continue;
-      return Invalid(
-          "a search under --rule absmax gives negative scales, which some loaders misread; leave "
-          "out --rule");
-    }
-    if (std::ranges::none_of(choices, [](const auto& choice) { return choice.scheme.search; })) {
-      return Invalid(
-          "--search and --calibration are for the 4-bit schemes; they would gain little for ",
-          choices.back().scheme.name);
-    }
-  }
+  if (!options.rule.empty()) NARROWCAST_RETURN_IF_ERROR(ApplyRule(options, choices));
+  if (options.searches()) NARROWCAST_RETURN_IF_ERROR(ApplySearch(options.spell, choices));
   NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse(options.ignore).status());
   NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse(options.include).status());
   NARROWCAST_RETURN_IF_ERROR(ParseLoaders(options).status());

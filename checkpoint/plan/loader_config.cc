@@ -103,8 +103,7 @@ Json CompressedTensorsConfig(const Architecture& architecture, const Form& form,
   const Targets targets(all_names);
   std::vector<Json> listed;
   if (NeedsEmptyExpertsGroup(architecture, layers, groups)) {
-    listed.push_back(GroupConfig(*LayerScheme::Find("fp8-channel", /*weights_only=*/true),
-                                 {"re:^no_experts_are_quantized$"}));
+    listed.push_back(GroupConfig(LayerScheme::PlainFp8(), {"re:^no_experts_are_quantized$"}));
   }
   std::set<std::string_view> formats;
   for (const auto& [scheme, names, has_experts] : groups) {
@@ -147,14 +146,14 @@ bool IsCalledInParts(const Source& source) {
 Json QuantizationConfig(const Source& source, const Architecture& architecture, const Form& form,
                         const QuantizeOptions& options) {
   const std::vector<ConfigGroup> groups = ConfigGroups(architecture, form.selection.layers);
-  Json config = groups[0].scheme.layout == &GptOssLayout()
+  Json config = groups[0].scheme.layout->traits().config == Layout::Config::kGptOss
                     ? GptOssConfig()
                     : CompressedTensorsConfig(architecture, form, groups);
   if (config.contains("config_groups") && IsCalledInParts(source)) config["dequantize"] = true;
   Json& record = config["narrowcast"] = {{"version", kVersion}, {"loaders", Json::array()}};
   for (const Loader loader : form.loaders) record["loaders"].push_back(NameOf(loader).key);
   if (form.untested) record["untested"] = true;
-  if (options.search || !options.calibration.empty()) record["search"] = true;
+  if (options.searches()) record["search"] = true;
   if (!options.calibration.empty()) record["calibrated"] = true;
   return config;
 }

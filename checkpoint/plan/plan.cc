@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
@@ -13,17 +14,18 @@
 namespace narrowcast::checkpoint {
 namespace {
 
-Step PlainStep(const Weight& weight) { return {weight, Encoding::Plain({weight})}; }
+Step PlainStep(const Weight& weight) { return {weight, Encoding::Plain(weight)}; }
 
 Step QuantizeStep(const Weight& weight, const LayerScheme& scheme) {
   Step step{.input = weight.shape.size() == 3 ? TransposeStack(weight) : weight, .scheme = scheme};
-  step.output = scheme.layout->Write(step.input, scheme);
+  step.output = scheme.layout->Describe(step.input, scheme);
   return step;
 }
 
 // The model in the type `to`, and in the form that it is published in.
 absl::StatusOr<Model> ReadPlainModel(const Source& source, DataType to) {
-  if (!IsWideFloat(to)) return Invalid("--to must be bfloat16, float16 or float32, not ", Name(to));
+  if (!IsWideFloat(to))
+    return Invalid("a checkpoint's type must be bfloat16, float16 or float32, not ", Name(to));
   ABSL_ASSIGN_OR_RETURN(Model model, ReadModel(source, to));
   Recast(to, model);
   const StackedExperts* const stacked = StackedExpertsOf(source.config);
@@ -36,11 +38,22 @@ absl::StatusOr<Model> ReadPlainModel(const Source& source, DataType to) {
 void NoteDropped(std::span<const Weight> scales, Plan& plan) {
   if (scales.empty()) return;
   for (const Weight& scale : scales) {
-    plan.skipped.push_back({scale.name, "dropped: a scale for activations"});
+    plan.skipped.push_back({scale.name, {"dropped: a scale for activations"}});
   }
   plan.notes.push_back(absl::StrCat(scales.size(), " scales for activations or the cache, such as ",
                                     files::Quoted(scales[0].name),
                                     ", are dropped, since the output's scheme does not use them"));
+}
+
+absl::Status CheckNamesDiffer(const Plan& plan) {
+  std::set<std::string_view> names;
+  for (const Step& step : plan.steps) {
+    for (const TensorInfo& tensor : step.output.tensors) {
+      if (names.insert(tensor.name).second) continue;
+      return Invalid("two tensors would be named ", files::Quoted(tensor.name));
+    }
+  }
+  return absl::OkStatus();
 }
 
 Plan PlainPlan(Model model) {
@@ -53,11 +66,11 @@ Plan PlainPlan(Model model) {
 // Puts back the stacks whose experts are all left alone, in place of their layers.
 void KeepPlainStacks(const std::map<std::string, std::vector<Weight>>& stacks,
                      std::vector<Layer>& layers) {
-  std::map<std::string, std::string> reasons;
+  std::map<std::string, Skip> reasons;
   std::erase_if(layers, [&](const Layer& layer) {
     const std::string owner(ExpertsOwner(layer.name).value_or(""));
     if (layer.scheme || !stacks.contains(owner)) return false;
-    reasons.emplace(owner, layer.reason);
+    reasons.emplace(owner, layer.skip);
     return true;
   });
   for (const auto& [owner, reason] : reasons) {
@@ -70,9 +83,10 @@ void NoteWhatIsLeft(std::span<const Layer> layers, Plan& plan) {
   double experts = 0;
   for (const Layer& layer : layers) {
     all += static_cast<double>(layer.weight->bytes);
-    if (layer.reason.starts_with("stacked")) experts += static_cast<double>(layer.weight->bytes);
+    if (layer.skip.cause == Skip::Cause::kStackedExperts)
+      experts += static_cast<double>(layer.weight->bytes);
     if (!layer.scheme && (layer.name != layer.weight->name || layer.weight->shape.size() > 1)) {
-      plan.skipped.push_back({layer.name, layer.reason});
+      plan.skipped.push_back({layer.name, layer.skip});
     }
   }
   if (experts > 0) {
@@ -126,7 +140,7 @@ void RunInBfloat16(const files::Json& config, std::span<const Layer> layers, Pla
   if (needs == layers.end()) return;
   std::string text = WithStatedType(plan.config_text, DataType::kBfloat16);
   if (files::At(config, "dtype").is_null() && files::At(config, "torch_dtype").is_null() &&
-      needs->weight->type() != DataType::kBfloat16) {
+      needs->weight->type != DataType::kBfloat16) {
     text = files::WithMember(text, "dtype", Name(DataType::kBfloat16));
   }
   if (std::exchange(plan.config_text, text) == text) return;
@@ -155,7 +169,8 @@ absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& o
   Plan plan{.skipped = std::move(model.skipped),
             .notes = std::move(form.selection.notes),
             .loaders = form.loaders,
-            .config_text = model.config_text};
+            .config_text = model.config_text,
+            .spell = options.spell};
   files::Json config = QuantizationConfig(source, architecture, form, options);
   CarryOverScales(source, model, config, plan);
   if (architecture.named()) RunInBfloat16(source.config, layers, plan);
@@ -172,10 +187,11 @@ absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& o
   for (const auto& [name, steps] : fused) {
     for (const size_t step : steps) plan.steps[step].fused = steps;
   }
+  NARROWCAST_RETURN_IF_ERROR(CheckNamesDiffer(plan));
   if (!options.calibration.empty()) {
     NARROWCAST_RETURN_IF_ERROR(Prefixed(AddCalibration(options.calibration, source, plan),
-                                        "--calibration ",
-                                        files::Quoted(options.calibration.string()), ": "));
+                                        options.spell("calibration"), " ",
+                                        files::Quoted(options.calibration), ": "));
   }
   return plan;
 }
@@ -191,7 +207,8 @@ absl::StatusOr<Plan> PlanDequantize(const Source& source, DataType to) {
 absl::StatusOr<Plan> PlanConvert(const Source& source, DataType to) {
   ABSL_ASSIGN_OR_RETURN(Model model, ReadPlainModel(source, to));
   if (!IsQuantized(source)) return PlainPlan(std::move(model));
-  return absl::FailedPreconditionError("the checkpoint is quantized; use dequantize with --to");
+  return absl::FailedPreconditionError(
+      "the checkpoint is quantized; use dequantize, which takes a type too");
 }
 
 }  // namespace narrowcast::checkpoint

@@ -11,7 +11,7 @@
 
 namespace narrowcast::checkpoint {
 
-// Writes one weight, into the shard that it came from.
+// Writes one weight.
 struct Step {
   // Whether it only copies bytes.
   bool IsCopy() const { return !scheme && input.IsVerbatim(); }
@@ -29,6 +29,7 @@ struct Plan {
   std::vector<Loader> loaders;  // Those that a quantized output is for.
   std::string config_text;
   std::optional<Calibration> calibration;
+  files::SpellOption spell = files::AsMember;
 };
 
 // A quantized source gives the bytes that quantizing its dequantized bfloat16 copy would.

@@ -34,6 +34,7 @@ class Selector {
   Selector(const Architecture& architecture, const files::Json& config,
            const QuantizeOptions& options, std::vector<SchemeChoice> choices)
       : architecture_(architecture),
+        spell_(options.spell),
         leaves_experts_(LeavesExperts(architecture, *ParseLoaders(options))),
         ties_head_(files::At(config, "tie_word_embeddings") == true),
         ignore_(*NamePatterns::Parse(options.ignore)),
@@ -58,9 +59,11 @@ class Selector {
       layer.choice = i;
     }
     const bool included = Picks(include_, weight);
-    layer.reason = WhySkip(layer, included);
-    layer.included = included && !WhySkip(layer, false).empty();
-    if (!layer.reason.empty()) layer.scheme.reset();
+    if (std::optional<Skip> skip = WhySkip(layer, included)) {
+      layer.skip = *std::move(skip);
+      layer.scheme.reset();
+    }
+    layer.included = included && WhySkip(layer, false);
     if (layer.scheme && gpt_oss_layout_) layer.scheme->layout = &GptOssLayout();
     return layer;
   }
@@ -82,39 +85,46 @@ class Selector {
             weight.name.ends_with(architecture_.stacked()->down));
   }
 
-  // Empty if the layer is to be quantized.
-  std::string WhySkip(const Layer& layer, bool included) {
+  // Nothing if the layer is to be quantized.
+  std::optional<Skip> WhySkip(const Layer& layer, bool included) {
+    using enum Skip::Cause;
     static const LazyRE2 kNumbered{R"((^|\.)\d+\.)"};
     const Weight& weight = *layer.weight;
     const bool ignored = Picks(ignore_, weight);
-    const std::optional<PlainLayers> plain = architecture_.FindPlain(layer.name);
-    if (plain && plain->include == PlainLayers::Include::kNever) {
-      return std::string(plain->reason);
-    }
-    if (ignored) return "matches --ignore";
-    if (plain && !included) return std::string(plain->reason);
-    if (ties_head_ && layer.name.ends_with("lm_head")) return "the output head, which is tied";
+    std::optional<Skip> plain = architecture_.FindPlain(layer.name);
+    if (plain && plain->cause != kUnlessIncluded) return plain;
+    if (ignored) return Skip{"matches " + spell_("ignore")};
+    if (plain && !included) return plain;
+    if (ties_head_ && layer.name.ends_with("lm_head"))
+      return Skip{"the output head, which is tied"};
+    const auto stacked = [](std::string_view which) {
+      return Skip{absl::StrCat("stacked experts, which ", which), kStackedExperts};
+    };
     if (IsGptOssStack(weight)) {
-      if (!gpt_oss_layout_) return "stacked experts, which loaders take quantized only as mxfp4";
+      if (!gpt_oss_layout_) return stacked("loaders take quantized only as mxfp4");
     } else if (weight.shape.size() == 3 && absl::StrContains(weight.name, "expert")) {
-      return "stacked experts, which no loader is known to take quantized";
+      return stacked("no loader is known to take quantized");
     } else if (!layer.is_matrix()) {
-      return "not the matrix of a Linear layer";
+      return Skip{"not the matrix of a Linear layer"};
     } else if (leaves_experts_ && !weight.stack.empty()) {
-      return "stacked experts, which the loader takes only unquantized";
+      return stacked("the loader takes only unquantized");
     } else if (gpt_oss_layout_) {
-      return "gpt-oss's MXFP4 layout is only for experts";
+      return Skip{"gpt-oss's MXFP4 layout is only for experts"};
     } else if (!included && architecture_.named()) {
       // What a loader does not build as a quantized Linear layer would get wrong numbers.
-      if (!RE2::PartialMatch(layer.name, *kNumbered)) return "outside the model's numbered layers";
-      if (!architecture_.IsKnownLinear(layer.name)) return "not known to be a Linear layer";
+      if (!RE2::PartialMatch(layer.name, *kNumbered))
+        return Skip{"outside the model's numbered layers"};
+      if (!architecture_.IsKnownLinear(layer.name))
+        return Skip{"not known to be a Linear layer", kUnusualName};
     }
-    if (!IsWideFloat(weight.type())) return "not float32, bfloat16 or float16";
-    if (weight.bytes == 0) return "empty";
-    return layer.scheme ? "" : "no --scheme is for it";
+    if (!IsWideFloat(weight.type)) return Skip{"not float32, bfloat16 or float16"};
+    if (weight.bytes == 0) return Skip{"empty"};
+    if (!layer.scheme) return Skip{"no " + spell_("schemes") + " is for it"};
+    return std::nullopt;
   }
 
   const Architecture& architecture_;
+  const files::SpellOption spell_;
   const bool leaves_experts_;
   const bool ties_head_;
   NamePatterns ignore_;
@@ -127,18 +137,20 @@ class Selector {
 
 using Group = std::vector<Layer*>;
 
-// Layers that must have one scheme.
-std::map<std::string, Group> GroupLayers(const Architecture& architecture,
-                                         std::vector<Layer>& layers) {
-  std::map<std::string, Group> groups;
+enum class Bond : uint8_t { kExperts, kFused, kStacks };
+// Layers that must have one scheme, by why they must and by the name of what they form.
+using Groups = std::map<std::pair<Bond, std::string>, Group>;
+
+Groups GroupLayers(const Architecture& architecture, std::vector<Layer>& layers) {
+  Groups groups;
   for (Layer& layer : layers) {
     if (layer.weight->shape.size() == 3 && absl::StrContains(layer.name, ".experts.")) {
-      groups["stacks"].push_back(&layer);  // gpt-oss's config cannot leave any of them out.
+      // gpt-oss's config cannot leave any of them out.
+      groups[{Bond::kStacks, ""}].push_back(&layer);
     } else if (layer.is_matrix()) {
       const std::optional<std::string_view> owner = ExpertsOwner(layer.name);
-      groups[owner ? absl::StrCat("experts ", *owner)
-                   : "fused " + architecture.FusedName(layer.name)]
-          .push_back(&layer);
+      const std::string name = owner ? std::string(*owner) : architecture.FusedName(layer.name);
+      groups[{owner ? Bond::kExperts : Bond::kFused, name}].push_back(&layer);
     }
   }
   return groups;
@@ -152,13 +164,14 @@ void Fit(const Group& group) {
   };
   LayerScheme scheme = *group[0]->scheme;
   while (scheme.Fallback() && std::ranges::any_of(group, [&](const Layer* layer) {
-           return !why_unfit(scheme, layer).empty();
+           return why_unfit(scheme, layer).has_value();
          })) {
     scheme = *scheme.Fallback();
   }
   for (Layer* layer : group) {
-    layer->reason = why_unfit(scheme, layer);
-    layer->scheme = layer->reason.empty() ? std::optional(scheme) : std::nullopt;
+    const std::optional<Skip> unfit = why_unfit(scheme, layer);
+    layer->skip = unfit.value_or(Skip{});
+    layer->scheme = unfit ? std::nullopt : std::optional(scheme);
   }
 }
 
@@ -166,15 +179,16 @@ bool HasScheme(const Layer* layer) { return layer->scheme.has_value(); }
 
 // The last pattern that matches any of the group counts for all of it, if it gives the others more
 // bits. Returns the layers that it changed.
-absl::StatusOr<Group> GiveOneScheme(const Group& group) {
+absl::StatusOr<Group> GiveOneScheme(const Group& group, files::SpellOption spell) {
   const Layer& leader = **std::ranges::min_element(group, {}, &Layer::choice);
   Group changed;
   for (Layer* layer : group) {
     if (layer->scheme->name == leader.scheme->name) continue;
     if (layer->scheme->bits() >= leader.scheme->bits()) {
       return Invalid("loaders need one scheme for ", Quoted(leader.name), " and ",
-                     Quoted(layer->name), ", but --scheme gives them ", leader.scheme->name,
-                     " and ", layer->scheme->name, "; give a pattern that matches both");
+                     Quoted(layer->name), ", but ", spell("schemes"), " gives them ",
+                     leader.scheme->name, " and ", layer->scheme->name,
+                     "; give a pattern that matches both");
     }
     layer->scheme = leader.scheme;
     changed.push_back(layer);
@@ -184,12 +198,12 @@ absl::StatusOr<Group> GiveOneScheme(const Group& group) {
 
 // Gives FP8 to the layers that transformers cannot take packed. If no layer would then be packed,
 // the model would not be what was asked for, so it is left for the loaders' verdicts to refuse.
-void Unpack(const Architecture& architecture, const std::map<std::string, Group>& groups,
+void Unpack(const Architecture& architecture, const Groups& groups,
             std::vector<std::string>& notes) {
   Group unpackable;
   bool packs_any = false;
   for (const auto& [key, group] : groups) {
-    if (!HasScheme(group[0]) || !group[0]->scheme->packed()) continue;
+    if (!HasScheme(group[0]) || !group[0]->scheme->layout->traits().packed) continue;
     if (std::ranges::any_of(
             group, [&](const Layer* each) { return architecture.IsUnpackable(each->name); })) {
       unpackable.insert(unpackable.end(), group.begin(), group.end());
@@ -198,7 +212,7 @@ void Unpack(const Architecture& architecture, const std::map<std::string, Group>
     }
   }
   if (!packs_any || unpackable.empty()) return;
-  const LayerScheme fp8 = *LayerScheme::Find("fp8-channel", /*weights_only=*/true);
+  const LayerScheme fp8 = LayerScheme::PlainFp8();
   for (Layer* layer : unpackable) layer->scheme = fp8;
   notes.push_back(absl::StrCat(unpackable.size(), " layers, such as ", Quoted(unpackable[0]->name),
                                ", are ", fp8.Label(),
@@ -207,7 +221,7 @@ void Unpack(const Architecture& architecture, const std::map<std::string, Group>
 
 // A pattern that asks for layers, and gets none of them, must not pass for a success.
 absl::Status CheckTakesEffect(std::string_view option, const std::string& pattern,
-                              const Architecture& architecture, std::span<const Layer> layers) {
+                              std::span<const Layer> layers, files::SpellOption spell) {
   NamePatterns patterns = *NamePatterns::Parse({pattern});
   const Layer* example = nullptr;
   for (const Layer& layer : layers) {
@@ -216,12 +230,11 @@ absl::Status CheckTakesEffect(std::string_view option, const std::string& patter
     if (example == nullptr || (layer.is_matrix() && !example->is_matrix())) example = &layer;
   }
   if (example == nullptr) return absl::OkStatus();
-  const std::optional<PlainLayers> plain = architecture.FindPlain(example->name);
-  const bool needs_include =
-      plain && plain->reason == example->reason && plain->include == PlainLayers::Include::kAllowed;
-  return Invalid("the ", option, " pattern ", Quoted(pattern), " matches no layer that can be ",
-                 "quantized; ", Quoted(example->name), " is skipped: ", example->reason,
-                 needs_include ? "; --include takes it after all" : "");
+  const bool needs_include = example->skip.cause == Skip::Cause::kUnlessIncluded;
+  return Invalid("the ", spell(option), " pattern ", Quoted(pattern),
+                 " matches no layer that can be ", "quantized; ", Quoted(example->name),
+                 " is skipped: ", example->skip.reason,
+                 needs_include ? "; " + spell("include") + " takes it after all" : "");
 }
 
 }  // namespace
@@ -237,10 +250,10 @@ absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& arc
   std::map<std::pair<std::string_view, std::string_view>, size_t> moved;
   std::vector<std::string_view> widened;
   Group raised;
-  const std::map<std::string, Group> groups = GroupLayers(architecture, selection.layers);
+  const Groups groups = GroupLayers(architecture, selection.layers);
   for (const auto& [key, group] : groups) {
     if (std::ranges::all_of(group, HasScheme)) {
-      ABSL_ASSIGN_OR_RETURN(const Group changed, GiveOneScheme(group));
+      ABSL_ASSIGN_OR_RETURN(const Group changed, GiveOneScheme(group, options.spell));
       raised.insert(raised.end(), changed.begin(), changed.end());
       const std::string_view wanted = group[0]->scheme->name;
       Fit(group);
@@ -252,8 +265,9 @@ absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& arc
     }
     for (Layer* layer : group) {
       if (!std::exchange(layer->scheme, std::nullopt)) continue;
-      layer->reason = key.starts_with("fused") ? "loaders fuse it with a layer that is skipped"
-                                               : "loaders stack it with an expert that is skipped";
+      layer->skip.reason = key.first == Bond::kFused
+                               ? "loaders fuse it with a layer that is skipped"
+                               : "loaders stack it with an expert that is skipped";
       widened.push_back(layer->name);
     }
   }
@@ -274,12 +288,12 @@ absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& arc
   Unpack(architecture, groups, selection.notes);
   for (const std::string& pattern : options.include) {
     NARROWCAST_RETURN_IF_ERROR(
-        CheckTakesEffect("--include", pattern, architecture, selection.layers));
+        CheckTakesEffect("include", pattern, selection.layers, options.spell));
   }
   for (const auto& [pattern, scheme] : choices) {
     if (pattern.empty()) continue;
     NARROWCAST_RETURN_IF_ERROR(
-        CheckTakesEffect("--scheme", pattern, architecture, selection.layers));
+        CheckTakesEffect("schemes", pattern, selection.layers, options.spell));
   }
   return selection;
 }

@@ -15,7 +15,7 @@ struct Layer {
   std::string name;  // The weight's, without ".weight".
   const Weight* weight = nullptr;
   std::optional<LayerScheme> scheme;
-  std::string reason;     // Why it has no scheme.
+  Skip skip;              // Why it has no scheme.
   bool included = false;  // It has a scheme only because the user has included it.
   size_t choice = 0;      // The place in ParseSchemes' list of the scheme that was asked for it.
 

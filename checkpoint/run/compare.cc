@@ -26,7 +26,7 @@ absl::StatusOr<Weights> SplitWeights(const Source& source) {
 
 DataType TypeToRead(const Weight& weight, const Weight& other) {
   const bool quantized = weight.parts[0].matrix.encoding->quantized();
-  return quantized && IsWideFloat(other.type()) ? other.type() : weight.type();
+  return quantized && IsWideFloat(other.type) ? other.type : weight.type;
 }
 
 absl::StatusOr<std::optional<reference::OutputError>> OutputErrorFor(
@@ -35,7 +35,7 @@ absl::StatusOr<std::optional<reference::OutputError>> OutputErrorFor(
       calibration != nullptr && weight.shape.size() == 2 ? calibration->Find(weight) : nullptr;
   if (entry == nullptr) return std::nullopt;
   std::string bytes(entry->bytes, '\0');
-  NARROWCAST_RETURN_IF_ERROR(calibration->ReadInto(*entry, bytes));
+  NARROWCAST_RETURN_IF_ERROR(calibration->ReadInto(*entry, BytesOf<char>(bytes)));
   return reference::OutputError::For(
       {DataType::kFloat32, entry->shape, absl::Cord(std::move(bytes))}, weight.shape[1]);
 }

@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "narrowcast/checkpoint/folder/folder.h"
 #include "narrowcast/checkpoint/model/calibration.h"
+#include "narrowcast/checkpoint/model/source.h"
 #include "narrowcast/engine/converter.h"
 #include "narrowcast/reference/difference.h"
 

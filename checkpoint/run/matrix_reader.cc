@@ -5,11 +5,9 @@
 #include <numeric>
 
 #include "absl/status/status_macros.h"
-#include "narrowcast/checkpoint/layouts/codes.h"
+#include "narrowcast/checkpoint/layouts/layout.h"
 #include "narrowcast/checkpoint/run/transpose.h"
 #include "narrowcast/engine/buffer.h"
-#include "narrowcast/kernels/block_runs.h"
-#include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
@@ -18,14 +16,40 @@ namespace narrowcast::checkpoint {
 namespace {
 
 template <typename T>
-std::span<uint8_t> BytesOf(std::span<T> values) {
-  return {reinterpret_cast<uint8_t*>(values.data()), values.size_bytes()};
-}
-
-template <typename T>
 engine::Tensor FlatTensor(DataType type, const std::vector<T>& values) {
   const int64_t count = std::ssize(values);
   return {type, {count}, engine::CopyToCord(values.data(), ByteSize(type, count))};
+}
+
+// A window need not start or end with a block. So it gets blocks of its own, each one row high and
+// inside one of the stored blocks, whose scale it repeats.
+engine::Scaling ScalingOf(const Encoding& encoding, const Window& window,
+                          const BlockScales& stored) {
+  const int64_t stride = encoding.scale_columns();
+  const int64_t width =
+      stride == 1 ? window.columns : std::gcd(encoding.block_columns, window.column);
+  std::vector<int64_t> blocks;
+  for (int64_t column = 0; column < window.columns; column += width) {
+    blocks.push_back((window.column + column) / encoding.block_columns);
+  }
+  std::vector<float> scales;
+  std::vector<int32_t> zero_points;
+  scales.reserve(window.rows * blocks.size());
+  const int64_t first_row = encoding.ScaleRow(window.row);
+  for (int64_t row = window.row; row < window.row + window.rows; ++row) {
+    const int64_t first = (encoding.ScaleRow(row) - first_row) * stride;
+    for (const int64_t block : blocks) {
+      // Other tools write 0 for a block of zeros. The engine refuses that, so it gets the least
+      // scale.
+      const float scale = stored.scales[first + block];
+      scales.push_back(scale == 0 ? std::numeric_limits<float>::denorm_min() : scale);
+      if (!stored.zero_points.empty()) zero_points.push_back(stored.zero_points[first + block]);
+    }
+  }
+  engine::Scaling scaling{.block_shape = {1, width},
+                          .scale = FlatTensor(DataType::kFloat32, scales)};
+  if (!zero_points.empty()) scaling.zero_point = FlatTensor(DataType::kInt32, zero_points);
+  return scaling;
 }
 
 }  // namespace
@@ -62,46 +86,28 @@ absl::StatusOr<absl::Cord> MatrixReader::Read(const Matrix& matrix, DataType typ
   return piece_.Lend(piece);
 }
 
-absl::StatusOr<absl::Cord> MatrixReader::ReadBytes(const StoredTensor& tensor, int64_t offset,
+absl::StatusOr<absl::Cord> MatrixReader::ReadBytes(const TensorInfo& tensor, int64_t offset,
                                                    int64_t size) {
   const std::span<uint8_t> piece = piece_.Take(size);
-  NARROWCAST_RETURN_IF_ERROR(ReadInto(tensor, offset, piece));
+  NARROWCAST_RETURN_IF_ERROR(reader_->Read(tensor, offset, piece));
   return piece_.Lend(piece);
-}
-
-absl::Status MatrixReader::ReadInto(const StoredTensor& tensor, int64_t offset,
-                                    std::span<uint8_t> bytes) {
-  ABSL_ASSIGN_OR_RETURN(const files::File* const file,
-                        shard_.Get(tensor.shard, [&] { return source_.OpenShard(tensor.shard); }));
-  return file->ReadInto(tensor.offset + offset, AsChars(bytes));
-}
-
-absl::Status MatrixReader::ReadStored(const Encoding& encoding, const Window& window,
-                                      std::span<uint8_t> bytes) {
-  const int64_t stride = encoding.row_bytes();
-  const int64_t width = ByteSize(encoding.type, window.columns);
-  const int64_t start = window.row * stride + ByteSize(encoding.type, window.column);
-  if (width == stride) return ReadInto(encoding.elements(), start, bytes);
-  for (int64_t row = 0; row < window.rows; ++row) {
-    NARROWCAST_RETURN_IF_ERROR(
-        ReadInto(encoding.elements(), start + row * stride, bytes.subspan(row * width, width)));
-  }
-  return absl::OkStatus();
 }
 
 absl::Status MatrixReader::ReadWindow(const Encoding& encoding, const Window& window, DataType type,
                                       std::span<uint8_t> bytes) {
-  if (encoding.type == type) return ReadStored(encoding, window, bytes);
+  if (encoding.type == type) return encoding.Read(window, *reader_, bytes);
   const int64_t count = window.rows * window.columns;
   const std::span<uint8_t> stored = stored_.Take(ByteSize(encoding.type, count));
-  NARROWCAST_RETURN_IF_ERROR(ReadStored(encoding, window, stored));
-  if (encoding.offset_binary) FlipSigns(encoding.type, stored);
-  engine::Request request{
-      .input = {encoding.type, {window.rows, window.columns}, stored_.Lend(stored)}, .to = type};
+  engine::Request request{.to = type};
   if (encoding.quantized()) {
+    ABSL_ASSIGN_OR_RETURN(const BlockScales blocks,
+                          encoding.layout->Decode(encoding, window, stored, *reader_));
     request.operation = engine::Operation::kDequantize;
-    ABSL_ASSIGN_OR_RETURN(request.scaling, ReadScaling(encoding, window));
+    request.scaling = ScalingOf(encoding, window, blocks);
+  } else {
+    NARROWCAST_RETURN_IF_ERROR(encoding.Read(window, *reader_, stored));
   }
+  request.input = {encoding.type, {window.rows, window.columns}, stored_.Lend(stored)};
   ABSL_ASSIGN_OR_RETURN(const engine::Result result,
                         converter_.ConvertInto(request, absl::MakeSpan(bytes)));
   if (encoding.quantized()) {
@@ -111,61 +117,6 @@ absl::Status MatrixReader::ReadWindow(const Encoding& encoding, const Window& wi
   // Infinities that it held already, as a mask may, are none of the cast's doing.
   if (result.counts.overflow == 0) return absl::OkStatus();
   return Invalid("it holds numbers that are too large for ", Name(type));
-}
-
-// A window need not start or end with a block. So it gets blocks of its own, each one row high and
-// inside one of the stored blocks, whose scale it repeats.
-absl::StatusOr<engine::Scaling> MatrixReader::ReadScaling(const Encoding& encoding,
-                                                          const Window& window) {
-  float global = 1;
-  if (const Component* stored = encoding.Find(Role::kGlobalScale)) {
-    NARROWCAST_RETURN_IF_ERROR(ReadInto(*stored, 0, BytesOf(std::span(&global, 1))));
-  }
-  const int64_t last_row = window.row + window.rows - 1;
-  const int64_t stride = encoding.scale_columns();
-  const int64_t first = encoding.ScaleRow(window.row) * stride;
-  std::vector<float> stored((encoding.ScaleRow(last_row) + 1) * stride - first);
-  std::vector<uint8_t> codes(ByteSize(encoding.scale_type, std::ssize(stored)));
-  NARROWCAST_RETURN_IF_ERROR(
-      ReadInto(*encoding.Find(Role::kScale), ByteSize(encoding.scale_type, first), codes));
-  NARROWCAST_RETURN_IF_ERROR(cpu::Convert({encoding.scale_type, DataType::kFloat32}, codes.data(),
-                                          stored.data(), std::ssize(stored))
-                                 .status());
-
-  std::vector<uint32_t> words;
-  const int64_t per_word = ZeroPointsPerWord(encoding.type);
-  if (const Component* zero = encoding.Find(Role::kZeroPoint)) {
-    words.resize((last_row / per_word - window.row / per_word + 1) * stride);
-    NARROWCAST_RETURN_IF_ERROR(ReadInto(*zero,
-                                        ByteSize(DataType::kInt32, window.row / per_word * stride),
-                                        BytesOf(std::span(words))));
-  }
-
-  const int64_t width =
-      stride == 1 ? window.columns : std::gcd(encoding.block_columns, window.column);
-  std::vector<int64_t> blocks;
-  for (int64_t column = 0; column < window.columns; column += width) {
-    blocks.push_back((window.column + column) / encoding.block_columns);
-  }
-  std::vector<float> scales;
-  std::vector<int32_t> zero_points;
-  scales.reserve(window.rows * blocks.size());
-  for (int64_t row = window.row; row <= last_row; ++row) {
-    const float* const of_row = &stored[encoding.ScaleRow(row) * stride - first];
-    for (const int64_t block : blocks) {
-      // Other tools write 0 for a block of zeros. The engine refuses that, so it gets the least
-      // scale.
-      const float scale = of_row[block] / global;
-      scales.push_back(scale == 0 ? std::numeric_limits<float>::denorm_min() : scale);
-      if (words.empty()) continue;
-      const uint32_t word = words[(row / per_word - window.row / per_word) * stride + block];
-      zero_points.push_back(UnpackZeroPoint(encoding.type, word, row));
-    }
-  }
-  engine::Scaling scaling{.block_shape = {1, width},
-                          .scale = FlatTensor(DataType::kFloat32, scales)};
-  if (!words.empty()) scaling.zero_point = FlatTensor(DataType::kInt32, zero_points);
-  return scaling;
 }
 
 }  // namespace narrowcast::checkpoint

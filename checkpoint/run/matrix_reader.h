@@ -4,7 +4,7 @@
 #include <span>
 
 #include "narrowcast/checkpoint/model/weight.h"
-#include "narrowcast/checkpoint/run/buffers.h"
+#include "narrowcast/checkpoint/run/piece_buffer.h"
 #include "narrowcast/engine/converter.h"
 
 namespace narrowcast::checkpoint {
@@ -12,23 +12,19 @@ namespace narrowcast::checkpoint {
 class MatrixReader {
  public:
   MatrixReader(const Source& source, engine::Converter& converter)
-      : source_(source), converter_(converter) {}
+      : reader_(source.NewReader()), converter_(converter) {}
 
   // Both return a flat Cord, which must be let go before the next call. It fails if a weight that
   // is cast or dequantized becomes an infinity or NaN.
   absl::StatusOr<absl::Cord> Read(const Matrix& matrix, DataType type);
-  absl::StatusOr<absl::Cord> ReadBytes(const StoredTensor& tensor, int64_t offset, int64_t size);
+  absl::StatusOr<absl::Cord> ReadBytes(const TensorInfo& tensor, int64_t offset, int64_t size);
 
  private:
-  absl::Status ReadInto(const StoredTensor& tensor, int64_t offset, std::span<uint8_t> bytes);
-  absl::Status ReadStored(const Encoding& encoding, const Window& window, std::span<uint8_t> bytes);
   absl::Status ReadWindow(const Encoding& encoding, const Window& window, DataType type,
                           std::span<uint8_t> bytes);
-  absl::StatusOr<engine::Scaling> ReadScaling(const Encoding& encoding, const Window& window);
 
-  const Source& source_;
+  std::unique_ptr<TensorReader> reader_;
   engine::Converter& converter_;
-  OpenShard shard_;
   PieceBuffer piece_;
   PieceBuffer stripe_;  // Rows that are yet to be transposed.
   PieceBuffer stored_;  // Elements that are yet to be converted.

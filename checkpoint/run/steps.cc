@@ -1,151 +1,117 @@
 #include "narrowcast/checkpoint/run/steps.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "absl/status/status_macros.h"
-#include "narrowcast/checkpoint/layouts/codes.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/block_runs.h"
-#include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 namespace {
 
-using files::File;
-
 constexpr int64_t kCopyBytes = kMiB;
 constexpr int64_t kTransposedBytesOfAllThreads = 128 * kMiB;
 
-// A piece is written by itself, so it holds whole blocks and whole words of zero points.
-// With calibration it is sent with the moments of all its columns, which need many rows to pay.
+// A piece is written by itself, so it holds whole blocks. With calibration it is sent with the
+// moments of all its columns, which need many rows to pay.
 int64_t UnitRows(const Step& step, const Plan& plan) {
   constexpr int64_t kCalibratedRows = 512;
   const Encoding& output = step.output;
   if (plan.calibration && step.scheme && step.scheme->search) return kCalibratedRows;
-  return output.Find(Role::kZeroPoint) ? ZeroPointsPerWord(output.type) : output.block_rows;
-}
-
-absl::Status WriteComponent(const File& shard, const Encoding& output, Role role, int64_t offset,
-                            const auto& values) {
-  const Component* const component = output.Find(role);
-  if (component == nullptr) return absl::OkStatus();
-  const std::span bytes = std::as_bytes(std::span(values));
-  return shard.WriteAt(component->offset + offset, engine::Borrow(bytes.data(), std::ssize(bytes)));
-}
-
-// Writes the rows from `row` on. `elements` may be changed.
-absl::Status WriteRows(const File& shard, const Encoding& output, int64_t row,
-                       std::span<uint8_t> elements, const engine::Scaling& scaling) {
-  if (output.offset_binary) FlipSigns(output.type, elements);
-  NARROWCAST_RETURN_IF_ERROR(
-      WriteComponent(shard, output, Role::kElements, row * output.row_bytes(), elements));
-  const int64_t stride = output.scale_columns();
-  NARROWCAST_RETURN_IF_ERROR(
-      shard.WriteAt(output.Find(Role::kScale)->offset +
-                        ByteSize(output.scale_type, output.ScaleRow(row) * stride),
-                    scaling.scale->data));
-  if (!scaling.zero_point) return absl::OkStatus();
-  std::vector<int32_t> zero_points(*ElementCount(scaling.zero_point->shape));
-  NARROWCAST_RETURN_IF_ERROR(cpu::Convert({scaling.zero_point->type, DataType::kInt32},
-                                          std::string(scaling.zero_point->data).data(),
-                                          zero_points.data(), std::ssize(zero_points))
-                                 .status());
-  return WriteComponent(shard, output, Role::kZeroPoint,
-                        ByteSize(DataType::kInt32, row / ZeroPointsPerWord(output.type) * stride),
-                        PackZeroPoints(output.type, zero_points, stride));
+  return std::max(output.rows_per_write, output.block_rows);
 }
 
 }  // namespace
 
-absl::StatusOr<std::optional<QuantizationError>> StepRunner::Join(size_t index, const File& shard,
-                                                                  Worker& worker) {
-  const Step& step = plan_.steps[index];
-  Shared& shared = shared_[index];
-  ABSL_ASSIGN_OR_RETURN(const float global_scale, SharedGlobalScale(step, worker));
-  bool last = false;
-  if (step.IsCopy()) {
-    last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
-                                  [&](int64_t piece) { return Copy(step, piece, shard, worker); });
-  } else {
-    const std::vector<Part> bands =
-        step.input.Bands(UnitRows(step, plan_), kTransposedBytesOfAllThreads / threads_);
-    last = shared.converting.Join(std::ssize(bands), [&](int64_t number) -> absl::Status {
-      const Part& band = bands[number];
-      NARROWCAST_RETURN_IF_ERROR(step.scheme
-                                     ? QuantizeBand(index, band, global_scale, shard, worker)
-                                     : WritePlain(step, band, shard, worker));
-      return Advance(ByteSize(step.input.type(), band.matrix.rows() * band.matrix.columns()));
-    });
+absl::StatusOr<std::optional<QuantizationError>> StepRunner::Join(size_t index, Worker& worker) {
+  const absl::StatusOr<bool> last = DoPieces(index, worker);
+  if (!last.ok()) {
+    return Prefixed(last.status(), "tensor ", files::Quoted(plan_.steps[index].input.name), ": ");
   }
-  NARROWCAST_RETURN_IF_ERROR(shared.converting.status());
-  if (!last) return std::nullopt;
-  NARROWCAST_RETURN_IF_ERROR(
-      WriteComponent(shard, step.output, Role::kGlobalScale, 0, std::array{1 / global_scale}));
-  NARROWCAST_RETURN_IF_ERROR(WriteComponent(shard, step.output, Role::kShape, 0, step.input.shape));
+  if (!*last) return std::nullopt;
+  Shared& shared = shared_[index];
   QuantizationError total;
   const absl::MutexLock lock(shared.mutex);
   for (const auto& [row, error] : std::exchange(shared.errors, {})) total += error;
   return total;
 }
 
+absl::StatusOr<bool> StepRunner::DoPieces(size_t index, Worker& worker) {
+  const Step& step = plan_.steps[index];
+  Shared& shared = shared_[index];
+  ABSL_ASSIGN_OR_RETURN(const float global_scale, SharedGlobalScale(step, worker));
+  bool last = false;
+  if (step.IsCopy()) {
+    last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
+                                  [&](int64_t piece) { return Copy(step, piece, worker); });
+  } else {
+    const std::vector<Part> bands =
+        step.input.Bands(UnitRows(step, plan_), kTransposedBytesOfAllThreads / threads_);
+    last = shared.converting.Join(std::ssize(bands), [&](int64_t number) -> absl::Status {
+      const Part& band = bands[number];
+      NARROWCAST_RETURN_IF_ERROR(step.scheme ? QuantizeBand(index, band, global_scale, worker)
+                                             : WritePlain(step, band, worker));
+      return Advance(ByteSize(step.input.type, band.matrix.rows() * band.matrix.columns()));
+    });
+  }
+  NARROWCAST_RETURN_IF_ERROR(shared.converting.status());
+  return last;
+}
+
 absl::Status StepRunner::Advance(int64_t bytes) const {
   return advance_(bytes) ? absl::OkStatus() : absl::CancelledError();
 }
 
-absl::Status StepRunner::Copy(const Step& step, int64_t piece, const File& shard,
-                              Worker& worker) const {
+absl::Status StepRunner::Copy(const Step& step, int64_t piece, Worker& worker) const {
   const int64_t offset = piece * kCopyBytes;
   const int64_t size = std::min(kCopyBytes, step.input.bytes - offset);
   ABSL_ASSIGN_OR_RETURN(
       const absl::Cord data,
       worker.reader.ReadBytes(step.input.parts[0].matrix.encoding->elements(), offset, size));
-  NARROWCAST_RETURN_IF_ERROR(shard.WriteAt(step.output.elements().offset + offset, data));
+  NARROWCAST_RETURN_IF_ERROR(worker.writer.Write(step.output.elements(), offset, data));
   return Advance(size);
 }
 
-absl::Status StepRunner::WritePlain(const Step& step, const Part& band, const File& shard,
-                                    Worker& worker) const {
+absl::Status StepRunner::WritePlain(const Step& step, const Part& band, Worker& worker) const {
   const Encoding& output = step.output;
   ABSL_ASSIGN_OR_RETURN(const absl::Cord data, worker.reader.Read(band.matrix, output.type));
-  const int64_t start =
-      output.elements().offset + band.row * output.row_bytes() + ByteSize(output.type, band.column);
+  const int64_t start = band.row * output.row_bytes() + ByteSize(output.type, band.column);
   const int64_t width = ByteSize(output.type, band.matrix.columns());
-  if (width == output.row_bytes()) return shard.WriteAt(start, data);
+  if (width == output.row_bytes()) return worker.writer.Write(output.elements(), start, data);
   for (int64_t row = 0; row < band.matrix.rows(); ++row) {
-    NARROWCAST_RETURN_IF_ERROR(
-        shard.WriteAt(start + row * output.row_bytes(), data.Subcord(row * width, width)));
+    NARROWCAST_RETURN_IF_ERROR(worker.writer.Write(
+        output.elements(), start + row * output.row_bytes(), data.Subcord(row * width, width)));
   }
   return absl::OkStatus();
 }
 
 absl::Status StepRunner::QuantizeBand(size_t index, const Part& band, float global_scale,
-                                      const File& shard, Worker& worker) {
+                                      Worker& worker) {
   const Step& step = plan_.steps[index];
-  const DataType type = step.input.type();
+  const DataType type = step.input.type;
   const int64_t columns = band.matrix.columns();
   ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(band.matrix, type));
   const char* const start = data.Flatten().data();
+  const std::string advice = "; give " + plan_.spell("ignore") + " to leave it as it is";
   for (const Part& piece : band.Pieces(UnitRows(step, plan_))) {
     const int64_t offset = ByteSize(type, (piece.row - band.row) * columns);
     const int64_t count = piece.matrix.rows() * columns;
-    NARROWCAST_RETURN_IF_ERROR(
-        CheckFinite(type, start + offset, count, "; give --ignore to leave it as it is"));
+    NARROWCAST_RETURN_IF_ERROR(CheckFinite(type, start + offset, count, advice));
     NARROWCAST_RETURN_IF_ERROR(QuantizePiece(
-        index, piece, data.Subcord(offset, ByteSize(type, count)), global_scale, shard, worker));
+        index, piece, data.Subcord(offset, ByteSize(type, count)), global_scale, worker));
   }
   return absl::OkStatus();
 }
 
 absl::Status StepRunner::QuantizePiece(size_t index, const Part& piece, absl::Cord data,
-                                       float global_scale, const File& shard, Worker& worker) {
+                                       float global_scale, Worker& worker) {
   const Step& step = plan_.steps[index];
   const Encoding& output = step.output;
-  const DataType type = step.input.type();
+  const DataType type = step.input.type;
   const int64_t count = piece.matrix.rows() * output.columns;
   engine::Request request{.operation = engine::Operation::kQuantize,
                           .input = {type, {piece.matrix.rows(), output.columns}, std::move(data)},
@@ -164,13 +130,14 @@ absl::Status StepRunner::QuantizePiece(size_t index, const Part& piece, absl::Co
               ? plan_.calibration->Find(step.input, piece.row / output.matrix_rows)
               : nullptr) {
     const std::span<uint8_t> bytes = worker.importance.Take(entry->bytes);
-    NARROWCAST_RETURN_IF_ERROR(plan_.calibration->ReadInto(*entry, AsChars(bytes)));
+    NARROWCAST_RETURN_IF_ERROR(plan_.calibration->ReadInto(*entry, bytes));
     request.scaling.importance = {DataType::kFloat32, entry->shape, worker.importance.Lend(bytes)};
   }
   const std::span<uint8_t> elements = worker.output.Take(ByteSize(output.type, count));
   ABSL_ASSIGN_OR_RETURN(const engine::Result result,
                         converter_.ConvertInto(request, absl::MakeSpan(elements)));
-  NARROWCAST_RETURN_IF_ERROR(WriteRows(shard, output, piece.row, elements, *result.scaling));
+  NARROWCAST_RETURN_IF_ERROR(
+      output.layout->Encode(output, piece.row, elements, *result.scaling, worker.writer));
   Shared& shared = shared_[index];
   const absl::MutexLock lock(shared.mutex);
   shared.errors[piece.row] = *result.error;
@@ -186,9 +153,9 @@ absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, Worker& wo
     Shared& shared = shared_[member];
     shared.measuring.Join(std::ssize(pieces), [&](int64_t number) -> absl::Status {
       const Matrix& matrix = pieces[number].matrix;
-      ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(matrix, weight.type()));
+      ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(matrix, weight.type));
       const internal::Range range =
-          cpu::internal::MeasureTensor({.cast = {.from = weight.type()},
+          cpu::internal::MeasureTensor({.cast = {.from = weight.type},
                                         .grid = {.elements = matrix.rows() * matrix.columns()},
                                         .rule = ScaleRule::kNvfp4},
                                        reinterpret_cast<const uint8_t*>(data.Flatten().data()));

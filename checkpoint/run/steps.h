@@ -1,5 +1,4 @@
-// Carries out a plan's steps a piece at a time, from file to file, so that memory does not grow
-// with a tensor.
+// Carries out a plan's steps a piece at a time, so that memory does not grow with a tensor.
 //
 // All threads go through the steps in order and share each one's bands. So a few large tensors
 // keep every core busy, and memory depends on the tensors' shapes but not on their number.
@@ -19,9 +18,9 @@ namespace narrowcast::checkpoint {
 // What one thread keeps from step to step.
 struct Worker {
   MatrixReader reader;
+  TensorWriter& writer;
   PieceBuffer importance;
   PieceBuffer output;
-  OpenShard output_shard;
 };
 
 // Thread-safe.
@@ -36,10 +35,8 @@ class StepRunner {
         advance_(std::move(advance)),
         shared_(plan.steps.size()) {}
 
-  // Does what is left of a step, whose outputs have their offsets in `shard`. Only the thread that
-  // completes it gets its result.
-  absl::StatusOr<std::optional<QuantizationError>> Join(size_t index, const files::File& shard,
-                                                        Worker& worker);
+  // Does what is left of a step. Only the thread that completes it gets its result.
+  absl::StatusOr<std::optional<QuantizationError>> Join(size_t index, Worker& worker);
 
  private:
   // What the threads share of one step.
@@ -52,14 +49,13 @@ class StepRunner {
     std::map<int64_t, QuantizationError> errors ABSL_GUARDED_BY(mutex);
   };
 
-  absl::Status Copy(const Step& step, int64_t piece, const files::File& shard,
-                    Worker& worker) const;
-  absl::Status WritePlain(const Step& step, const Part& band, const files::File& shard,
-                          Worker& worker) const;
-  absl::Status QuantizeBand(size_t index, const Part& band, float global_scale,
-                            const files::File& shard, Worker& worker);
+  // Whether this thread ended the last one.
+  absl::StatusOr<bool> DoPieces(size_t index, Worker& worker);
+  absl::Status Copy(const Step& step, int64_t piece, Worker& worker) const;
+  absl::Status WritePlain(const Step& step, const Part& band, Worker& worker) const;
+  absl::Status QuantizeBand(size_t index, const Part& band, float global_scale, Worker& worker);
   absl::Status QuantizePiece(size_t index, const Part& piece, absl::Cord data, float global_scale,
-                             const files::File& shard, Worker& worker);
+                             Worker& worker);
   absl::StatusOr<float> SharedGlobalScale(const Step& step, Worker& worker);
   absl::Status Advance(int64_t bytes) const;
 

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "narrowcast/checkpoint/plan/options.h"
+#include "narrowcast/client/cli/usage.h"
 #include "narrowcast/client/cpp/client.h"
 #include "narrowcast/engine/request.h"
 
@@ -21,15 +23,16 @@ struct ConnectionArguments {
 
 using engine::Operation;
 
-struct TensorArguments {
+// The options that checkpoints share with tensors are in the base.
+struct TensorArguments : checkpoint::QuantizeOptions {
+  TensorArguments() { spell = FlagFor; }
+
   Operation operation{};
   std::vector<std::string> inputs;
   std::string output;
   std::string to;
   std::string from;
-  std::string rounding;
-  std::string overflow;
-  std::string subnormals;
+  std::optional<Modes> modes;  // If any was given.
   std::string seed;
   std::string shape;
   std::string input_format;
@@ -40,22 +43,12 @@ struct TensorArguments {
   std::string columns;
   std::vector<std::string> tensors;
 
-  std::vector<std::string> schemes;
-  std::string rule;
   std::string block;
   std::string scale_dtype;
   std::string scale;
   std::string zero_point;
   std::string global_scale;
   std::string range;
-  bool search = false;
-  std::string calibration;
-
-  std::vector<std::string> ignore;
-  std::vector<std::string> include;
-  std::vector<std::string> loaders;
-  bool untested = false;
-  bool weights_only = false;
   bool dry_run = false;
 };
 

@@ -9,6 +9,7 @@
 #include "narrowcast/client/cli/samples.h"
 #include "narrowcast/client/cli/usage.h"
 #include "narrowcast/client/cpp/shared_buffer.h"
+#include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/proto/messages.h"

@@ -18,8 +18,8 @@
 namespace narrowcast::cli {
 namespace {
 
+using checkpoint::Folder;
 using checkpoint::Plan;
-using checkpoint::Source;
 using checkpoint::Step;
 using checkpoint::Summary;
 
@@ -38,18 +38,6 @@ struct Sizes {
             HumanBytes(after)};
   }
 };
-
-checkpoint::QuantizeOptions QuantizeOptionsOf(const TensorArguments& arguments) {
-  return {.schemes = arguments.schemes,
-          .rule = arguments.rule,
-          .weights_only = arguments.weights_only,
-          .ignore = arguments.ignore,
-          .include = arguments.include,
-          .search = arguments.search,
-          .calibration = arguments.calibration,
-          .loaders = arguments.loaders,
-          .untested = arguments.untested};
-}
 
 // As a POSIX shell reads it back.
 std::string ShellWord(std::string_view word) {
@@ -74,7 +62,7 @@ std::string CommandFor(const TensorArguments& arguments,
   add("--rule", {options.rule});
   add("--ignore", options.ignore);
   add("--include", options.include);
-  add("--calibration", {options.calibration.string()});
+  add("--calibration", {options.calibration});
   add("--for", options.loaders);
   for (const auto& [flag, given] : {std::pair(" --weights-only", options.weights_only),
                                     {" --search", options.search},
@@ -91,11 +79,10 @@ absl::StatusOr<DataType> OutputType(const TensorArguments& arguments) {
   return to;
 }
 
-absl::StatusOr<Plan> MakePlan(const Source& source, const TensorArguments& arguments) {
+absl::StatusOr<Plan> MakePlan(const Folder& source, const TensorArguments& arguments) {
   if (arguments.operation == Operation::kQuantize) {
-    return checkpoint::PlanQuantize(source, QuantizeOptionsOf(arguments), [&](const auto& options) {
-      return CommandFor(arguments, options);
-    });
+    return checkpoint::PlanQuantize(
+        source, arguments, [&](const auto& options) { return CommandFor(arguments, options); });
   }
   ABSL_ASSIGN_OR_RETURN(const DataType to, OutputType(arguments));
   return arguments.operation == Operation::kCast ? checkpoint::PlanConvert(source, to)
@@ -109,7 +96,7 @@ void PrintLayers(std::string_view title, const std::vector<checkpoint::Skipped>&
   for (const checkpoint::Skipped& layer : layers) {
     std::string pattern = layer.name;
     RE2::GlobalReplace(&pattern, *kNumber, ".*");
-    groups[{layer.reason, pattern}].push_back(layer.name);
+    groups[{layer.why.reason, pattern}].push_back(layer.name);
   }
   Table table;
   for (const auto& [key, names] : groups) {
@@ -150,8 +137,8 @@ void Print(const Summary& summary) {
     (step.IsCopy() ? copied : converted).Add(size);
     if (step.IsCopy()) continue;
     planned.push_back({std::string(LayerName(step)),
-                       absl::StrCat(step.scheme ? step.scheme->Label() : Name(step.output.type),
-                                    " ", ShapeToString(step.input.shape))});
+                       {absl::StrCat(step.scheme ? step.scheme->Label() : Name(step.output.type),
+                                     " ", ShapeToString(step.input.shape))}});
   }
   if (summary.where.empty()) {
     std::cout << "Dry run: nothing was written.\n";
@@ -160,7 +147,7 @@ void Print(const Summary& summary) {
     std::cout << absl::StrFormat("Converted on %s in %.1f s.\n", summary.where,
                                  absl::ToDoubleSeconds(summary.elapsed));
   }
-  const Source& source = summary.source;
+  const Folder& source = summary.source;
   total.before += static_cast<double>(source.other_bytes);
   total.after += source.other_bytes;
   const std::string others = HumanBytes(source.other_bytes);
@@ -186,14 +173,14 @@ void Print(const Summary& summary) {
   for (const std::string& note : summary.plan.notes) std::cout << "note: " << note << '\n';
 }
 
-absl::Status Rewrite(const Arguments& arguments, Plan& plan, Summary& summary) {
+absl::Status Rewrite(const Arguments& arguments, Summary& summary) {
   const absl::Time start = absl::Now();
   ABSL_ASSIGN_OR_RETURN(const Connection connection, Connection::Open(arguments.connection, 1));
   const absl::StatusOr<std::string> devices = connection.converter->DeviceNames();
   if (!devices.ok()) return connection.Explain(devices.status());
   ProgressBar bar;
   absl::StatusOr<checkpoint::Rewritten> rewritten =
-      checkpoint::Rewrite(summary.source, plan,
+      checkpoint::Rewrite(summary.source, summary.plan,
                           {.output = arguments.tensor.output,
                            .converter = connection.converter.get(),
                            .on_progress = [&](double share) {
@@ -217,12 +204,11 @@ absl::Status CheckCheckpointOptions(const TensorArguments& arguments) {
   }
   const bool quantize = arguments.operation == Operation::kQuantize;
   const bool for_files =
-      !absl::StrCat(arguments.rounding, arguments.overflow, arguments.subnormals, arguments.seed,
-                    arguments.output_format, arguments.block, arguments.scale_dtype,
+      !absl::StrCat(arguments.seed, arguments.output_format, arguments.block, arguments.scale_dtype,
                     arguments.scale, arguments.zero_point, arguments.global_scale, arguments.range,
                     quantize ? arguments.to : "")
            .empty();
-  if (for_files || HasInputOptions(arguments) || !arguments.tensors.empty()) {
+  if (for_files || arguments.modes || HasInputOptions(arguments) || !arguments.tensors.empty()) {
     return Invalid("a checkpoint takes only ",
                    quantize ? "--scheme, --rule, --search and the options for checkpoints"
                             : "--to and --dry-run");
@@ -230,18 +216,17 @@ absl::Status CheckCheckpointOptions(const TensorArguments& arguments) {
   if (!arguments.dry_run && WritesToStandardOutput(arguments)) {
     return Invalid("give the output folder with -o");
   }
-  return quantize ? ParseSchemes(QuantizeOptionsOf(arguments)).status()
-                  : OutputType(arguments).status();
+  return quantize ? ParseSchemes(arguments).status() : OutputType(arguments).status();
 }
 
 absl::Status RunCheckpointCommand(const Arguments& arguments) {
   const TensorArguments& tensor = arguments.tensor;
   if (!tensor.output.empty())
     NARROWCAST_RETURN_IF_ERROR(checkpoint::Workspace::CheckUsable(tensor.output));
-  ABSL_ASSIGN_OR_RETURN(const Source source, Source::Open(tensor.inputs[0], tensor.output));
-  ABSL_ASSIGN_OR_RETURN(Plan plan, MakePlan(source, tensor));
+  ABSL_ASSIGN_OR_RETURN(const Folder source, Folder::Open(tensor.inputs[0], tensor.output));
+  ABSL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(source, tensor));
   Summary summary{source, plan};
-  if (!tensor.dry_run) NARROWCAST_RETURN_IF_ERROR(Rewrite(arguments, plan, summary));
+  if (!tensor.dry_run) NARROWCAST_RETURN_IF_ERROR(Rewrite(arguments, summary));
   if (arguments.json) {
     PrintJson(ToJson(summary));
   } else {

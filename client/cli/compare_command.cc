@@ -25,8 +25,8 @@ using TensorsByName = std::map<std::string, files::NamedTensor>;
 absl::StatusOr<Comparisons> CompareCheckpoints(const TensorArguments& arguments,
                                                engine::Converter& converter) {
   if (HasInputOptions(arguments)) return Misuse("the options for files are not for checkpoints");
-  ABSL_ASSIGN_OR_RETURN(const auto first, checkpoint::Source::Open(arguments.inputs[0], {}));
-  ABSL_ASSIGN_OR_RETURN(const auto second, checkpoint::Source::Open(arguments.inputs[1], {}));
+  ABSL_ASSIGN_OR_RETURN(const auto first, checkpoint::Folder::Open(arguments.inputs[0], {}));
+  ABSL_ASSIGN_OR_RETURN(const auto second, checkpoint::Folder::Open(arguments.inputs[1], {}));
   std::optional<checkpoint::Calibration> calibration;
   if (!arguments.calibration.empty()) {
     auto opened = checkpoint::Calibration::Open(arguments.calibration, first);

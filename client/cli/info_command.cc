@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "absl/status/status_macros.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/engine/batching/batcher.h"
@@ -13,15 +14,11 @@
 namespace narrowcast::cli {
 namespace {
 
-// The limits but for the size of a batch are a server's, and stay 0.
 absl::StatusOr<v1::GetServerInfoResponse> DescribeThisProcess(engine::DeviceKind kind) {
-  const absl::StatusOr<engine::DevicePlan> plan =
-      engine::PlanDevices(kind, 0, engine::Batcher::kDefaultBatchBytes);
-  const absl::StatusOr<engine::Devices> devices = plan.ok() ? OpenDevices(*plan) : plan.status();
-  if (!devices.ok()) return devices.status();
-  v1::GetServerInfoResponse info = wire::DescribeEngine(*devices);
-  info.mutable_limits()->set_max_batch_bytes(plan->max_batch_bytes);
-  return info;
+  ABSL_ASSIGN_OR_RETURN(const engine::DevicePlan plan,
+                        engine::PlanDevices(kind, 0, engine::Batcher::kDefaultBatchBytes));
+  ABSL_ASSIGN_OR_RETURN(const engine::Devices devices, OpenDevices(plan));
+  return wire::DescribeEngine(devices);
 }
 
 void PrintLimits(const v1::GetServerInfoResponse& info) {

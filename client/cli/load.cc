@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <deque>
+#include <nlohmann/json.hpp>
 #include <thread>
 #include <vector>
 
@@ -141,12 +142,15 @@ LoadReport RunBlockingLoad(const LoadOptions& options, const StartCall& call) {
 }
 
 std::string LoadReport::Json(double call_bytes) const {
-  return absl::StrFormat(
-      R"({"calls": %d, "failures": %d, "seconds": %.6f, "calls_per_second": %.3f, )"
-      R"("input_bytes_per_second": %.0f, "p50_seconds": %.7f, "p99_seconds": %.7f, )"
-      R"("max_seconds": %.7f})",
-      calls, failures, absl::ToDoubleSeconds(elapsed), rate(), rate() * call_bytes,
-      absl::ToDoubleSeconds(p50), absl::ToDoubleSeconds(p99), absl::ToDoubleSeconds(slowest));
+  const nlohmann::ordered_json json = {{"calls", calls},
+                                       {"failures", failures},
+                                       {"seconds", absl::ToDoubleSeconds(elapsed)},
+                                       {"calls_per_second", rate()},
+                                       {"input_bytes_per_second", rate() * call_bytes},
+                                       {"p50_seconds", absl::ToDoubleSeconds(p50)},
+                                       {"p99_seconds", absl::ToDoubleSeconds(p99)},
+                                       {"max_seconds", absl::ToDoubleSeconds(slowest)}};
+  return json.dump();
 }
 
 std::string LoadReport::Text(double call_bytes) const {

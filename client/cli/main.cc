@@ -16,6 +16,7 @@
 #include "narrowcast/client/cli/input_watch.h"
 #include "narrowcast/client/cli/usage.h"
 #include "narrowcast/engine/version.h"
+#include "narrowcast/kernels/names.h"
 
 namespace narrowcast::cli {
 namespace {
@@ -81,14 +82,17 @@ void AddInputOptions(CLI::App& app, TensorArguments& tensor) {
 }
 
 void AddRuleOptions(CLI::App& app, TensorArguments& tensor) {
-  app.add_option(
-      "--rounding", tensor.rounding,
-      "half-even, half-odd, half-away, half-toward-zero, half-up, half-down, toward-zero, "
-      "away-from-zero, floor, ceil, add-half-floor, to-odd or stochastic");
+  for (const internal::ModeOption& option : internal::ModeOptions()) {
+    const std::string flag = absl::StrCat("--", option.key);
+    const auto set = [&tensor, &option, flag](const std::string& name) {
+      const absl::StatusOr<int> number = option.values.NumberOf(name);
+      if (!number.ok()) throw CLI::ValidationError(flag, std::string(number.status().message()));
+      option.set(tensor.modes ? *tensor.modes : tensor.modes.emplace(), *number);
+    };
+    app.add_option_function<std::string>(flag, set, absl::StrJoin(option.values.names, ", "));
+  }
   app.add_option("--seed", tensor.seed,
                  "For stochastic rounding; by default one is drawn and shown");
-  app.add_option("--overflow", tensor.overflow, "saturate, wrap, nonfinite or error");
-  app.add_option("--subnormals", tensor.subnormals, "keep, flush-inputs, flush-outputs or flush");
 }
 
 void AddVectorsOptions(CLI::App& app, Arguments& arguments) {

@@ -86,8 +86,7 @@ absl::Status RunVectorsCommand(const Arguments& arguments) {
   files::Json summary = {{"count", inputs.shape[0]}, {"inputs", path}};
   if (arguments.json && path == "-") return Misuse("--json needs -o");
 
-  if (!absl::StrCat(tensor.rounding, tensor.overflow, tensor.subnormals, arguments.expected)
-           .empty()) {
+  if (tensor.modes || !arguments.expected.empty()) {
     ABSL_ASSIGN_OR_RETURN(const engine::Request request, maker->For(file.tensors[0]));
     // We chose the inputs, so only the options can be at fault.
     const absl::StatusOr<engine::Result> result = engine::CpuConverter().Convert(request);

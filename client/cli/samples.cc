@@ -4,6 +4,7 @@
 #include <random>
 
 #include "narrowcast/client/cpp/requests.h"
+#include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/engine/cpu_converter.h"
 #include "narrowcast/kernels/cpu/convert.h"

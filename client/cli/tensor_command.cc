@@ -92,8 +92,7 @@ absl::StatusOr<Outcome> Convert(const Connection& connection, const RequestMaker
       files::CheckFitsInMemory(ByteSize(request->to, tensor.elements()), "the output"));
   const absl::StatusOr<engine::Result> result = connection.converter->Convert(*request);
   if (!result.ok()) return connection.Explain(result.status());
-  const Cast cast{tensor.type,       request->to,         request->rounding,
-                  request->overflow, request->subnormals, request->seed.value_or(0)};
+  const Cast cast{tensor.type, request->to, request->modes, request->seed.value_or(0)};
   Outcome outcome{.tensor = &tensor,
                   .from = tensor.type,
                   .counts = result->counts,

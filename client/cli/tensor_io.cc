@@ -65,7 +65,7 @@ absl::StatusOr<TensorFile> Read(const std::vector<std::string>& words,
     if (options.format || text.skip_lines || text.skip_footer || !text.columns.empty()) {
       return Misuse("--input-format, --skip-lines, --skip-footer and --columns are for a file");
     }
-    if (options.shape) NARROWCAST_RETURN_IF_ERROR(files::Reshape(*options.shape, *values));
+    NARROWCAST_RETURN_IF_ERROR(files::Reshape(options, *values));
     return TensorFile{.format = FileFormat::kText, .tensors = {*std::move(values)}};
   }
   const absl::StatusOr<absl::Cord> bytes = files::ReadWhole(path);
@@ -82,9 +82,8 @@ bool IsNarrowFloat(DataType type) {
 
 // The type that the command can take text as, if not the text's own.
 DataType DefaultTextType(const TensorArguments& arguments) {
-  const bool in_float32 =
-      arguments.operation == Operation::kQuantize ||
-      ParseRounding(arguments.rounding).value_or(Rounding::kDefault) == Rounding::kAddHalfFloor;
+  const bool in_float32 = arguments.operation == Operation::kQuantize ||
+                          arguments.modes.value_or(Modes{}).rounding == Rounding::kAddHalfFloor;
   return in_float32 ? DataType::kFloat32 : DataType{};
 }
 
@@ -105,7 +104,8 @@ absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments, bool stat
                                      std::vector<std::string> members) {
   files::ReadOptions options{.text = {.skip_lines = arguments.skip_lines,
                                       .skip_footer = arguments.skip_footer,
-                                      .columns = arguments.columns},
+                                      .columns = arguments.columns,
+                                      .spell = FlagFor},
                              .members = std::move(members)};
   NARROWCAST_RETURN_IF_ERROR(
       ParseOption("--decimal", arguments.decimal, ParseDecimalMark, options.text.decimal_mark));
@@ -153,7 +153,8 @@ absl::Status CheckTableOptionsApply(const TensorArguments& arguments,
 
 absl::StatusOr<engine::Tensor> ReadOptionTensor(std::string_view option, const std::string& text,
                                                 DataType type) {
-  absl::StatusOr<TensorFile> file = Read({text}, {.text = {.to_odd = IsNarrowFloat(type)}});
+  absl::StatusOr<TensorFile> file =
+      Read({text}, {.text = {.to_odd = IsNarrowFloat(type), .spell = FlagFor}});
   if (file.ok() && (file->tensors.size() != 1 || !IsValid(file->tensors[0].type))) {
     file = Invalid("the file must hold one tensor");
   }

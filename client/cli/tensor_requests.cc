@@ -33,18 +33,15 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
         "--for, --untested, --weights-only and a second --scheme are for a checkpoint folder");
   }
   RequestMaker maker;
-  maker.operation_ = arguments.operation;
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, maker.cast_.to));
-  NARROWCAST_RETURN_IF_ERROR(
-      ParseOption("--rounding", arguments.rounding, ParseRounding, maker.cast_.rounding));
-  NARROWCAST_RETURN_IF_ERROR(
-      ParseOption("--overflow", arguments.overflow, ParseOverflow, maker.cast_.overflow));
-  NARROWCAST_RETURN_IF_ERROR(
-      ParseOption("--subnormals", arguments.subnormals, ParseSubnormals, maker.cast_.subnormals));
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--seed", arguments.seed, ParseSeed, maker.seed_));
-  const bool stochastic = maker.cast_.rounding == Rounding::kStochastic;
-  if (maker.seed_ && !stochastic) return Invalid("--seed is for --rounding stochastic");
-  if (stochastic && !maker.seed_) maker.seed_ = engine::DrawSeed();
+  engine::Request& request = maker.request_;
+  request.operation = arguments.operation;
+  request.modes = arguments.modes.value_or(Modes{});
+  request.report_error = arguments.operation == Operation::kQuantize;
+  NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, request.to));
+  NARROWCAST_RETURN_IF_ERROR(ParseOption("--seed", arguments.seed, ParseSeed, request.seed));
+  const bool stochastic = request.modes.rounding == Rounding::kStochastic;
+  if (request.seed && !stochastic) return Invalid("--seed is for --rounding stochastic");
+  if (stochastic && !request.seed) request.seed = engine::DrawSeed();
   NARROWCAST_RETURN_IF_ERROR(maker.ParseScaling(arguments));
   if (arguments.operation == Operation::kQuantize)
     NARROWCAST_RETURN_IF_ERROR(maker.CheckQuantize());
@@ -53,13 +50,14 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
 }
 
 absl::Status RequestMaker::ParseScaling(const TensorArguments& arguments) {
+  engine::Scaling& scaling = request_.scaling;
   for (const std::string& name : arguments.schemes) {
     NARROWCAST_RETURN_IF_ERROR(ParseOption("--scheme", name, FindScheme, scheme_));
   }
   NARROWCAST_RETURN_IF_ERROR(ParseOption("--block", arguments.block, ParseShape, block_shape_));
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--rule", arguments.rule, ParseScaleRule, scaling_.rule));
+  NARROWCAST_RETURN_IF_ERROR(ParseOption("--rule", arguments.rule, ParseScaleRule, scaling.rule));
   NARROWCAST_RETURN_IF_ERROR(
-      ParseOption("--scale-dtype", arguments.scale_dtype, ParseDataType, scaling_.scale_type));
+      ParseOption("--scale-dtype", arguments.scale_dtype, ParseDataType, scaling.scale_type));
 
   absl::Status status;
   const auto read = [&](std::string_view option, const std::string& text, DataType type,
@@ -70,24 +68,25 @@ absl::Status RequestMaker::ParseScaling(const TensorArguments& arguments) {
     if (tensor.ok()) field = *tensor;
   };
   using enum DataType;
-  read("--scale", arguments.scale,
-       scaling_.scale_type == DataType{} ? kFloat32 : scaling_.scale_type, scaling_.scale);
-  read("--zero-point", arguments.zero_point, kInt32, scaling_.zero_point);
-  read("--global-scale", arguments.global_scale, kFloat32, scaling_.global_scale);
-  read("--range", arguments.range, kFloat32, scaling_.range);
-  read("--calibration", arguments.calibration, kFloat32, scaling_.importance);
-  scaling_.search = arguments.search;
+  read("--scale", arguments.scale, scaling.scale_type == DataType{} ? kFloat32 : scaling.scale_type,
+       scaling.scale);
+  read("--zero-point", arguments.zero_point, kInt32, scaling.zero_point);
+  read("--global-scale", arguments.global_scale, kFloat32, scaling.global_scale);
+  read("--range", arguments.range, kFloat32, scaling.range);
+  read("--calibration", arguments.calibration, kFloat32, scaling.importance);
+  scaling.search = arguments.search;
   return status;
 }
 
 // What the scheme says holds unless an option says otherwise.
 absl::Status RequestMaker::CheckQuantize() {
-  if (scaling_.scale && scaling_.rule != ScaleRule::kGiven) {
+  engine::Scaling& scaling = request_.scaling;
+  if (scaling.scale && scaling.rule != ScaleRule::kGiven) {
     return Invalid("--rule has no use beside --scale; give one");
   }
-  if (scheme_ && cast_.to == DataType{}) cast_.to = scheme_->dtype;
-  if (scheme_ && scaling_.rule == ScaleRule::kGiven) scaling_.rule = scheme_->rule;
-  if (cast_.to == DataType{} || (scaling_.rule == ScaleRule::kGiven && !scaling_.scale)) {
+  if (scheme_ && request_.to == DataType{}) request_.to = scheme_->dtype;
+  if (scheme_ && scaling.rule == ScaleRule::kGiven) scaling.rule = scheme_->rule;
+  if (request_.to == DataType{} || (scaling.rule == ScaleRule::kGiven && !scaling.scale)) {
     return Invalid("give --scheme, or else --to with --rule or --scale");
   }
   return absl::OkStatus();
@@ -98,11 +97,11 @@ absl::Status RequestMaker::CheckQuantize() {
 absl::Status RequestMaker::TryOnZeros() const {
   using enum DataType;
   const auto count = [](const engine::Tensor& tensor) { return *ElementCount(tensor.shape); };
-  const bool dequantizes = operation_ == Operation::kDequantize;
-  const bool searches = scaling_.search || scaling_.importance;
-  const int64_t blocks = scaling_.scale   ? count(*scaling_.scale)
-                         : scaling_.range ? count(*scaling_.range) / 2
-                                          : 1;
+  const bool dequantizes = request_.operation == Operation::kDequantize;
+  const bool searches = request_.scaling.search || request_.scaling.importance;
+  const int64_t blocks = request_.scaling.scale   ? count(*request_.scaling.scale)
+                         : request_.scaling.range ? count(*request_.scaling.range) / 2
+                                                  : 1;
   const Shape shape = {blocks, searches ? 4 : 1};
   const DataType type = dequantizes ? kInt4 : kFloat32;
   engine::Request request = RequestFor(
@@ -126,19 +125,19 @@ absl::Status RequestMaker::TryOnZeros() const {
 }
 
 bool RequestMaker::Suits(const files::NamedTensor& tensor) const {
-  if (operation_ == Operation::kDequantize) return tensor.scaling.has_value();
+  if (request_.operation == Operation::kDequantize) return tensor.scaling.has_value();
   if (tensor.scaling || !IsValid(tensor.type)) return false;
-  return operation_ == Operation::kQuantize ? IsWideFloat(tensor.type)
-                                            : FormatOf(tensor.type).is_float();
+  return request_.operation == Operation::kQuantize ? IsWideFloat(tensor.type)
+                                                    : FormatOf(tensor.type).is_float();
 }
 
 absl::Status RequestMaker::CheckOptionsApply(const files::NamedTensor& tensor) const {
-  if (operation_ != Operation::kDequantize || !tensor.scaling) return absl::OkStatus();
-  const std::string_view given = scaling_.scale          ? "--scale"
-                                 : scaling_.zero_point   ? "--zero-point"
-                                 : scaling_.global_scale ? "--global-scale"
-                                 : block_shape_          ? "--block"
-                                                         : "";
+  if (request_.operation != Operation::kDequantize || !tensor.scaling) return absl::OkStatus();
+  const std::string_view given = request_.scaling.scale          ? "--scale"
+                                 : request_.scaling.zero_point   ? "--zero-point"
+                                 : request_.scaling.global_scale ? "--global-scale"
+                                 : block_shape_                  ? "--block"
+                                                                 : "";
   if (given.empty()) return absl::OkStatus();
   return Misuse("tensor ", files::Quoted(tensor.name), " has scales of its own, so give no ",
                 given);
@@ -146,9 +145,9 @@ absl::Status RequestMaker::CheckOptionsApply(const files::NamedTensor& tensor) c
 
 absl::StatusOr<engine::Request> RequestMaker::For(const files::NamedTensor& tensor) const {
   if (!IsValid(tensor.type)) return Invalid("its type is not one that can be converted");
-  if (tensor.scaling && operation_ != Operation::kDequantize)
+  if (tensor.scaling && request_.operation != Operation::kDequantize)
     return Invalid("it is quantized; dequantize it first");
-  if (operation_ == Operation::kDequantize && !tensor.scaling && !scaling_.scale) {
+  if (request_.operation == Operation::kDequantize && !tensor.scaling && !request_.scaling.scale) {
     return Invalid("it has no scales; give --scale");
   }
   engine::Request request =
@@ -159,18 +158,11 @@ absl::StatusOr<engine::Request> RequestMaker::For(const files::NamedTensor& tens
 }
 
 engine::Request RequestMaker::RequestFor(engine::Tensor input, DataType default_type) const {
-  const size_t rank = input.shape.size();
-  engine::Request request{.operation = operation_,
-                          .input = std::move(input),
-                          .to = cast_.to == DataType{} ? default_type : cast_.to,
-                          .rounding = cast_.rounding,
-                          .overflow = cast_.overflow,
-                          .scaling = scaling_,
-                          .report_error = operation_ == Operation::kQuantize,
-                          .subnormals = cast_.subnormals,
-                          .seed = seed_};
+  engine::Request request = request_;
   request.scaling.block_shape =
-      block_shape_.value_or(scheme_ ? scheme_->BlockShape(rank) : Shape{});
+      block_shape_.value_or(scheme_ ? scheme_->BlockShape(input.shape.size()) : Shape{});
+  request.input = std::move(input);
+  if (request.to == DataType{}) request.to = default_type;
   return request;
 }
 

@@ -25,12 +25,9 @@ class RequestMaker {
   absl::Status TryOnZeros() const;
   engine::Request RequestFor(engine::Tensor input, DataType default_type) const;
 
-  Operation operation_{};
-  Cast cast_;
-  std::optional<uint64_t> seed_;
+  engine::Request request_;  // All that does not depend on the tensor.
   std::optional<Scheme> scheme_;
   std::optional<Shape> block_shape_;
-  engine::Scaling scaling_;
 };
 
 }  // namespace narrowcast::cli

@@ -10,6 +10,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/kernels/spelling.h"
 
@@ -66,6 +67,16 @@ absl::Status AsMisuse(absl::Status status) {
 }
 
 bool IsMisuse(const absl::Status& status) { return status.GetPayload(kMisuseMark).has_value(); }
+
+std::string FlagFor(std::string_view member) {
+  for (const auto& [name, flag] : {std::pair("type", "--from"),
+                                   {"format", "--input-format"},
+                                   {"decimal_mark", "--decimal"},
+                                   {"schemes", "--scheme"}}) {
+    if (member == name) return flag;
+  }
+  return "--" + absl::StrReplaceAll(member, {{"_", "-"}});
+}
 
 void AddExamples(CLI::App& program) {
   constexpr std::string_view kTitle = "Examples:";

@@ -20,6 +20,9 @@ absl::Status Misuse(const Words&... words) {
   return AsMisuse(Invalid(words...));
 }
 
+// The flag that sets a member of a library's options: a files::SpellOption.
+std::string FlagFor(std::string_view member);
+
 // To the help of the program and of each of its commands.
 void AddExamples(CLI::App& program);
 

@@ -28,10 +28,7 @@ constexpr int64_t kUnknownLimit = INT64_MAX;
 
 absl::StatusOr<v1::ConvertResponse> Checked(const v1::ConvertRequest& request,
                                             absl::StatusOr<v1::ConvertResponse> reply) {
-  if (!reply.ok()) return reply;
-  NARROWCAST_RETURN_IF_ERROR(
-      internal::CheckAnswers(request.quantize().search() || request.quantize().has_importance(),
-                             static_cast<Subnormals>(request.subnormals()), *reply));
+  if (reply.ok()) NARROWCAST_RETURN_IF_ERROR(wire::CheckUnderstood(request, *reply));
   return reply;
 }
 

@@ -71,20 +71,9 @@ v1::ConvertRequest MessageForPiece(const engine::Request& whole,
   return wire::ToProto(request);
 }
 
-absl::Status CheckAnswers(bool asked_for_search, Subnormals asked,
-                          const v1::ConvertResponse& reply) {
-  if (asked_for_search && !reply.scaling().search()) {
-    return absl::UnimplementedError("the server is too old to search; upgrade it");
-  }
-  if (asked > Subnormals::kKeep && reply.subnormals() != ToProto(asked)) {
-    return absl::UnimplementedError("the server is too old to flush subnormals; upgrade it");
-  }
-  return absl::OkStatus();
-}
-
 absl::Status TakeReply(const v1::ConvertResponse& reply, engine::Task& task) {
   NARROWCAST_RETURN_IF_ERROR(
-      CheckAnswers(task.scaled.search.enabled(), task.scaled.cast.subnormals, reply));
+      wire::CheckUnderstood(task.scaled.cast.modes, task.scaled.search.enabled(), reply));
   task.counts = {reply.overflow_count(), reply.nan_count()};
   if (task.report_error) task.error = wire::FromProto(reply.error());
   NARROWCAST_RETURN_IF_ERROR(CopyReplyData(reply.output(), task.output.host(), task.output.size()));

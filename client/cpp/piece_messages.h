@@ -12,10 +12,6 @@ v1::ConvertRequest MessageForPiece(const engine::Request& whole, const engine::P
 // Puts the output, the computed scales, the counts and the error where the task wants them.
 absl::Status TakeReply(const v1::ConvertResponse& reply, engine::Task& task);
 
-// An older server passes over the fields that it does not know, and would seem to have succeeded.
-absl::Status CheckAnswers(bool asked_for_search, Subnormals asked,
-                          const v1::ConvertResponse& reply);
-
 // A server that sends the wrong amount must not make the client write out of bounds.
 absl::Status CopyReplyData(const v1::Tensor& tensor, void* to, int64_t bytes);
 

@@ -169,27 +169,14 @@ absl::StatusOr<engine::Result> StreamPieces(Channels& channels, const Retries& r
                                             const engine::Request& request,
                                             const engine::Conversion& conversion,
                                             int64_t piece_bytes, uint8_t* output) {
-  // The most that a block takes in a request and its reply: a range, a scale and a zero point.
-  constexpr int64_t kBlockBytes = 16;
-  constexpr int kMeasuringThreads = 8;  // More do not read memory any faster.
+  constexpr int64_t kPartialBlockBytes = 32;  // A piece may start and end inside a block.
+  constexpr int kMeasuringThreads = 8;        // More do not read memory any faster.
   constexpr int64_t kMostStreams = 64;
   engine::ScaleStore scales;
   NARROWCAST_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
   engine::Cutter cutter(scales.MakeTask(request, engine::TensorBytes(request.input.data),
                                         {output, conversion.output_bytes()}));
-  const double per_element = engine::BytesPerElement(conversion.cast());
-  const int64_t room = piece_bytes - 2 * kBlockBytes;
-  if (const Search& search = conversion.scaled.search;
-      search.enabled() && conversion.elements() > 0) {
-    const auto width = static_cast<double>(std::min(search.width, search.columns));
-    cutter.CutIntoTiles(
-        {per_element + kBlockBytes / width, static_cast<double>(search.window * sizeof(float))},
-        room);
-  } else {
-    const int64_t limit = PieceLimit(conversion.scaled.grid, per_element,
-                                     cutter.whole().has_scales() ? kBlockBytes : 0, room);
-    cutter.Cut(limit, limit);
-  }
+  cutter.Cut(engine::Cost::OnWire(cutter.whole()), piece_bytes - kPartialBlockBytes);
   NARROWCAST_RETURN_IF_ERROR(cutter.MeasureAll(kMeasuringThreads));
 
   SharedCall call(request, cutter);

@@ -39,7 +39,7 @@ absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::Allocate(Client& cli
   if (!info.ok()) return info.status();
   if (info->region_dir().empty()) {
     return absl::FailedPreconditionError(
-        "shared memory needs a server that was started with --region_dir, on a Unix socket");
+        "shared memory needs a server that has a region_dir, on a Unix socket");
   }
   v1::ShareRegionRequest request;
   request.set_file_name(RandomName());

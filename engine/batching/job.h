@@ -61,7 +61,6 @@ class Job {
 
  private:
   int64_t elements() const { return cutter_.whole().scaled.grid.elements; }
-  int64_t PieceLimit(int64_t max_batch_bytes, bool in_place) const;
   bool CanCutInPlace() const;
   void Succeed();
   void Finish(const absl::StatusOr<JobResult>& result);
@@ -70,7 +69,7 @@ class Job {
   Done done_;
   Cutter cutter_;
   absl::Time planned_at_;
-  double work_per_element_ = 0;
+  Cost cost_;
   int64_t weight_ = 0;
 
   int64_t next_element_ = 0;

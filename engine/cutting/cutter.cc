@@ -1,5 +1,6 @@
 #include "narrowcast/engine/cutting/cutter.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -15,6 +16,7 @@ namespace narrowcast::engine {
 namespace {
 
 using internal::ByteWindow;
+using internal::PieceLimit;
 
 ByteWindow WindowOf(DataType type, const Piece& piece) {
   return {FormatOf(type).bits, piece.first_element, piece.grid.elements};
@@ -25,24 +27,22 @@ ByteWindow WindowOf(DataType type, const Piece& piece) {
 Cutter::Cutter(Task whole)
     : whole_(std::move(whole)), convert_limit_(whole_.scaled.grid.elements) {}
 
-void Cutter::Cut(int64_t convert_limit, int64_t measure_limit) {
+void Cutter::Cut(const Cost& cost, int64_t room, std::optional<int64_t> room_in_place) {
   const ScaledCast& scaled = whole_.scaled;
-  convert_limit_ = convert_limit;
-  measure_limit_ = measure_limit;
-  if (scaled.rule == ScaleRule::kGiven || scaled.grid.elements <= convert_limit) return;
-  const bool splits_blocks = !internal::PiecesHoldWholeBlocks(scaled.grid, convert_limit);
+  const BlockGrid& grid = scaled.grid;
+  if (grid.elements == 0) return;
+  convert_limit_ = measure_limit_ = PieceLimit(grid, cost.per_element, cost.per_block, room);
+  if (scaled.search.enabled()) {
+    tiling_.emplace(scaled, cost, room);
+  } else if (room_in_place) {
+    convert_limit_ = std::min(PieceLimit(grid, cost.per_element, 0, *room_in_place),
+                              PieceLimit(grid, 0, cost.per_block, room));
+  }
+  if (scaled.rule == ScaleRule::kGiven || PieceAt(0).grid.elements == grid.elements) return;
+  const bool splits_blocks = !tiling_ && !internal::PiecesHoldWholeBlocks(grid, convert_limit_);
   measuring_ = splits_blocks || internal::ComputesGlobalScale(scaled);
-  if (!measuring_) return;
-  measurement_.emplace(scaled.cast.from, scaled.rule, splits_blocks ? scaled.grid.blocks : 0);
-}
-
-void Cutter::CutIntoTiles(const TileCost& cost, int64_t room) {
-  const ScaledCast& scaled = whole_.scaled;
-  tiling_.emplace(scaled, cost, room);
-  measure_limit_ = internal::PieceLimit(scaled.grid, cost.per_element, 0, room);
-  measuring_ = internal::ComputesGlobalScale(scaled) &&
-               tiling_->PieceAt(0).grid.elements < scaled.grid.elements;
-  if (measuring_) measurement_.emplace(scaled.cast.from, scaled.rule, 0);
+  if (measuring_)
+    measurement_.emplace(scaled.cast.from, scaled.rule, splits_blocks ? grid.blocks : 0);
 }
 
 bool Cutter::IsLast(const Piece& piece) const {

@@ -3,8 +3,7 @@
 //
 // A cutter goes through these states, and never back:
 //
-//   1. New. Cut() or CutIntoTiles() sets the size of the pieces. Without it, the whole
-//      tensor is one piece.
+//   1. New. Cut() sets the size of the pieces. Without it, the whole tensor is one piece.
 //   2. Measuring, only if a scale depends on more than one piece. Every piece goes to Measure(),
 //      and then FinishMeasuring() settles those scales.
 //   3. Converting. Every piece goes to Prepare(), is run, and goes to Join(). Then Finish().
@@ -41,10 +40,9 @@ class Cutter {
  public:
   explicit Cutter(Task whole);
 
-  // The most elements in a piece, when it is converted and when it is measured.
-  void Cut(int64_t convert_limit, int64_t measure_limit);
-  // In place of Cut, if the task has a search and has elements.
-  void CutIntoTiles(const TileCost& cost, int64_t room);
+  // Each piece is to cost at most `room`. A search is cut into tiles, and the rest into runs. If a
+  // run's elements can be converted where they lie, they have `room_in_place` to themselves.
+  void Cut(const Cost& cost, int64_t room, std::optional<int64_t> room_in_place = std::nullopt);
 
   const Task& whole() const { return whole_; }
   bool measuring() const { return measuring_; }

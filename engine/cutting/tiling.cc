@@ -6,7 +6,7 @@
 
 namespace narrowcast::engine {
 
-Tiling::Tiling(const ScaledCast& scaled, const TileCost& cost, int64_t room)
+Tiling::Tiling(const ScaledCast& scaled, const Cost& cost, int64_t room)
     : search_(scaled.search), rows_(scaled.grid.elements / search_.columns) {
   constexpr int64_t kRowUnit = 16;  // The CPU searches so many rows at once.
   constexpr int64_t kRowsForFeedback = 2048;
@@ -17,12 +17,14 @@ Tiling::Tiling(const ScaledCast& scaled, const TileCost& cost, int64_t room)
   const bool feedback = internal::HasFeedback(search_);
   const auto wanted_rows =
       static_cast<double>(std::min(rows_, feedback ? kRowsForFeedback : kRowUnit));
+  const auto width = static_cast<double>(std::min(search_.width, search_.columns));
+  const double per_element = cost.per_element + static_cast<double>(cost.per_block) / width;
+  const auto per_column = static_cast<double>(cost.per_column);
   const auto space = static_cast<double>(room);
-  tile_columns_ = fitting(space / (cost.per_column + wanted_rows * cost.per_element),
+  tile_columns_ = fitting(space / (per_column + wanted_rows * per_element),
                           feedback ? search_.window : search_.width, search_.columns);
-  tile_rows_ =
-      fitting((space / static_cast<double>(tile_columns_) - cost.per_column) / cost.per_element,
-              kRowUnit, rows_);
+  tile_rows_ = fitting((space / static_cast<double>(tile_columns_) - per_column) / per_element,
+                       kRowUnit, rows_);
   // Tiles of one height, so that the last is not left with a few rows and all the importance.
   const int64_t even = internal::DivideUp(rows_, internal::DivideUp(rows_, tile_rows_));
   tile_rows_ = std::min(tile_rows_, internal::DivideUp(even, kRowUnit) * kRowUnit);

@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-#include "narrowcast/engine/task.h"
+#include "narrowcast/engine/cutting/cost.h"
 
 namespace narrowcast::engine {
 
@@ -19,16 +19,10 @@ struct Tile {
   int64_t columns = 0;
 };
 
-// What a tile costs, in the units of its room.
-struct TileCost {
-  double per_element = 0;
-  double per_column = 0;
-};
-
 class Tiling {
  public:
   // The tensor has elements. The smallest tile may take more than `room`.
-  Tiling(const ScaledCast& scaled, const TileCost& cost, int64_t room);
+  Tiling(const ScaledCast& scaled, const Cost& cost, int64_t room);
 
   // Both take the `first_element` of a piece.
   Tile TileAt(int64_t first_element) const;

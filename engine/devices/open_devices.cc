@@ -44,9 +44,9 @@ absl::StatusOr<Devices> OpenDevices(const DevicePlan& plan) {
     absl::StatusOr<std::unique_ptr<Device>> device =
         MakeCudaDevice(ordinal, plan.lanes, plan.max_batch_bytes);
     if (!device.ok()) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "cuda:", ordinal, " cannot be used: ", device.status().message(),
-          "; choose another GPU with CUDA_VISIBLE_DEVICES, or the CPU with --device=cpu"));
+      return absl::FailedPreconditionError(
+          absl::StrCat("cuda:", ordinal, " cannot be used: ", device.status().message(),
+                       "; choose another GPU with CUDA_VISIBLE_DEVICES, or the device cpu"));
     }
     devices.push_back(*std::move(device));
   }

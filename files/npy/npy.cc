@@ -36,27 +36,28 @@ std::string CodeOf(const Format& format) {
   return absl::StrCat(std::string_view(&kind, 1), ByteSize(format.type, 1));
 }
 
-absl::StatusOr<DataType> TypeOf(std::string_view code, DataType stated) {
+absl::StatusOr<DataType> TypeOf(std::string_view code, const ReadOptions& options) {
   if (code == "f1") code = "V1";  // How ml_dtypes saves float8_e5m2.
   if (code == "V1" || code == "V2") {
-    if (stated != DataType{} && CodeOf(FormatOf(stated)) == code) return stated;
+    if (IsValid(options.type) && CodeOf(FormatOf(options.type)) == code) return options.type;
     return Invalid("it has ", code.substr(1),
                    "-byte elements of a type that NumPy cannot name, such as ",
-                   code == "V2" ? "bfloat16" : "float8_e4m3fn", "; say which with --from");
+                   code == "V2" ? "bfloat16" : "float8_e4m3fn", "; say which with ",
+                   options.text.spell("type"));
   }
   for (const Format& format : kFormats) {
     if (CodeOf(format) != code) continue;
     // People keep such types in unsigned integers of the same size too.
-    const bool viewed = code.front() == 'u' && stated != DataType{} && !NumpyKnows(stated) &&
-                        FormatOf(stated).bits == format.bits;
-    return viewed ? stated : format.type;
+    const bool viewed = code.front() == 'u' && options.type != DataType{} &&
+                        !NumpyKnows(options.type) && FormatOf(options.type).bits == format.bits;
+    return viewed ? options.type : format.type;
   }
   if (code.starts_with('O')) return Invalid("it holds pickled Python objects, not numbers");
   return Invalid("its dtype is ", Quoted(code),
                  ", but must be a real number of up to 64 bits, or bool");
 }
 
-absl::StatusOr<Header> ParseHeader(std::string_view text, DataType stated) {
+absl::StatusOr<Header> ParseHeader(std::string_view text, const ReadOptions& options) {
   static const LazyRE2 kFields{R"(['"]descr['"]\s*:\s*\[)", RE2::Latin1};
   static const LazyRE2 kDescr{R"(['"]descr['"]\s*:\s*['"]([<>|=]?)([^'"]+)['"])", RE2::Latin1};
   static const LazyRE2 kOrder{R"(['"]fortran_order['"]\s*:\s*(True|False))", RE2::Latin1};
@@ -72,7 +73,7 @@ absl::StatusOr<Header> ParseHeader(std::string_view text, DataType stated) {
       !RE2::PartialMatch(text, *kOrder, &order) || !RE2::PartialMatch(text, *kShape, &dimensions)) {
     return Invalid("its .npy header is damaged: ", Quoted(text));
   }
-  const absl::StatusOr<DataType> type = TypeOf(code, stated);
+  const absl::StatusOr<DataType> type = TypeOf(code, options);
   if (!type.ok()) return type.status();
   Header header{.type = *type, .big_endian = byte_order == ">", .fortran_order = order == "True"};
   for (const std::string_view extent :
@@ -127,7 +128,7 @@ bool NumpyKnows(DataType type) {
   return format.is_float() ? format.bits >= 16 && type != DataType::kBfloat16 : format.bits >= 8;
 }
 
-absl::StatusOr<NamedTensor> DecodeNpy(const absl::Cord& bytes, DataType stated) {
+absl::StatusOr<NamedTensor> DecodeNpy(const absl::Cord& bytes, const ReadOptions& options) {
   constexpr size_t kLengthAt = kNpyMagic.size() + 2;
   constexpr uint32_t kMaxHeaderBytes = 1U << 20U;
   std::string_view rest = bytes.TryFlat().value_or("");
@@ -142,7 +143,7 @@ absl::StatusOr<NamedTensor> DecodeNpy(const absl::Cord& bytes, DataType stated) 
   rest.remove_prefix(kLengthAt + length_bytes);
   if (length > kMaxHeaderBytes) return Invalid("its header claims an absurd ", length, " bytes");
   if (length > rest.size()) return Invalid("it is truncated in its header");
-  absl::StatusOr<Header> header = ParseHeader(rest.substr(0, length), stated);
+  absl::StatusOr<Header> header = ParseHeader(rest.substr(0, length), options);
   if (!header.ok()) return header.status();
   rest.remove_prefix(length);
 

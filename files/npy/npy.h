@@ -12,8 +12,8 @@ namespace narrowcast::files {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-// `bytes` is flat. `stated` is what the user says that opaque bytes are, if anything.
-absl::StatusOr<NamedTensor> DecodeNpy(const absl::Cord& bytes, DataType stated);
+// `bytes` is flat. The options' type says what opaque bytes are.
+absl::StatusOr<NamedTensor> DecodeNpy(const absl::Cord& bytes, const ReadOptions& options);
 absl::Cord EncodeNpy(const NamedTensor& tensor);
 
 bool NumpyKnows(DataType type);

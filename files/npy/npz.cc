@@ -98,7 +98,7 @@ absl::StatusOr<TensorFile> DecodeNpz(std::string_view bytes, const ReadOptions& 
   TensorFile file{.format = FileFormat::kNpz};
   for (const zip_stat_t& member : members) {
     const absl::StatusOr<absl::Cord> data = ReadMember(archive.get(), member);
-    absl::StatusOr<NamedTensor> tensor = data.ok() ? DecodeNpy(*data, options.type) : data.status();
+    absl::StatusOr<NamedTensor> tensor = data.ok() ? DecodeNpy(*data, options) : data.status();
     if (!tensor.ok()) return Prefixed(tensor.status(), Quoted(member.name), ": ");
     tensor->name = absl::StripSuffix(member.name, kMemberSuffix);
     file.tensors.push_back(*std::move(tensor));

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "narrowcast/files/file.h"
+#include "absl/status/status_macros.h"
 #include "narrowcast/files/json.h"
 #include "narrowcast/kernels/status.h"
 
@@ -15,6 +15,7 @@ namespace {
 using enum DataType;
 using Spelling = std::pair<std::string_view, DataType>;
 
+constexpr int64_t kLengthBytes = 8;
 constexpr std::string_view kMetadata = "__metadata__";
 constexpr auto kSpellings = std::to_array<Spelling>({{"F64", kFloat64},
                                                      {"F32", kFloat32},
@@ -41,20 +42,22 @@ constexpr auto kSpellings = std::to_array<Spelling>({{"F64", kFloat64},
 absl::StatusOr<SafetensorsEntry> ParseEntry(const std::string& name, const Json& json) {
   const std::optional<Shape> shape = IntegersOf(At(json, "shape"));
   const std::optional<Shape> span = IntegersOf(At(json, "data_offsets"));
-  SafetensorsEntry entry{.name = name, .dtype = StringOf(At(json, "dtype"))};
-  if (entry.dtype.empty() || !shape || !span || span->size() != 2 || span->front() < 0 ||
+  const std::string dtype = StringOf(At(json, "dtype"));
+  if (dtype.empty() || !shape || !span || span->size() != 2 || span->front() < 0 ||
       span->back() < span->front()) {
     return Invalid("tensor ", Quoted(name), " has no valid dtype, shape and data_offsets");
   }
-  entry.shape = *shape;
-  entry.offset = span->front();
-  entry.bytes = span->back() - span->front();
+  const auto* const known = std::ranges::find(kSpellings, dtype, &Spelling::first);
+  const bool foreign = known == kSpellings.end();
+  const SafetensorsEntry entry{{name, foreign ? DataType{} : known->second, *shape,
+                                span->back() - span->front(), foreign ? dtype : ""},
+                               span->front()};
   const absl::StatusOr<int64_t> elements = ElementCount(entry.shape);
   if (!elements.ok()) return Prefixed(elements.status(), "tensor ", Quoted(name), ": ");
-  if (entry.type() != DataType{} && entry.bytes != ByteSize(entry.type(), *elements)) {
+  if (!foreign && entry.bytes != ByteSize(entry.type, *elements)) {
     return Invalid("tensor ", Quoted(name), " has ", entry.bytes, " bytes, but shape ",
-                   ShapeToString(entry.shape), " of ", entry.dtype, " needs ",
-                   ByteSize(entry.type(), *elements));
+                   ShapeToString(entry.shape), " of ", dtype, " needs ",
+                   ByteSize(entry.type, *elements));
   }
   return entry;
 }
@@ -80,45 +83,41 @@ absl::Status PlaceEntries(std::vector<SafetensorsEntry>& entries, int64_t start,
   return Invalid("it has ", file_size - start - end, " bytes after its last tensor");
 }
 
-}  // namespace
-
-DataType SafetensorsEntry::type() const {
-  const auto* const found = std::ranges::find(kSpellings, dtype, &Spelling::first);
-  return found == kSpellings.end() ? DataType{} : found->second;
-}
-
-bool HasSpelling(DataType type) {
-  return std::ranges::count(kSpellings, type, &Spelling::second) > 0;
-}
-
-SafetensorsEntry MakeEntry(std::string name, DataType type, Shape shape) {
-  const int64_t bytes = ByteSize(type, ElementCount(shape).value_or(0));
-  return {.name = std::move(name),
-          .dtype = std::string(std::ranges::find(kSpellings, type, &Spelling::second)->first),
-          .shape = std::move(shape),
-          .bytes = bytes};
-}
-
-absl::StatusOr<int64_t> SafetensorsHeaderSize(std::string_view start, int64_t file_size) {
+// Of the length and the header together, from the file's first bytes.
+absl::StatusOr<int64_t> HeaderSize(std::string_view start, int64_t file_size) {
   constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
   if (start.starts_with("version ")) return Invalid("it is a Git LFS pointer; run git lfs pull");
-  if (std::ssize(start) < kSafetensorsLengthBytes) return Invalid("it is truncated in its header");
+  if (std::ssize(start) < kLengthBytes) return Invalid("it is truncated in its header");
   uint64_t length = 0;
   std::memcpy(&length, start.data(), sizeof(length));
   if (length > kMaxHeaderBytes) {
     return Invalid("it is not a .safetensors file: its header claims an absurd ", length, " bytes");
   }
-  const int64_t size = kSafetensorsLengthBytes + static_cast<int64_t>(length);
+  const int64_t size = kLengthBytes + static_cast<int64_t>(length);
   if (size > file_size) return Invalid("it is truncated in its header");
   return size;
 }
 
+}  // namespace
+
+bool HasSpelling(DataType type) {
+  return std::ranges::count(kSpellings, type, &Spelling::second) > 0;
+}
+
+absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(const File& file) {
+  const int64_t file_size = file.size();
+  ABSL_ASSIGN_OR_RETURN(absl::Cord start, file.ReadAt(0, std::min(file_size, kLengthBytes)));
+  ABSL_ASSIGN_OR_RETURN(const int64_t size, HeaderSize(start.Flatten(), file_size));
+  ABSL_ASSIGN_OR_RETURN(start, file.ReadAt(0, size));
+  return ParseSafetensorsHeader(start.Flatten(), file_size);
+}
+
 absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(std::string_view start,
                                                          int64_t file_size) {
-  const absl::StatusOr<int64_t> size = SafetensorsHeaderSize(start, file_size);
+  const absl::StatusOr<int64_t> size = HeaderSize(start, file_size);
   if (!size.ok()) return size.status();
   const absl::StatusOr<Json> json =
-      ParseJsonObject(start.substr(0, *size).substr(kSafetensorsLengthBytes), "its header");
+      ParseJsonObject(start.substr(0, *size).substr(kLengthBytes), "its header");
   if (!json.ok()) return json.status();
   SafetensorsHeader header;
   for (const auto& [name, value] : json->items()) {
@@ -140,7 +139,7 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(std::string_view start,
 
 absl::StatusOr<std::string> LayOutSafetensors(SafetensorsHeader& header) {
   std::ranges::stable_sort(header.entries, std::greater(), [](const SafetensorsEntry& entry) {
-    return entry.type() == DataType{} ? sizeof(uint64_t) : ByteSize(entry.type(), 1);
+    return entry.type == DataType{} ? sizeof(uint64_t) : ByteSize(entry.type, 1);
   });
   Json json = Json::object();
   if (!header.metadata.empty()) json[kMetadata] = header.metadata;
@@ -150,8 +149,11 @@ absl::StatusOr<std::string> LayOutSafetensors(SafetensorsHeader& header) {
     if (json.contains(entry.name))
       return Invalid("two tensors would be named ", Quoted(entry.name));
     entry.offset = std::exchange(end, end + entry.bytes);
+    const std::string_view dtype =
+        IsValid(entry.type) ? std::ranges::find(kSpellings, entry.type, &Spelling::second)->first
+                            : entry.foreign_type;
     json[entry.name] = {
-        {"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {entry.offset, end}}};
+        {"dtype", dtype}, {"shape", entry.shape}, {"data_offsets", {entry.offset, end}}};
   }
   std::string text = Dump(json);
   text.append(-text.size() % sizeof(uint64_t), ' ');

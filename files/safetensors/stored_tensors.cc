@@ -128,11 +128,11 @@ class Encoder {
     const auto bytes = static_cast<int64_t>(tensor.data.size());
     data_[tensor.name] = tensor.data;
     if (!tensor.foreign_type.empty()) {
-      header_.entries.push_back({tensor.name, tensor.foreign_type, tensor.shape, bytes});
+      header_.entries.push_back({{tensor.name, {}, tensor.shape, bytes, tensor.foreign_type}});
     } else if (FormatOf(tensor.type).bits >= 8 && HasSpelling(tensor.type)) {
-      header_.entries.push_back(MakeEntry(tensor.name, tensor.type, tensor.shape));
+      header_.entries.push_back({TensorInfo::Of(tensor.name, tensor.type, tensor.shape)});
     } else {  // As bytes, which every loader can open.
-      header_.entries.push_back(MakeEntry(tensor.name, DataType::kUint8, {bytes}));
+      header_.entries.push_back({TensorInfo::Of(tensor.name, DataType::kUint8, {bytes})});
       notes_["packed"][tensor.name] = {{"dtype", Name(tensor.type)}, {"shape", tensor.shape}};
     }
   }
@@ -151,8 +151,8 @@ absl::StatusOr<TensorFile> DecodeSafetensors(const absl::Cord& bytes) {
   TensorsByName tensors;
   for (const SafetensorsEntry& entry : header->entries) {
     tensors[entry.name] = {.name = entry.name,
-                           .type = entry.type(),
-                           .foreign_type = entry.type() == DataType{} ? entry.dtype : "",
+                           .type = entry.type,
+                           .foreign_type = entry.foreign_type,
                            .shape = entry.shape,
                            .data = bytes.Subcord(entry.offset, entry.bytes)};
   }

@@ -49,9 +49,11 @@ absl::StatusOr<uint64_t> ParseBitPattern(std::string_view word, DataType type) {
   return Invalid(Quoted(word), " has more than the ", bits, " bits of ", Name(type));
 }
 
-absl::StatusOr<NamedTensor> DecodeHex(std::string_view bytes, DataType type) {
-  if (!IsValid(type)) return Invalid("it holds bit patterns, so give their type with --from");
-  ABSL_ASSIGN_OR_RETURN(const std::string text, NormalizeText(bytes));
+absl::StatusOr<NamedTensor> DecodeHex(std::string_view bytes, const ReadOptions& options) {
+  const DataType type = options.type;
+  if (!IsValid(type))
+    return Invalid("it holds bit patterns, so give their type with ", options.text.spell("type"));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, NormalizeText(bytes, options.text.spell));
   constexpr std::string_view kBlanks = " \t\n,";
   std::vector<uint64_t> codes;
   for (size_t at = 0; (at = text.find_first_not_of(kBlanks, at)) != std::string::npos;) {

@@ -9,7 +9,7 @@ namespace narrowcast::files {
 
 // Words may have "0x" before them, underscores inside and commas between. There may be comments,
 // and addresses that skip nothing.
-absl::StatusOr<NamedTensor> DecodeHex(std::string_view bytes, DataType type);
+absl::StatusOr<NamedTensor> DecodeHex(std::string_view bytes, const ReadOptions& options);
 
 // One such word.
 absl::StatusOr<uint64_t> ParseBitPattern(std::string_view word, DataType type);

@@ -16,8 +16,8 @@ namespace narrowcast::files {
 namespace {
 
 // The parser takes these only as strings.
-absl::StatusOr<std::string> StrictJson(std::string_view bytes) {
-  ABSL_ASSIGN_OR_RETURN(std::string text, NormalizeText(bytes));
+absl::StatusOr<std::string> StrictJson(std::string_view bytes, const TextOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(std::string text, NormalizeText(bytes, options.spell));
   absl::StrReplaceAll({{"NaN", "\"nan\""},
                        {"\"NaN\"", "\"nan\""},
                        {"Infinity", "\"inf\""},
@@ -134,11 +134,11 @@ bool IsJsonArray(std::string_view bytes) {
   constexpr size_t kStartBytes = 256;
   const absl::StatusOr<std::string> start = NormalizeText(bytes.substr(0, kStartBytes));
   if (!start.ok() || !absl::StripLeadingAsciiWhitespace(*start).starts_with('[')) return false;
-  return Json::accept(StrictJson(bytes).value_or(""));
+  return Json::accept(StrictJson(bytes, {}).value_or(""));
 }
 
 absl::StatusOr<NamedTensor> DecodeJsonArray(std::string_view bytes, const TextOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const std::string text, StrictJson(bytes));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, StrictJson(bytes, options));
   ArrayReader reader(options);
   Json::sax_parse(text, &reader);
   return std::move(reader).Take();

@@ -94,13 +94,13 @@ bool LooksLikeText(std::string_view bytes) {
   return NormalizeText(bytes.substr(0, kSampleBytes)).ok();
 }
 
-absl::StatusOr<std::string> NormalizeText(std::string_view bytes) {
+absl::StatusOr<std::string> NormalizeText(std::string_view bytes, SpellOption spell) {
   const char* const encoding = Utf16Encoding(bytes);
   std::optional<std::string> decoded =
       encoding == nullptr ? std::string(bytes) : ToUtf8(bytes, encoding);
   if (!decoded || std::ranges::any_of(*decoded, IsControl)) {
-    return absl::InvalidArgumentError(
-        "it is binary, not text; if it is raw, give --input-format raw");
+    return absl::InvalidArgumentError("it is binary, not text; if it is raw, give " +
+                                      spell("format") + " raw");
   }
   std::string text = *std::move(decoded);
   // A space that does not break is one between thousands, so it must not split a cell.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "narrowcast/files/file.h"
 
 namespace narrowcast::files {
 
@@ -14,7 +15,7 @@ bool LooksLikeText(std::string_view bytes);
 
 // Undoes byte order marks, UTF-16 and Windows and old Mac line ends, and makes typographic spaces
 // and minus signs ASCII. It blanks out a Markdown fence that is around the whole text.
-absl::StatusOr<std::string> NormalizeText(std::string_view bytes);
+absl::StatusOr<std::string> NormalizeText(std::string_view bytes, SpellOption spell = AsMember);
 
 // Whether it opens or closes a block of code in Markdown.
 bool IsFence(std::string_view line);

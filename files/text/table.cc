@@ -74,8 +74,8 @@ absl::StatusOr<size_t> FindHeading(TextTable& table, std::string_view name) {
     table.rows = table.rows.subspan(row);
     return std::ranges::find(headings, name) - headings.begin();
   }
-  return Invalid("--columns names ", Quoted(name), ", but there is no such heading in ",
-                 Quoted(table.rows.front().text));
+  return Invalid(table.spell("columns"), " names ", Quoted(name),
+                 ", but there is no such heading in ", Quoted(table.rows.front().text));
 }
 
 // Headings, numbers from 1, and ranges such as 2-5 or 2-.
@@ -94,7 +94,8 @@ absl::Status PickColumns(TextTable& table, std::string_view wanted) {
     size_t last = first;
     if (!dash.empty() && !absl::SimpleAtoi(end, &last)) last = count;
     if (first < 1 || first > last || last > count) {
-      return Invalid("--columns has ", Quoted(entry), ", but the columns are 1 to ", count);
+      return Invalid(table.spell("columns"), " has ", Quoted(entry), ", but the columns are 1 to ",
+                     count);
     }
     for (; first <= last; ++first) table.columns.push_back(first - 1);
   }
@@ -128,7 +129,8 @@ void DropPandasIndex(TextTable& table, std::vector<std::string>& notes) {
   TakeHeader(table, notes);
   if (!table.columns.empty()) return;
   for (size_t column = 1; column < headings.size(); ++column) table.columns.push_back(column);
-  notes.emplace_back("left out column 1, which has no heading, as an index; --columns 1- keeps it");
+  notes.push_back("left out column 1, which has no heading, as an index; " +
+                  table.spell("columns") + " 1- keeps it");
 }
 
 absl::Status DropTitles(TextTable& table, std::vector<std::string>& notes) {
@@ -145,10 +147,10 @@ absl::Status DropTitles(TextTable& table, std::vector<std::string>& notes) {
     const Cells last = table.CellsOf(table.rows.back());
     if (numbers > 0 && full && std::ranges::count_if(last, ResemblesNumber) == numbers) break;
     if (numbers > 0 && full) {
-      return RefuseLine(
-          line, absl::StrCat(Quoted(*std::ranges::find_if_not(cells, ResemblesNumber)),
-                             " is not a number; if the line is a header, give --skip-lines ",
-                             line.number));
+      return RefuseLine(line,
+                        absl::StrCat(Quoted(*std::ranges::find_if_not(cells, ResemblesNumber)),
+                                     " is not a number; if the line is a header, give ",
+                                     table.spell("skip_lines"), " ", line.number));
     }
     TakeHeader(table, notes);
   }
@@ -190,14 +192,15 @@ absl::Status QuestionNumericHeader(const TextTable& table, std::vector<std::stri
   const std::vector<int64_t> numbers = RisingIntegers(cells);
   if (table.rows.size() < 2 || numbers.size() < 2) return absl::OkStatus();
   const bool pandas = CountsFromZero(cells);
+  const std::string skip = table.spell("skip_lines");
   const std::string doubt = absl::StrCat(Quoted(line.text), " may be ",
                                          pandas ? "the header that pandas writes" : "a header",
-                                         "; give --skip-lines ", line.number, " if so");
+                                         "; give ", skip, " ", line.number, " if so");
   if ((numbers.front() >= kFirstYear && numbers.back() <= kLastYear) ||
       (pandas && cells.size() > 2 && absl::StrContains(table.rows[1].text, '.')) ||
       AreMostlyFractions(table, table.rows.subspan(1))) {
     return RefuseLine(line,
-                      absl::StrCat(doubt, ", or --skip-lines ", line.number - 1, " if it is data"));
+                      absl::StrCat(doubt, ", or ", skip, " ", line.number - 1, " if it is data"));
   }
   if (pandas) notes.push_back(absl::StrCat("read line ", line.number, " as data, but ", doubt));
   return absl::OkStatus();
@@ -214,8 +217,8 @@ void QuestionIdentifierColumn(const TextTable& table, std::vector<std::string>& 
   if (table.header == nullptr || !table.columns.empty()) return;
   const Cells headings = table.CellsOf(*table.header);
   if (headings.size() > 1 && RE2::FullMatch(headings[0], *kIdentifier)) {
-    notes.push_back("read the column " + Quoted(headings[0]) +
-                    " as data; --columns 2- leaves it out");
+    notes.push_back("read the column " + Quoted(headings[0]) + " as data; " +
+                    table.spell("columns") + " 2- leaves it out");
   }
 }
 
@@ -227,7 +230,8 @@ absl::StatusOr<TextTable> TextTable::Find(Lines all, const TextOptions& options,
       !options.columns.empty() && std::ranges::any_of(all, HasWords, &Line::text);
   TextTable table{.rows = all,
                   .delimiter = has_prose ? FindDelimiterBesideProse(all)
-                                         : FindDelimiter(all, options.decimal_mark)};
+                                         : FindDelimiter(all, options.decimal_mark),
+                  .spell = options.spell};
   if (!options.columns.empty()) NARROWCAST_RETURN_IF_ERROR(PickColumns(table, options.columns));
   if (table.rows.size() < all.size()) {
     notes.push_back(absl::StrCat("left out what stands above the headings on line ",

@@ -25,6 +25,7 @@ struct TextTable {
   const Line* header = nullptr;  // The last line before them, if any.
   char delimiter = 0;
   std::vector<size_t> columns;  // Empty for all.
+  SpellOption spell = nullptr;
 };
 
 // INVALID_ARGUMENT, with the line's number before `why`.

@@ -25,9 +25,11 @@ bool MayBeOneColumn(Lines lines) {
                              [](const Line& line) { return RE2::FullMatch(line.text, *kNumber); });
 }
 
-absl::Status Ambiguous(const Line& line, std::string_view text, std::string_view readings) {
-  return RefuseLine(line, absl::StrCat(Quoted(text), " may be ", readings,
-                                       "; give --decimal point or --decimal comma"));
+absl::Status Ambiguous(const TextTable& table, const Line& line, std::string_view text,
+                       std::string_view readings) {
+  const std::string option = table.spell("decimal_mark");
+  return RefuseLine(line, absl::StrCat(Quoted(text), " may be ", readings, "; give ", option,
+                                       " point or ", option, " comma"));
 }
 
 // A cell that only one mark can read settles it. One that both read, such as 1,234, is safe only
@@ -63,7 +65,8 @@ absl::StatusOr<char> FindDecimalMark(const TextTable& table) {
       comma.line != nullptr ||
       (point.line == nullptr && open_comma.line != nullptr && table.delimiter == ';');
   const Example& open = commas ? open_point : open_comma;
-  if (open.line != nullptr) return Ambiguous(*open.line, open.cell, "a fraction or thousands");
+  if (open.line != nullptr)
+    return Ambiguous(table, *open.line, open.cell, "a fraction or thousands");
   return commas ? ',' : '.';
 }
 
@@ -85,8 +88,9 @@ absl::Status ReadRow(const TextTable& table, const Line& line, size_t width, Num
     }
     if (const absl::Status status = numbers.Append(cells[i]); !status.ok()) {
       const bool may_be_labels = &line == table.rows.data() && cells.size() > 1;
-      return Invalid(status.message(),
-                     may_be_labels ? "; --columns picks those that hold numbers" : "");
+      return Invalid(
+          status.message(),
+          may_be_labels ? "; " + table.spell("columns") + " picks those that hold numbers" : "");
     }
   }
   const size_t own =
@@ -108,8 +112,9 @@ absl::StatusOr<NamedTensor> ReadRows(const TextTable& table, char mark, const Te
     if (status.ok()) continue;
     const bool footer = &line == &table.rows.back() && IsLabelledAsTotals(table, line);
     return RefuseLine(
-        line, absl::StrCat(status.message(),
-                           footer ? "; --skip-footer 1 leaves out a last row of totals" : ""));
+        line, absl::StrCat(status.message(), footer ? "; " + table.spell("skip_footer") +
+                                                          " 1 leaves out a last row of totals"
+                                                    : ""));
   }
   int64_t rows = std::ssize(table.rows);
   const int64_t columns = numbers.size() / rows;
@@ -133,7 +138,7 @@ bool IsMeantAsJson(std::string_view text, const TextOptions& options) {
 absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions& options,
                                        std::vector<std::string>& notes) {
   if (IsMeantAsJson(bytes, options)) return DecodeJsonArray(bytes, options);
-  ABSL_ASSIGN_OR_RETURN(const std::string text, NormalizeText(bytes));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, NormalizeText(bytes, options.spell));
   std::vector<Line> all =
       ContentLines(text, options.skip_lines.value_or(0), /*has_prose=*/!options.columns.empty());
   all.resize(all.size() - std::min<size_t>(options.skip_footer.value_or(0), all.size()));
@@ -150,7 +155,7 @@ absl::StatusOr<NamedTensor> DecodeText(std::string_view bytes, const TextOptions
       table.header != nullptr && SplitCells(table.header->text, ',').size() == 2;
   if (table.delimiter == ',' && !two_headings && table.columns.empty() &&
       MayBeOneColumn(table.rows)) {
-    return Ambiguous(table.rows.back(), table.rows.back().text,
+    return Ambiguous(table, table.rows.back(), table.rows.back().text,
                      "two numbers, or one with a decimal comma");
   }
   ABSL_ASSIGN_OR_RETURN(const char mark, FindDecimalMark(table));

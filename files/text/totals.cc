@@ -58,8 +58,8 @@ absl::Status RefuseSubtotals(const TextTable& table, const Totals& totals, int64
     if (row == 0 ? totals.AreSumsOrMeans(0, 1, rows) : totals.AreSumsOrMeans(row, group, row)) {
       return RefuseLine(
           table.rows[row],
-          absl::StrCat(Quoted(table.rows[row].text),
-                       " sums up other rows; remove it, or give --skip-footer 0 if it is data"));
+          absl::StrCat(Quoted(table.rows[row].text), " sums up other rows; remove it, or give ",
+                       table.spell("skip_footer"), " 0 if it is data"));
     }
     group = row + 1;
   }
@@ -67,10 +67,11 @@ absl::Status RefuseSubtotals(const TextTable& table, const Totals& totals, int64
 }
 
 absl::Status RefuseFooter(const TextTable& table, int64_t row, std::string_view why) {
+  const std::string skip = table.spell("skip_footer");
   return RefuseLine(table.rows[row],
-                    absl::StrCat(Quoted(table.rows[row].text), why, "; give --skip-footer ",
-                                 std::ssize(table.rows) - row,
-                                 " to leave it out, or --skip-footer 0 if it is data"));
+                    absl::StrCat(Quoted(table.rows[row].text), why, "; give ", skip, " ",
+                                 std::ssize(table.rows) - row, " to leave it out, or ", skip,
+                                 " 0 if it is data"));
 }
 
 }  // namespace

@@ -60,10 +60,10 @@ absl::StatusOr<ScaledCast> ResolveScaled(ScaledCast scaled, bool quantize) {
   }
 
   // What is rounded is the float32 quotient or product.
-  if (cast.rounding == Rounding::kDefault) cast.rounding = Rounding::kHalfEven;
+  if (cast.modes.rounding == Rounding::kDefault) cast.modes.rounding = Rounding::kHalfEven;
   const absl::StatusOr<Cast> rounded = Resolve(internal::RoundingStep(cast));
   if (!rounded.ok()) return rounded.status();
-  cast.overflow = rounded->overflow;
+  cast.modes = rounded->modes;
 
   if (!quantize) scaled.rule = ScaleRule::kGiven;
   if (absl::Status fits = CheckRuleFits(scaled.rule, narrow); !fits.ok()) return fits;

@@ -61,8 +61,8 @@ absl::Status CheckSearch(const ScaledCast& scaled) {
         "gain little for ",
         to.name, " under rule ", Name(scaled.rule));
   }
-  if (scaled.cast.rounding != Rounding::kHalfEven || scaled.cast.overflow != Overflow::kSaturate ||
-      !KeepsSubnormals(scaled.cast)) {
+  if (scaled.cast.modes.rounding != Rounding::kHalfEven ||
+      scaled.cast.modes.overflow != Overflow::kSaturate || !scaled.cast.modes.plain()) {
     return Invalid("search needs rounding half-even and overflow saturate, and keeps subnormals");
   }
   return CheckSearchedBlocks(scaled);

@@ -26,7 +26,7 @@ Counts ConvertGeneral(const Cast& cast, const uint8_t* input, uint8_t* output, i
   // Copies, so that the compiler knows that no store to `output` changes them.
   const Format from = FormatOf(cast.from);
   const Format to = FormatOf(cast.to);
-  const CastRule rule(from, to, cast);
+  const CastRule rule(from, to, cast.modes);
   RandomWords random(cast);
   Counts counts;
   for (int64_t first = 0; first < count; first += kQuad) {
@@ -49,7 +49,7 @@ absl::Status RangeError(const Cast& cast, const uint8_t* input, int64_t index,
 
 absl::Status FindRangeError(const Cast& cast, const uint8_t* input, int64_t count) {
   const DefaultFloatEnvironment environment;
-  const CastRule rule(FormatOf(cast.from), FormatOf(cast.to), cast);
+  const CastRule rule(FormatOf(cast.from), FormatOf(cast.to), cast.modes);
   RandomWords random(cast);
   for (int64_t i = 0; i < count; ++i) {
     Tally tally;

@@ -22,13 +22,13 @@ constexpr int64_t kCachedElements = 16384;
 
 // Whether scaling in float32 lanes, then casting, gives the bits and counts that ScaledRule does.
 bool SuitsLanes(const Cast& cast, bool has_zero_points) {
-  if (FlushesInputs(cast.subnormals)) return false;
+  if (FlushesInputs(cast.modes.subnormals)) return false;
   if (!IsWideFloat(cast.from)) return true;
   const Format& to = FormatOf(cast.to);
   if (to.has_infinity)
-    return WrittenAs(to, cast.overflow) == Overflow::kSaturate && !has_zero_points;
-  return !has_zero_points || (to.is_integer() && cast.rounding == Rounding::kHalfEven &&
-                              cast.overflow != Overflow::kWrap);
+    return WrittenAs(to, cast.modes.overflow) == Overflow::kSaturate && !has_zero_points;
+  return !has_zero_points || (to.is_integer() && cast.modes.rounding == Rounding::kHalfEven &&
+                              cast.modes.overflow != Overflow::kWrap);
 }
 
 Counts ApplyScales(const ScaledCast& scaled, const uint8_t* input, uint8_t* output,

@@ -207,10 +207,9 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
           &values[row * columns], static_cast<int>(std::min<int64_t>(kPanelRows, rows - row)),
           &ranges[row * row_blocks], ScalesFrom(scaled, band_scales, row * row_blocks), noise);
     }
-    const ScaledCast rounding{
-        .cast = {DataType::kFloat32, scaled.cast.to, scaled.cast.rounding, scaled.cast.overflow},
-        .grid = band.grid,
-        .scale_type = scaled.scale_type};
+    const ScaledCast rounding{.cast = {DataType::kFloat32, scaled.cast.to, scaled.cast.modes},
+                              .grid = band.grid,
+                              .scale_type = scaled.scale_type};
     counts += ConvertScaled(rounding, value_bytes, to, band_scales);
     if (sums == nullptr) continue;
     AddErrors(band, from, to, band_scales, {window > 0 ? searcher->columns() : nullptr, noise},

@@ -60,7 +60,7 @@ Counts ConvertBlocks(const Cast& cast, const uint8_t* input, uint8_t* output, in
 BlockKernel TunedKernel(const Cast& cast) {
   using enum Rounding;
   BlockKernel kernel = nullptr;
-  if (cast.rounding == kStochastic) {
+  if (cast.modes.rounding == kStochastic) {
     narrowcast::internal::VisitType(
         narrowcast::internal::StochasticTargets{}, cast.to,
         [&]<DataType kTo>() { kernel = ConvertBlocks<DataType::kFloat32, kTo, kStochastic>; });
@@ -69,10 +69,10 @@ BlockKernel TunedKernel(const Cast& cast) {
   narrowcast::internal::VisitHotPair(cast.from, cast.to, [&]<DataType kFrom, DataType kTo>() {
     kernel = ConvertBlocks<kFrom, kTo, kHalfEven>;
     if constexpr (kFormat<kTo>.is_integer()) {
-      if (cast.rounding == kTowardZero) kernel = ConvertBlocks<kFrom, kTo, kTowardZero>;
-      if (cast.rounding == kHalfUp) kernel = ConvertBlocks<kFrom, kTo, kHalfUp>;
+      if (cast.modes.rounding == kTowardZero) kernel = ConvertBlocks<kFrom, kTo, kTowardZero>;
+      if (cast.modes.rounding == kHalfUp) kernel = ConvertBlocks<kFrom, kTo, kHalfUp>;
       if constexpr (kFrom == DataType::kFloat32) {
-        if (cast.rounding == kAddHalfFloor) kernel = ConvertBlocks<kFrom, kTo, kAddHalfFloor>;
+        if (cast.modes.rounding == kAddHalfFloor) kernel = ConvertBlocks<kFrom, kTo, kAddHalfFloor>;
       }
     }
   });

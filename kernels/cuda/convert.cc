@@ -53,8 +53,8 @@ cudaError_t FloatToInteger(DataType to, const float* input, void* output, int64_
                            bool rounding_up, cudaStream_t stream) {
   const Cast cast{.from = DataType::kFloat32,
                   .to = to,
-                  .rounding = rounding_up ? Rounding::kAddHalfFloor : Rounding::kTowardZero,
-                  .overflow = Overflow::kSaturate};
+                  .modes = {rounding_up ? Rounding::kAddHalfFloor : Rounding::kTowardZero,
+                            Overflow::kSaturate}};
   return gpu::internal::LaunchTensor(gpu::internal::KernelFor(cast), cast, input, output, num,
                                      nullptr, stream);
 }

@@ -35,7 +35,7 @@ __device__ __forceinline__ Tally ConvertShared(Format from, Format to, const Cas
     from.kind = kFromKind;
     to.kind = kToKind;
   }
-  CastRule rule(from, to, cast);
+  CastRule rule(from, to, cast.modes);
   if constexpr (!kAny) rule.RuleOutChance();
   RandomWords random(cast);
   Tally tally;
@@ -76,7 +76,8 @@ __global__ void __launch_bounds__(kThreads, 4) ConvertGeneral(const CastWork wor
   __syncthreads();
   using enum FormatKind;
   Tally tally;
-  const FormatKind from_kind = segment.cast.rounding == Rounding::kStochastic ? kBool : from.kind;
+  const FormatKind from_kind =
+      segment.cast.modes.rounding == Rounding::kStochastic ? kBool : from.kind;
   if (from_kind == kFloat && to.kind == kFloat) {
     tally = ConvertShared<kFloat, kFloat>(from, to, segment.cast, input, output, count);
   } else if (from_kind == kFloat && to.kind == kInteger) {

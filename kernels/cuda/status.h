@@ -19,7 +19,7 @@ inline absl::Status ToStatus(cudaError_t error, std::string_view action) {
 }
 
 inline absl::Status CheckCountsFor(const Cast& cast, const Counts* counts) {
-  if (cast.overflow != Overflow::kError || counts != nullptr) return absl::OkStatus();
+  if (cast.modes.overflow != Overflow::kError || counts != nullptr) return absl::OkStatus();
   return absl::InvalidArgumentError("overflow error is reported through counts, which is null");
 }
 

@@ -82,11 +82,11 @@ template <DataType kFrom, DataType kTo>
 __device__ __forceinline__ Tally ConvertInMode(const Segment& segment) {
   using enum Rounding;
   if constexpr (Traits<kTo>::kIsInteger) {
-    if (segment.cast.rounding == kTowardZero)
+    if (segment.cast.modes.rounding == kTowardZero)
       return ConvertSegment<kFrom, kTo, kTowardZero>(segment);
-    if (segment.cast.rounding == kHalfUp) return ConvertSegment<kFrom, kTo, kHalfUp>(segment);
+    if (segment.cast.modes.rounding == kHalfUp) return ConvertSegment<kFrom, kTo, kHalfUp>(segment);
     if constexpr (kFrom == DataType::kFloat32) {
-      if (segment.cast.rounding == kAddHalfFloor)
+      if (segment.cast.modes.rounding == kAddHalfFloor)
         return ConvertSegment<kFrom, kTo, kAddHalfFloor>(segment);
     }
   }
@@ -126,7 +126,7 @@ struct KernelPicker {
 CastKernel KernelFor(const Cast& cast) {
   CastKernel kernel = GeneralKernel();
   if (!IsTuned(cast)) return kernel;
-  if (cast.rounding != Rounding::kStochastic) {
+  if (cast.modes.rounding != Rounding::kStochastic) {
     VisitHotPair(cast.from, cast.to, KernelPicker<false>{kernel});
   } else if (StartsOnQuad(cast)) {
     VisitPair(TypeList<DataType::kFloat32>{}, StochasticTargets{}, cast.from, cast.to,

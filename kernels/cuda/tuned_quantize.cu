@@ -380,7 +380,7 @@ QuantizeKernels QuantizeKernelsFor(const Cast& cast, bool has_zero_points) {
   VisitType(WideFloats{}, cast.from, KernelPicker{kernels});
   if (HasDefaultRules(cast)) {
     VisitPair(WideFloats{}, TunedNarrowTypes{}, cast.from, cast.to, KernelPicker{kernels});
-  } else if (cast.rounding == Rounding::kStochastic && cast.to == DataType::kFloat4E2m1fn &&
+  } else if (cast.modes.rounding == Rounding::kStochastic && cast.to == DataType::kFloat4E2m1fn &&
              HasDefaultRange(cast) && StartsOnQuad(cast)) {
     VisitType(WideFloats{}, cast.from, StochasticPicker{kernels});
   }

@@ -33,7 +33,6 @@ constexpr bool FlushesInputs(Subnormals subnormals) {
 constexpr bool FlushesOutputs(Subnormals subnormals) {
   return subnormals == Subnormals::kFlushOutputs || subnormals == Subnormals::kFlush;
 }
-constexpr bool KeepsSubnormals(const Cast& cast) { return cast.subnormals <= Subnormals::kKeep; }
 
 // The code itself, unless it is a subnormal float's.
 NARROWCAST_HOST_DEVICE uint64_t Flushed(const Format& format, uint64_t code) {
@@ -53,15 +52,15 @@ NARROWCAST_HOST_DEVICE To BitCast(From from) {
 
 class CastRule {
  public:
-  // It takes only the modes from `cast`, and they must be resolved. The formats must outlive it.
-  NARROWCAST_HOST_DEVICE CastRule(const Format& from, const Format& to, const Cast& cast)
+  // The modes must be resolved, and the formats must outlive it.
+  NARROWCAST_HOST_DEVICE CastRule(const Format& from, const Format& to, const Modes& modes)
       : from_(from),
         to_(to),
-        table_(TableOf(cast.rounding)),
-        overflow_(WrittenAs(to, cast.overflow)),
-        add_half_(cast.rounding == Rounding::kAddHalfFloor),
-        flushes_inputs_(FlushesInputs(cast.subnormals)),
-        least_kept_(FlushesOutputs(cast.subnormals) ? uint64_t{1} << to.mantissa_bits : 1) {}
+        table_(TableOf(modes.rounding)),
+        overflow_(WrittenAs(to, modes.overflow)),
+        add_half_(modes.rounding == Rounding::kAddHalfFloor),
+        flushes_inputs_(FlushesInputs(modes.subnormals)),
+        least_kept_(FlushesOutputs(modes.subnormals) ? uint64_t{1} << to.mantissa_bits : 1) {}
 
   NARROWCAST_HOST_DEVICE const Format& from() const { return from_; }
   NARROWCAST_HOST_DEVICE const Format& to() const { return to_; }

@@ -47,7 +47,7 @@ NARROWCAST_HOST_DEVICE FourWords WordsOfQuad(uint64_t seed, uint64_t quad) {
 class RandomWords {
  public:
   NARROWCAST_HOST_DEVICE explicit RandomWords(const Cast& cast)
-      : needed_(cast.rounding == Rounding::kStochastic),
+      : needed_(cast.modes.rounding == Rounding::kStochastic),
         seed_(cast.seed),
         first_index_(cast.first_index) {}
 

@@ -221,7 +221,7 @@ class ScaleRecipe {
   // Under kAbsmax, rounding to the nearest leaves that code unused, unless the scales are so coarse
   // that the input type's largest value lies half a step or more past the highest code.
   bool MayUseLowestInteger(const Cast& cast) const {
-    if (rule_ != ScaleRule::kAbsmax || cast.rounding > Rounding::kHalfDown) return true;
+    if (rule_ != ScaleRule::kAbsmax || cast.modes.rounding > Rounding::kHalfDown) return true;
     const ComputedScale largest = Fitted(Decoded(codec_.Encode(INFINITY), 1), highest_, 1);
     return largest_finite_ / largest.block.scale >= highest_ + 0.5F;
   }

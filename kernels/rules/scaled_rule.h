@@ -26,13 +26,13 @@ class ScaledRule {
   // The formats must outlive the rule. The cast must be resolved.
   NARROWCAST_HOST_DEVICE ScaledRule(const Format& from, const Format& float32, const Format& to,
                                     const Cast& cast)
-      : narrow_(float32, to, cast),
-        flushed_below_(FlushesInputs(cast.subnormals) && from.kind == FormatKind::kFloat
+      : narrow_(float32, to, cast.modes),
+        flushed_below_(FlushesInputs(cast.modes.subnormals) && from.kind == FormatKind::kFloat
                            ? static_cast<uint32_t>(128 - from.bias) << 23U
                            : 0),
         flushed_keeps_(from.has_negative_zero ? ~kMagnitudeBits : 0),
         quantizes_(IsWideFloat(cast.from)),
-        add_half_(cast.rounding == Rounding::kAddHalfFloor) {}
+        add_half_(cast.modes.rounding == Rounding::kAddHalfFloor) {}
 
   NARROWCAST_HOST_DEVICE uint64_t Apply(float value, const BlockScale& block, Tally& tally,
                                         uint32_t random) const {

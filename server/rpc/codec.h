@@ -1,4 +1,7 @@
 // Turns bytes into messages and back, without letting a few bytes become much memory or work.
+//
+// No other file may use internals of gRPC or protobuf. This one needs two, for a message's
+// compression flag and for skipping a field, and codec_test.cc would show a change in either.
 #pragma once
 
 #include <google/protobuf/message.h>

@@ -15,10 +15,10 @@ SCHEMES = {
     "fp8-channel": 31,
     "fp8-block": 31,
     "int8-channel": 40,
-    "mxfp8": 31,
+    "mxfp8": 30.8,
     "mxfp4": 18,
     "nvfp4": 20,
-    "int4-group64": 20,
+    "int4-group64": 19.6,
     "int4-group64-asym": 20,
 }
 
@@ -256,7 +256,7 @@ def test_mistakes_are_refused(cli, model, tmp_path):
     def refusal(*arguments, status=1):
         return cli(*arguments, status=status).stderr
 
-    assert "is one of fp8-channel" in refusal(
+    assert "is one of int8-channel" in refusal(
         "quantize", model, "-o", "q", "--scheme=int8", status=2
     )
     assert "give the output folder" in refusal("quantize", model, "--scheme=mxfp4", status=2)

@@ -82,7 +82,7 @@ TEST_F(ClientTest, PackedCastsAreCutBetweenBytes) {
   const std::vector<uint64_t> codes = RandomCodes(cast.from, 10'001, 1);
   const v1::ConvertRequest request =
       CastRequest(MakeTensor(cast.from, {10'001}, CordOf(oracle::Pack(cast.from, codes))), cast.to,
-                  cast.rounding, cast.overflow);
+                  cast.modes.rounding, cast.modes.overflow);
   Bytes output(2501, 0xFF);
   EXPECT_THAT(client->ConvertInto(request, absl::MakeSpan(output).first(2500)),
               FailsWith(StatusCode::kInvalidArgument, "needs 2501"));
@@ -99,7 +99,7 @@ TEST_F(ClientTest, ASeedIsDrawnOnceForAllPiecesAndReported) {
     const std::vector<uint64_t> codes = RandomCodes(cast.from, count, 1);
     const v1::ConvertRequest request =
         CastRequest(MakeTensor(cast.from, {count}, CordOf(oracle::Pack(cast.from, codes))), cast.to,
-                    cast.rounding);
+                    cast.modes.rounding);
     const v1::ConvertResponse reply = client->Convert(request).value();
     cast.seed = reply.seed();
     EXPECT_TRUE(reply.output().data() == CordOf(oracle::Convert({cast}, codes)[0].bytes));
@@ -204,7 +204,7 @@ TEST_F(ClientTest, ASharedBufferIsConvertedInPlaceAndLeavesNoFile) {
     const auto buffer = SharedBuffer::Allocate(*client, 15).value();
     EXPECT_THAT(SharedBuffer::Allocate(*client, 1),
                 FailsWith(StatusCode::kResourceExhausted, "--max_regions"));
-    wire::CopyFromCord(CordOf(std::vector<float>{1.9F, 300, -2}), buffer->data());
+    engine::CopyFromCord(CordOf(std::vector<float>{1.9F, 300, -2}), buffer->data());
     v1::ConvertRequest request = CastRequest(buffer->Tensor(kFloat32, {3}), kInt8);
     *request.mutable_output_region() = buffer->Span(12, 3);
     EXPECT_EQ(client->Convert(request).value().overflow_count(), 1);

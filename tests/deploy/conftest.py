@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from types import SimpleNamespace
 
@@ -13,9 +14,20 @@ def chart(root):
 
 
 @pytest.fixture(scope="session")
-def released_chart(root):
-    """An exact copy of the first release, which users' values were written against."""
-    return root / "tests/deploy/chart-0.1.0"
+def first_release(root, tmp_path_factory):
+    """Its source, which users' programs and values were written against."""
+    folder = tmp_path_factory.mktemp("release")
+    try:
+        run("git", "archive", f"--output={folder}/source.zip", "ed4ff59", cwd=root)
+    except AssertionError:
+        pytest.skip("this copy of the source has no history")
+    shutil.unpack_archive(folder / "source.zip", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def released_chart(first_release):
+    return first_release / "deploy/helm/narrowcast"
 
 
 @pytest.fixture(scope="session")

@@ -51,7 +51,7 @@ def test_the_load_test_job_is_accepted_and_a_lax_pod_is_not(root, api):
     assert "violates PodSecurity" in api.create(lax)
 
 
-@pytest.mark.parametrize("values", ["reset-values", "reuse-values"])
+@pytest.mark.parametrize("values", ["reset-values", "reset-then-reuse-values"])
 def test_an_upgrade_from_the_release_changes_only_the_image_and_a_path_and_can_add_any_setting(
     api, chart, released_chart, render, values
 ):

@@ -65,7 +65,7 @@ def test_an_outside_cmake_project_links_both_libraries(root, installed, released
     [
         ("cpu", "", "gRPC Protobuf CUDAToolkit"),
         ("engine", "engine", "gRPC Protobuf"),
-        ("wire", "wire", "CUDAToolkit"),
+        ("client", "client", "CUDAToolkit"),
     ],
 )
 def test_a_library_needs_only_its_own_dependencies(
@@ -82,7 +82,7 @@ def test_a_library_needs_only_its_own_dependencies(
         cmake=shutil.which("cmake", path=os.defpath) or "cmake",
     )
     assert run(program) == "127"
-    assert ("grpc" in run("ldd", program)) == (library == "wire")
+    assert ("grpc" in run("ldd", program)) == (library == "client")
 
 
 def test_the_engine_configures_with_neither_grpc_nor_cuda(root, tmp_path):

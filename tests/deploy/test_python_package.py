@@ -14,7 +14,6 @@ import narrowcast
 from tests.conftest import running
 from tests.deploy.commands import run
 
-RELEASED = "ed4ff59"
 ENV = {"PATH": os.defpath, "CC": "false", "CXX": "false"}
 
 
@@ -133,12 +132,8 @@ except narrowcast.Error as error:
     assert not python.with_name("narrowcast").exists()
 
 
-def test_the_released_client_works_against_this_server(root, server, tmp_path):
-    try:
-        run("git", "archive", f"--output={tmp_path}/old.zip", f"{RELEASED}:client/python", cwd=root)
-    except AssertionError:
-        pytest.skip("this copy of the source has no history")
-    zipfile.ZipFile(tmp_path / "old.zip").extractall(tmp_path)
+def test_the_released_client_works_against_this_server(first_release, server, tmp_path):
+    shutil.copytree(first_release / "client/python", tmp_path, dirs_exist_ok=True)
     x = np.random.default_rng(4).standard_normal((3000, 4096), np.float32)
     np.save(tmp_path / "x.npy", x)
     script = """

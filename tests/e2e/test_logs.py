@@ -6,11 +6,11 @@ import pytest
 
 from harness.processes import wait_until
 from narrowcast import Client, OutOfRangeError
-from narrowcast._wire import OVERFLOWS
+from narrowcast._wire import MODES
 from tests.support.wire import Stub, cast, failure
 
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-OVERFLOWING = cast([1, 300], overflow=OVERFLOWS.number("error"))
+OVERFLOWING = cast([1, 300], overflow=MODES["overflow"].number("error"))
 
 
 def events(server, message):

@@ -14,7 +14,7 @@ import pytest
 
 from harness.processes import wait_until
 from narrowcast._wire import (
-    OVERFLOWS,
+    MODES,
     SCALE_RULES,
     SERVICE,
     ConvertRequest,
@@ -231,7 +231,7 @@ def test_abuse_that_races_with_the_real_device_harms_nothing_else(start, folder,
     server, stub = start("--max_batch_bytes=64KiB")
     count, outcomes = 2**20, set()
     witness = Region(stub, file_name=make_file(folder / "witness", np.full(1000, 42)))
-    strict = {"overflow": OVERFLOWS.number("error")}
+    strict = {"overflow": MODES["overflow"].number("error")}
     scaled = {"quantize": {"rule": SCALE_RULES.number("minmax")}, "report_error": True}
     for turn in range(12):
         path = folder / make_file(folder / str(turn), np.ones(2 * count))

@@ -6,7 +6,7 @@ import grpc
 import numpy as np
 import pytest
 
-from narrowcast._wire import OVERFLOWS, ROUNDINGS, SCALE_RULES, ConvertRequest
+from narrowcast._wire import MODES, SCALE_RULES, ConvertRequest
 from tests.support.wire import Stub, cast, dtype, failure, tensor
 
 F32, INT8 = dtype("float32"), dtype("int8")
@@ -35,7 +35,7 @@ BAD_REQUESTS = [
     (ConvertRequest(input={"dtype": F32}, output_dtype=-1), "output_dtype is -1"),
     (cast([1], rounding=257), "rounding is 257"),
     (cast([1], overflow=5), "overflow is 5"),
-    (cast([1], rounding=ROUNDINGS.number("stochastic")), "stochastic needs a seed"),
+    (cast([1], rounding=MODES["rounding"].number("stochastic")), "stochastic needs a seed"),
     (cast([1], seed=0), "seed is for rounding stochastic only"),
     (cast([1], subnormals=9), "subnormals is 9"),
     (cast([1], first_index=-1), "first_index is -1"),
@@ -47,11 +47,11 @@ BAD_REQUESTS = [
     (shaped([1] * 65, 4), "input.shape has 65 dimensions"),
     (shaped([1] * 100_000, 4), "bytes that are not tensor data"),
     (
-        cast([1], "float16", rounding=ROUNDINGS.number("add-half-floor")),
+        cast([1], "float16", rounding=MODES["rounding"].number("add-half-floor")),
         "float32 to an integer only",
     ),
-    (cast([1], "float16", overflow=OVERFLOWS.number("wrap")), "the output is float16"),
-    (cast([1], overflow=OVERFLOWS.number("nonfinite")), "int8 has neither"),
+    (cast([1], "float16", overflow=MODES["overflow"].number("wrap")), "the output is float16"),
+    (cast([1], overflow=MODES["overflow"].number("nonfinite")), "int8 has neither"),
     (cast([1], report_error=True), "report_error is for a quantize only"),
     (quantize(), "quantize.scale and rule are both missing"),
     (quantize(rule=77), "quantize.rule is 77"),
@@ -131,7 +131,7 @@ def test_an_empty_tensor_is_valid(stub, shape, wanted):
 
 
 def test_a_range_error_names_the_first_element(stub):
-    request = cast([1, 2, 300.5, 400], overflow=OVERFLOWS.number("error"), first_index=10)
+    request = cast([1, 2, 300.5, 400], overflow=MODES["overflow"].number("error"), first_index=10)
     assert failure(stub.convert, request).startswith("OUT_OF_RANGE: input element 12 is 300.5")
 
 
@@ -160,7 +160,7 @@ def test_real_weights_from_64_clients_match_numpy(server, real_weights):
             x, limits = weights * np.float32(targets[to]), np.iinfo(to)
             rounded = references[mode](x).astype(np.float64)
             wanted = rounded.clip(limits.min, limits.max)
-            reply = stub.convert(cast(x, to, rounding=ROUNDINGS.number(mode)))
+            reply = stub.convert(cast(x, to, rounding=MODES["rounding"].number(mode)))
             assert reply.output.data == wanted.astype(to).tobytes()
             assert reply.overflow_count == np.count_nonzero(wanted != rounded)
             overflows += reply.overflow_count

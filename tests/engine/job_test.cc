@@ -171,7 +171,7 @@ TEST_P(JobTest, CastsAndScaledCastsMatchTheOracle) {
                                   ? TunedCasts()[random_() % TunedCasts().size()]
                                   : oracle::AllCasts(kFormats[random_() % kFormats.size()].type,
                                                      kFormats[random_() % kFormats.size()].type);
-    std::erase_if(casts, [](const Cast& cast) { return cast.overflow == Overflow::kError; });
+    std::erase_if(casts, [](const Cast& cast) { return cast.modes.overflow == Overflow::kError; });
     const Cast cast = casts[random_() % casts.size()];
     const std::vector<uint64_t> codes =
         RandomCodes(cast.from, random_() % (i % 8 < 2 ? 100'000 : 3000), seed);

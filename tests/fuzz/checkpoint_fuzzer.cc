@@ -7,6 +7,15 @@
 namespace narrowcast::checkpoint {
 namespace {
 
+// A plan reads no weights, so the tensors need no bytes.
+struct Hollow final : Source, TensorReader {
+  std::unique_ptr<TensorReader> NewReader() const override { return std::make_unique<Hollow>(); }
+  absl::Status Read(const TensorInfo& /*tensor*/, int64_t /*offset*/,
+                    std::span<uint8_t> /*bytes*/) override {
+    return absl::NotFoundError("it has no bytes");
+  }
+};
+
 // Bytes alone would seldom make a header whose offsets add up, which another fuzzer covers.
 void AddTensor(FuzzedDataProvider& input, Source& source) {
   using enum DataType;
@@ -25,14 +34,14 @@ void AddTensor(FuzzedDataProvider& input, Source& source) {
   }
   // No real file is larger, and a plan takes memory for each expert of a stack.
   if (ElementCount(shape).value_or(INT64_MAX) >= int64_t{1} << 32) return;
-  source.tensors[name] = {files::MakeEntry(name, type, shape)};
+  source.tensors[name] = TensorInfo::Of(name, type, shape);
 }
 
 void CheckEncoding(const Encoding& encoding) {
   CHECK_LE(ByteSize(encoding.type, encoding.rows * encoding.columns), encoding.elements().bytes);
   if (!encoding.quantized()) return;
   const int64_t scales = (encoding.ScaleRow(encoding.rows - 1) + 1) * encoding.scale_columns();
-  CHECK_EQ(encoding.Find(Role::kScale)->bytes, ByteSize(encoding.scale_type, scales));
+  CHECK_EQ(encoding.scales().bytes, ByteSize(encoding.scale_type, scales));
 }
 
 void CheckPlan(const absl::StatusOr<Plan>& plan) {
@@ -60,16 +69,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace narrowcast;
   using namespace narrowcast::checkpoint;
   FuzzedDataProvider input(data, size);  // It takes text from the front, and choices from the end.
-  Source source{.shards = {{"a shard that does not exist"}}};
+  Hollow source;
   for (int count = input.ConsumeIntegralInRange(0, 6); count > 0; --count) AddTensor(input, source);
   const QuantizeOptions options{
       .schemes = {input.PickValueInArray({"fp8-block", "mxfp4", "nvfp4", "int4-group64-asym"})},
       .ignore = {input.ConsumeBytesAsString(input.ConsumeIntegralInRange(0, 15))},
       .untested = true};
-  source.config_text = input.ConsumeRemainingBytesAsString();
-  absl::StatusOr<files::Json> config = files::ParseJsonObject(source.config_text, "");
-  if (!config.ok()) return 0;
-  source.config = *std::move(config);
+  if (!source.SetConfig(input.ConsumeRemainingBytesAsString()).ok()) return 0;
   CheckPlan(PlanQuantize(source, options, [](const QuantizeOptions&) { return ""; }));
   CheckPlan(PlanConvert(source, DataType::kFloat16));
   CheckPlan(PlanDequantize(source, DataType::kBfloat16));

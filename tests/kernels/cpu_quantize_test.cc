@@ -141,7 +141,7 @@ TEST(ScaledErrorsTest, RefusesAMissingPointer) {
 
 TEST(ScaledErrorsTest, TheErrorRuleNamesTheFirstElementAtFault) {
   oracle::ScaledCase problem = WithScale(1, kInt4, 0.5);
-  problem.cast.overflow = Overflow::kError;
+  problem.cast.modes.overflow = Overflow::kError;
   EXPECT_THAT(RunOnCpu(problem), IsOk());
   problem.codes[20] = problem.codes[9] = std::bit_cast<uint32_t>(3.75F);
   EXPECT_THAT(RunOnCpu(problem), FailsWith(absl::StatusCode::kOutOfRange, "element 9 is 3.75"));

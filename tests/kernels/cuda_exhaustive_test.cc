@@ -36,10 +36,10 @@ bool MatchesDoubleArithmetic(const Cast& cast, const std::vector<uint32_t>& code
   Counts expected;
   for (size_t i = 0; i < codes.size(); ++i) {
     const auto x = std::bit_cast<float>(codes[i]);
-    const double floor = std::floor(cast.rounding == Rounding::kAddHalfFloor ? x + 0.5F : x);
+    const double floor = std::floor(cast.modes.rounding == Rounding::kAddHalfFloor ? x + 0.5F : x);
     double whole = floor;
-    if (cast.rounding == Rounding::kTowardZero && x < 0 && floor != x) whole += 1;
-    if (cast.rounding == Rounding::kHalfUp && x - floor >= 0.5) whole += 1;
+    if (cast.modes.rounding == Rounding::kTowardZero && x < 0 && floor != x) whole += 1;
+    if (cast.modes.rounding == Rounding::kHalfUp && x - floor >= 0.5) whole += 1;
     if (std::isnan(x)) whole = 0;
     expected += {.overflow = whole < kMin || whole > kMax, .nan = std::isnan(x)};
     const auto wanted = static_cast<Int>(std::clamp(whole, kMin, kMax));
@@ -68,7 +68,8 @@ class ChunkChecker {
     const Counts counts = cpu::Convert(cast, codes_.data(), from_cpu_.data(), kChunk).value();
     ExpectGpuAgrees(gpu::internal::KernelFor(cast), cast, counts);
     ExpectGpuAgrees(gpu::internal::GeneralKernel(), cast, counts);
-    if (cast.rounding == Rounding::kHalfEven || cast.rounding == Rounding::kStochastic) return;
+    if (cast.modes.rounding == Rounding::kHalfEven || cast.modes.rounding == Rounding::kStochastic)
+      return;
     if (cast.to == kInt8) {
       EXPECT_TRUE(MatchesDoubleArithmetic<int8_t>(cast, codes_, from_cpu_, counts));
     } else if (cast.to == kInt32) {
@@ -106,7 +107,7 @@ TEST_F(ExhaustiveTest, EveryThirtyTwoBitInputAgreesOnEveryPath) {
   std::vector<Cast> casts;
   for (const std::vector<Cast>& pair : TunedCasts()) {
     std::ranges::copy_if(pair, std::back_inserter(casts), [](const Cast& cast) {
-      return oracle::Bits(cast.from) == 32 && cast.overflow != Overflow::kError;
+      return oracle::Bits(cast.from) == 32 && cast.modes.overflow != Overflow::kError;
     });
   }
   ASSERT_EQ(casts.size(), 29);

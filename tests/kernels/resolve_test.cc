@@ -22,7 +22,8 @@ TEST(ResolveTest, AcceptsJustTheCastsThatHaveAMeaning) {
         const Cast cast{from, to, static_cast<Rounding>(1 + i / 5),
                         static_cast<Overflow>(1 + i % 5)};
         const auto alike = [&](const Cast& other) {
-          return other.rounding == cast.rounding && other.overflow == cast.overflow;
+          return other.modes.rounding == cast.modes.rounding &&
+                 other.modes.overflow == cast.modes.overflow;
         };
         ASSERT_EQ(Resolve(cast).ok(), std::ranges::any_of(meaningful, alike))
             << testing::PrintToString(cast);
@@ -42,8 +43,10 @@ TEST(ResolveTest, FillsInTheDefaults) {
 
 TEST(ResolveTest, GivesTheReasonForARefusal) {
   EXPECT_THAT(Resolve({kFloat16, kInt8, Rounding::kAddHalfFloor}), Refuses("not float16 to int8"));
-  EXPECT_THAT(Resolve({kFloat32, kFloat16, {}, Overflow::kWrap}), Refuses("output is float16"));
-  EXPECT_THAT(Resolve({kFloat32, kFloat4E2m1fn, {}, Overflow::kNonfinite}), Refuses("has neither"));
+  EXPECT_THAT(Resolve({kFloat32, kFloat16, {.overflow = Overflow::kWrap}}),
+              Refuses("output is float16"));
+  EXPECT_THAT(Resolve({kFloat32, kFloat4E2m1fn, {.overflow = Overflow::kNonfinite}}),
+              Refuses("has neither"));
   EXPECT_THAT(Resolve({}), Refuses("input data type 0"));
 }
 

@@ -39,7 +39,8 @@ def test_it_writes_and_reports_what_the_cli_does(cli, model, tmp_path, capsys, c
     narrowcast.dequantize_checkpoint(tmp_path / "q", tmp_path / "back", torch.float16)
     assert files_in(tmp_path / "q") == files_in(tmp_path / "cli")
     assert files_in(tmp_path / "back") == files_in(tmp_path / "cli-back")
-    for key in ("layers", "skipped", "loaders", "notes", "bytes_after"):
+    assert str(summary["skipped"]) == str(wanted["skipped"]).replace("--ignore", "`ignore`")
+    for key in ("layers", "loaders", "notes", "bytes_after"):
         assert summary[key] == wanted[key]
 
 
@@ -75,7 +76,7 @@ def test_ctrl_c_stops_a_run_that_then_goes_on(model, tmp_path, monkeypatch, requ
 
 def test_mistakes_are_named(model, tmp_path):
     for arguments, cause in [
-        ({"scheme": "int8"}, "is one of fp8-channel"),
+        ({"scheme": "int8"}, "is one of int8-channel"),
         ({"scheme": "mxfp4", "ignore": 3}, "ignore must be"),
         ({"scheme": "mxfp4", "device": "tpu"}, "auto, gpu or cpu"),
     ]:

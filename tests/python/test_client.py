@@ -104,7 +104,7 @@ def test_arrays_in_shared_memory_are_converted_in_one_call_and_released_with_the
 def test_shared_memory_says_what_the_server_lacks(server):
     with (
         Client(server.address, shared_memory=True) as client,
-        pytest.raises(narrowcast.Error, match="--region_dir"),
+        pytest.raises(narrowcast.Error, match="region_dir"),
     ):
         client.convert(X, "int8")
 

@@ -72,22 +72,34 @@ print("parent", wrong + wrong_results(4))
     assert output_of(child) == ["child 0", "parent 0"]
 
 
-def test_a_child_that_was_forked_beside_an_open_rpc_is_told_why_it_cannot_call(root, region_server):
-    """gRPC's own threads abort some such children, so it forks until one has lived to call."""
+def test_shared_memory_that_is_held_across_a_fork_harms_neither_side(root, region_server):
     script = f"""{FORKING}
-held = client.zeros(10, "int8")
-for _ in range(20):
+held, out = client.zeros(10, "float32"), client.zeros(10, "int8")
+for value in 1, 2, 3:
     if os.fork() == 0:
         in_child()
-    if os.waitstatus_to_exitcode(os.wait()[1]) != -signal.SIGABRT:
-        break
-print("parent", wrong_results(1))
+    held[:] = value
+    print("parent", os.wait()[1], client.convert(held, "int8", out=out).sum(), flush=True)
 """
-    *children, parent = output_of(start_script(root, script, region_server.address, True))
-    refusal = "child this process was forked while its parent had a call in flight"
-    assert children
-    assert all(child.startswith(refusal) for child in children)
-    assert parent == "parent 0"
+    lines = output_of(start_script(root, script, region_server.address, True))
+    assert lines == [line for total in (10, 20, 30) for line in ("child 0", f"parent 0 {total}")]
+
+
+def test_a_child_that_was_forked_during_a_call_is_told_why_it_cannot_call(root, region_server):
+    """An interceptor forks, so the call is sure to be under way, but not yet inside gRPC."""
+    script = f"""{FORKING}
+import grpc
+class Forking(grpc.UnaryUnaryClientInterceptor):
+    def intercept_unary_unary(self, proceed, details, request):
+        if os.fork() == 0:
+            in_child()
+        os.wait()
+        return proceed(details, request)
+print("parent", *narrowcast.Client(sys.argv[1], interceptors=[Forking()]).convert([7], "int8"))
+"""
+    child, parent = output_of(start_script(root, script, region_server.address, False))
+    assert child.startswith("child this process was forked while its parent had a call in flight")
+    assert parent == "parent 7"
 
 
 def test_a_data_loaders_workers_can_use_a_client_that_has_been_used(root, server):

@@ -1,5 +1,7 @@
 """What convert, quantize and dequantize do, in this process and by a server alike."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ from hypothesis import strategies as st
 
 import narrowcast
 from narrowcast import SCHEMES, Counts, Packed, pack
-from narrowcast._wire import ROUNDING_ALIASES, TYPE_ALIASES
+from narrowcast._engine import engine
+from narrowcast._wire import TABLES
 from tests.python.samples import X, parts, quantize_cases, reference, strided
 
 
@@ -220,21 +223,22 @@ def test_pack_takes_a_torch_tensor():
     assert (packed.dtype, packed.shape, packed.data.tolist()) == ("int16", (1, 2), [1, 0, 254, 255])
 
 
+def test_the_packages_tables_are_the_engines():
+    assert json.loads(engine.dump_tables()) == TABLES, "run ./dev generate"
+
+
 @pytest.mark.parametrize(
-    ("option", "meaning", "aliases"),
-    [("to", *pair) for pair in TYPE_ALIASES.items()]
-    + [("rounding", *pair) for pair in ROUNDING_ALIASES.items()],
+    ("to", "rounding", "meant"),
+    [
+        ("BF16", "rtz", ("bfloat16", "toward-zero")),
+        ("fp8_e4m3", "Nearest_Even", ("float8_e4m3fn", "half-even")),
+        ("half", "odd", ("float16", "to-odd")),
+    ],
 )
-def test_a_familiar_name_means_the_same_in_python_and_the_cli(cli, option, meaning, aliases):
+def test_a_familiar_name_means_the_same_in_python_and_the_cli(cli, to, rounding, meant):
     values = [0.1, 2.5, -2.5, 3.5, 1e9]
-    for alias in aliases.split():
-        ours, plain = (
-            narrowcast.convert(values, name)
-            if option == "to"
-            else narrowcast.convert(values, "int8", rounding=name)
-            for name in (alias.upper(), meaning)
-        )
-        assert (ours.dtype, ours.tobytes()) == (plain.dtype, plain.tobytes())
-        flags = [f"--to={alias}"] if option == "to" else ["--to=int8", f"--rounding={alias}"]
-        done = cli("convert", *values, *flags, "--output-format=raw", "--device=cpu")
-        assert done.stdout == pack(plain).data.tobytes()
+    ours = narrowcast.convert(values, to, rounding=rounding)
+    plain = narrowcast.convert(values, meant[0], rounding=meant[1])
+    assert (ours.dtype, ours.tobytes()) == (plain.dtype, plain.tobytes())
+    flags = f"--to={to}", f"--rounding={rounding}", "--output-format=raw", "--device=cpu"
+    assert cli("convert", *values, *flags).stdout == plain.tobytes()

@@ -1,5 +1,6 @@
 """Results that are stored and read back."""
 
+import dataclasses
 import pickle
 
 import ml_dtypes
@@ -94,3 +95,17 @@ def test_pickle_np_savez_and_torch_save_bring_a_quantized_back(tmp_path, scheme)
         np.load(tmp_path / "q.npz", allow_pickle=True)["q"].item(),
     ):
         assert (parts(copy), copy.counts, copy.error) == (parts(q), q.counts, q.error)
+
+
+def test_a_result_that_the_first_release_saved_with_its_error_still_loads(tmp_path, monkeypatch):
+    q = narrowcast.quantize(torch.from_numpy(X), "nvfp4", report_error=True)
+    as_released = type("QuantizationError", (), {"__module__": "narrowcast._results"})
+    old = dataclasses.replace(q, error=as_released())
+    vars(old.error).update(vars(q.error))
+    with monkeypatch.context() as patch:
+        patch.setattr("narrowcast._results.QuantizationError", as_released)
+        torch.save(old, tmp_path / "q.pt")
+        pickled = pickle.dumps(old)
+    assert b"QuantizationError" in pickled
+    for copy in pickle.loads(pickled), torch.load(tmp_path / "q.pt"):
+        assert (parts(copy), copy.error) == (parts(q), q.error)

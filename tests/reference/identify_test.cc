@@ -45,9 +45,11 @@ class IdentifyTest : public testing::TestWithParam<Pair> {
 
 TEST_P(IdentifyTest, TheModesOfNarrowcastAreAsTheOracleHasThem) {
   for (const Cast& cast : oracle::AllCasts(pair_.from, pair_.to)) {
-    if (cast.rounding == Rounding::kStochastic || cast.overflow == Overflow::kError) continue;
-    const Rule rule{cast.rounding, static_cast<Rule::Range>(static_cast<int>(cast.overflow) - 1),
-                    std::max(cast.subnormals, Subnormals::kKeep)};
+    if (cast.modes.rounding == Rounding::kStochastic || cast.modes.overflow == Overflow::kError)
+      continue;
+    const Rule rule{cast.modes.rounding,
+                    static_cast<Rule::Range>(static_cast<int>(cast.modes.overflow) - 1),
+                    std::max(cast.modes.subnormals, Subnormals::kKeep)};
     ASSERT_EQ(oracle::Pack(pair_.to, OutputsOf(pair_, rule, vectors_)),
               oracle::Convert({cast}, vectors_)[0].bytes)
         << testing::PrintToString(cast);

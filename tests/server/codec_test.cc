@@ -1,7 +1,9 @@
 #include "narrowcast/server/rpc/codec.h"
 
+#include <grpc/byte_buffer.h>
 #include <zlib.h>
 
+#include <cstring>
 #include <random>
 
 #include "narrowcast/tests/support/matchers.h"
@@ -25,6 +27,16 @@ grpc::ByteBuffer InSlices(std::string_view bytes, size_t slice_bytes = 1000) {
     slices.emplace_back(std::string(bytes.substr(at, slice_bytes)));
   }
   return {slices.data(), slices.size()};
+}
+
+TEST(CodecTest, SeesTheCompressionFlagThatGrpcKeepsInsideABuffer) {
+  grpc::ByteBuffer buffer = InSlices("abc");
+  EXPECT_FALSE(server::IsCompressed(buffer));
+  grpc_byte_buffer* raw = nullptr;
+  std::memcpy(static_cast<void*>(&raw), static_cast<const void*>(&buffer), sizeof(buffer));
+  ASSERT_EQ(grpc_byte_buffer_length(raw), 3);
+  raw->data.raw.compression = GRPC_COMPRESS_GZIP;
+  EXPECT_TRUE(server::IsCompressed(buffer));
 }
 
 TEST(CodecTest, InflatesAnySizeUpToTheLimit) {

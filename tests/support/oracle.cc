@@ -133,7 +133,7 @@ std::vector<Cast> AllCasts(DataType from, DataType to) {
     const auto mode = static_cast<Rounding>(number);
     if (mode == Rounding::kAddHalfFloor && (from != kFloat32 || !IsInteger(to))) continue;
     for (const Overflow rule : rules) {
-      Cast& cast = casts.emplace_back(from, to, mode, rule);
+      Cast& cast = casts.emplace_back(from, to, Modes{mode, rule});
       if (mode != Rounding::kStochastic) continue;
       cast.seed = 0x243F6A8885A308D3;
       cast.first_index = (int64_t{1} << 34) - 100;  // The counter soon carries into its next word.
@@ -149,11 +149,11 @@ std::vector<Cast> AllCasts(DataType from, DataType to) {
 }
 
 uint64_t InputOf(const Cast& cast, uint64_t code) {
-  return Flush(cast.from, cast.subnormals, Subnormals::kFlushInputs, code);
+  return Flush(cast.from, cast.modes.subnormals, Subnormals::kFlushInputs, code);
 }
 
 uint32_t RandomWord(const Cast& cast, size_t offset) {
-  if (cast.rounding != Rounding::kStochastic) return 0;
+  if (cast.modes.rounding != Rounding::kStochastic) return 0;
   const uint64_t index = cast.first_index + offset;
   const internal::FourWords counter = {
       {static_cast<uint32_t>(index / 4), static_cast<uint32_t>(index / 4 >> 32U), 0, 0}};
@@ -278,8 +278,8 @@ Expected Rounder::Get(Rounding rounding, Overflow overflow, uint32_t random) con
 }
 
 Expected Rounder::Get(const Cast& cast, size_t offset) const {
-  Expected expected = Get(cast.rounding, cast.overflow, RandomWord(cast, offset));
-  expected.code = Flush(cast.to, cast.subnormals, Subnormals::kFlushOutputs, expected.code);
+  Expected expected = Get(cast.modes.rounding, cast.modes.overflow, RandomWord(cast, offset));
+  expected.code = Flush(cast.to, cast.modes.subnormals, Subnormals::kFlushOutputs, expected.code);
   return expected;
 }
 
@@ -298,7 +298,7 @@ std::vector<Result> Convert(const std::vector<Cast>& casts, const std::vector<ui
     for (size_t i = 0; i < casts.size(); ++i) {
       const uint64_t input = InputOf(casts[i], code);
       if (input != code) flushed.Set(Value(from, input));
-      const bool adds_half = casts[i].rounding == Rounding::kAddHalfFloor;
+      const bool adds_half = casts[i].modes.rounding == Rounding::kAddHalfFloor;
       const Rounder& rounder = adds_half ? half_added : input != code ? flushed : plain;
       const Expected expected = rounder.Get(casts[i], outputs[i].size());
       outputs[i].push_back(expected.code);

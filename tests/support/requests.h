@@ -28,13 +28,11 @@ inline engine::Request RequestFor(const oracle::ScaledCase& problem) {
       .operation = quantizes ? engine::Operation::kQuantize : engine::Operation::kDequantize,
       .input = {cast.from, problem.shape, CordOf(oracle::Pack(cast.from, problem.codes))},
       .to = cast.to,
-      .rounding = cast.rounding,
-      .overflow = cast.overflow,
+      .modes = cast.modes,
       .scaling = {problem.block_shape, problem.rule, problem.scale_type},
       .report_error = quantizes,
-      .first_index = cast.first_index,
-      .subnormals = cast.subnormals};
-  if (cast.rounding == Rounding::kStochastic) request.seed = cast.seed;
+      .first_index = cast.first_index};
+  if (cast.modes.rounding == Rounding::kStochastic) request.seed = cast.seed;
   const oracle::ScaleValues& given = problem.given;
   const Shape blocks = ScaleShape(problem.shape, problem.block_shape);
   engine::Scaling& scaling = request.scaling;

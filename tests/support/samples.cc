@@ -13,8 +13,9 @@
 namespace narrowcast {
 
 void PrintTo(const Cast& cast, std::ostream* out) {
-  *out << Name(cast.from) << " to " << Name(cast.to) << ", " << Name(cast.rounding) << ", "
-       << Name(cast.overflow) << ", " << Name(cast.subnormals) << ", from " << cast.first_index;
+  *out << Name(cast.from) << " to " << Name(cast.to) << ", " << Name(cast.modes.rounding) << ", "
+       << Name(cast.modes.overflow) << ", " << Name(cast.modes.subnormals) << ", from "
+       << cast.first_index;
 }
 
 void PrintTo(const Counts& counts, std::ostream* out) {

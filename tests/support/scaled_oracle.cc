@@ -76,7 +76,8 @@ class BlockScaler {
     constexpr std::array kNearest = {kHalfEven,       kHalfOdd, kHalfAway,
                                      kHalfTowardZero, kHalfUp,  kHalfDown};
     reach_ = std::max(top, -Element(-INFINITY));
-    if (problem_.rule == kAbsmax && std::ranges::count(kNearest, problem_.cast.rounding) > 0) {
+    if (problem_.rule == kAbsmax &&
+        std::ranges::count(kNearest, problem_.cast.modes.rounding) > 0) {
       const float edge =
           (top + 0.5F) * AsFloat(problem_.scale_type, Lowered(Scale(INFINITY), top, 1));
       if (!IsFiniteAsInput(edge)) reach_ = top;
@@ -151,7 +152,7 @@ class ElementScaler {
  private:
   Expected Quantize(float x, float scale, int32_t zero_point) {
     float quotient = x / scale;
-    if (cast_.rounding == Rounding::kAddHalfFloor) quotient += 0.5F;
+    if (cast_.modes.rounding == Rounding::kAddHalfFloor) quotient += 0.5F;
     Expected result = Round(IsInteger(cast_.to) ? Whole(quotient) + zero_point : quotient, x);
     result.nan = std::isnan(x);
     result.overflow |= std::isinf(x) && std::isnan(quotient);
@@ -167,7 +168,8 @@ class ElementScaler {
     if (std::isinf(value)) return value;
     integer_.Set(std::clamp(value, -0x1p40F, 0x1p40F));
     return Value(
-        kInt64, integer_.Get(cast_.rounding, Overflow::kSaturate, RandomWord(cast_, offset_)).code);
+        kInt64,
+        integer_.Get(cast_.modes.rounding, Overflow::kSaturate, RandomWord(cast_, offset_)).code);
   }
 
   Expected Round(long double value, float input) {

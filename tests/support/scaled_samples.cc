@@ -60,7 +60,7 @@ class CaseMaker {
     case_.cast = {quantize ? wide : narrow_, quantize ? narrow_ : wide, Rounding::kHalfEven,
                   quantize ? Overflow::kSaturate : Overflow::kNonfinite};
     if (OneIn(narrow_ == kFloat4E2m1fn ? 3 : 10)) {
-      case_.cast.rounding = Rounding::kStochastic;
+      case_.cast.modes.rounding = Rounding::kStochastic;
       case_.cast.seed = random_();
       case_.cast.first_index = Pick<int64_t>({0, 0, 0, 7, (int64_t{1} << 34) - 64});
       return;
@@ -68,11 +68,11 @@ class CaseMaker {
     if (!OneIn(tuned_ ? 8 : 2)) return;
     const std::vector<Cast> casts = oracle::AllCasts(kFloat32, case_.cast.to);
     const Cast& other = casts[random_() % casts.size()];
-    case_.cast.rounding = other.rounding;
-    case_.cast.subnormals =
+    case_.cast.modes.rounding = other.modes.rounding;
+    case_.cast.modes.subnormals =
         Pick({Subnormals::kKeep, Subnormals::kKeep, Subnormals::kKeep, Subnormals::kFlushInputs,
               Subnormals::kFlushOutputs, Subnormals::kFlush});
-    if (other.overflow != Overflow::kError) case_.cast.overflow = other.overflow;
+    if (other.modes.overflow != Overflow::kError) case_.cast.modes.overflow = other.modes.overflow;
   }
 
   void ChooseRule() {

@@ -20,7 +20,7 @@ from narrowcast._reference import Identification, identify, vectors
 from narrowcast._remote.async_client import AsyncClient
 from narrowcast._remote.channels import Tls
 from narrowcast._remote.client import Client
-from narrowcast._results import Counts, QuantizationError, Quantized
+from narrowcast._results import Counts, ErrorReport, Quantized
 from narrowcast._scaling import SCHEMES
 
 __version__ = "0.2.0"
@@ -32,11 +32,11 @@ __all__ = [
     "Counts",
     "DeadlineExceededError",
     "Error",
+    "ErrorReport",
     "Identification",
     "InvalidArgumentError",
     "OutOfRangeError",
     "Packed",
-    "QuantizationError",
     "Quantized",
     "ResourceExhaustedError",
     "Tls",

@@ -15,7 +15,7 @@ from narrowcast._errors import InvalidArgumentError
 from narrowcast._kinds import NUMPY, Kind, kind_of
 from narrowcast._operands import Shape, as_numpy, is_torch, shape_of, storage_of
 from narrowcast._operations import Operations, Request, Result
-from narrowcast._results import Counts, QuantizationError
+from narrowcast._results import Counts, ErrorReport
 from narrowcast._scaling import Scaling, as_float32
 from narrowcast._wire import DATA_TYPES, SCALE_RULES
 
@@ -105,7 +105,7 @@ class InProcess(Operations):
         gpu: int,
         scaling_on_gpu: bool,
     ) -> Result:
-        kind, checks = request.kind, request.modes.refuses_overflow
+        kind, checks = request.kind, request.modes.has("overflow", "error")
         stream, counted = kind.stream(), request.wants_counts or checks
         engine.convert_on_gpu(
             arguments, memory.allocate, gpu, stream, scaling_on_gpu, counted, request.report_error
@@ -121,7 +121,7 @@ class InProcess(Operations):
             self._run(replace(request, kind=NUMPY, x=as_numpy(request.x)), None, None)
         if request.report_error:
             sums = _fetch(kind, memory.allocated[_ERROR_SUMS])
-            result.error = QuantizationError(*engine.read_error_sums(NUMPY.address(sums)))
+            result.error = ErrorReport(*engine.read_error_sums(NUMPY.address(sums)))
         return result
 
 
@@ -132,7 +132,7 @@ def _run_on_cpu(request: Request, arguments: "_native.Request", memory: Memory) 
     )
     result = Result(None, Counts(overflow, nan) if request.wants_counts else Counts)
     if request.report_error:
-        result.error = QuantizationError(largest, snr_db)
+        result.error = ErrorReport(largest, snr_db)
     return result
 
 
@@ -154,7 +154,7 @@ def _fetch_counts(kind: Kind, counts: Any) -> Counts:
 def _is_used_where_it_lies(request: Request, scaling: Scaling) -> bool:
     """Otherwise the scaling's tensors are brought to the host, where their values are checked."""
     gpu = request.kind.gpu
-    if gpu is None or scaling.value_range is not None or request.modes.refuses_overflow:
+    if gpu is None or scaling.value_range is not None or request.modes.has("overflow", "error"):
         return False
     given = (scaling.scale, scaling.zero_point, scaling.global_scale)
     if not all(tensor is None or kind_of(tensor).gpu == gpu for tensor in given):

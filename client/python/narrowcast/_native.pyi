@@ -9,8 +9,8 @@ Operand: TypeAlias = tuple[int, Shape, int] | None
 # Whether to quantize, the block shape, the rule, the scale's type, and then the given scale, zero
 # point, global scale and range; whether to search; and the importance, on the input's device.
 Scaling: TypeAlias = tuple[bool, Shape, int, int, Operand, Operand, Operand, Operand, bool, Operand]
-# The input, the output, the rounding, the rules for overflow and for subnormals, and the seed.
-Request: TypeAlias = tuple[Operand, Operand, int, int, int, int | None, Scaling | None]
+# The input, the output, the modes in the order of their table, and the seed.
+Request: TypeAlias = tuple[Operand, Operand, tuple[int, ...], int | None, Scaling | None]
 # Takes an engine::Purpose, a type and a shape, and returns the address of such a tensor.
 Allocator: TypeAlias = Callable[[int, int, Shape], int]
 Stored: TypeAlias = tuple[int, Shape, bytearray] | None
@@ -55,3 +55,6 @@ def make_vectors(source: int, target: int, /) -> tuple[int, bytearray]:
 
 def identify(inputs: Operand, outputs: Operand, /) -> str:
     """Returns the report as JSON."""
+
+def dump_tables() -> str:
+    """Returns what tables.json has."""

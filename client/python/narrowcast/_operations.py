@@ -14,7 +14,7 @@ from narrowcast._kinds import Kind
 from narrowcast._modes import Modes, read_modes
 from narrowcast._operands import as_numpy, checked_torch, is_torch, shape_of, storage_of
 from narrowcast._packed import Packed
-from narrowcast._results import Counts, LazyCounts, QuantizationError, Quantized, fetched
+from narrowcast._results import Counts, ErrorReport, LazyCounts, Quantized, fetched
 from narrowcast._scaling import Scaling, find_scheme, resolve_block
 
 
@@ -39,7 +39,7 @@ class Result:
     scale: Any = None
     zero_point: Any = None
     global_scale: Any = None
-    error: QuantizationError | None = None
+    error: ErrorReport | None = None
 
 
 class Operations(ABC):
@@ -68,7 +68,7 @@ class Operations(ABC):
         Stochastic rounding draws a seed unless it is given one, and Counts reports it.
         """
         kind = self._kind_of(x)
-        modes = read_modes(rounding, overflow, subnormals, seed)
+        modes = read_modes(seed, rounding=rounding, overflow=overflow, subnormals=subnormals)
         request = Request(kind, kind.adopt(x), name_of(dtype), modes, None, return_counts)
         result = self._deliver(request, is_paired(dtype), out, timeout)
         return (result.values, _report(result, modes)) if return_counts else result.values
@@ -119,7 +119,7 @@ class Operations(ABC):
             True, block, rule, scale_type, scale, zero_point, global_scale, value_range
         )
         scaling.search, scaling.importance = bool(search) or importance is not None, importance
-        modes = read_modes(rounding, overflow, subnormals, seed)
+        modes = read_modes(seed, rounding=rounding, overflow=overflow, subnormals=subnormals)
         request = Request(kind, x, name_of(dtype), modes, scaling, True, report_error)
         result = self._deliver(request, is_paired(dtype), None, timeout)
         return Quantized(
@@ -157,7 +157,7 @@ class Operations(ABC):
         x = kind.adopt(q.values)
         scaling = Scaling.of_quantized(q, shape_of(x))
         to = name_of(q.source_dtype if dtype is None else dtype)
-        modes = read_modes(rounding, overflow, subnormals, seed)
+        modes = read_modes(seed, rounding=rounding, overflow=overflow, subnormals=subnormals)
         request = Request(kind, x, to, modes, scaling, return_counts)
         result = self._deliver(request, False, out, timeout)
         return (result.values, _report(result, modes)) if return_counts else result.values

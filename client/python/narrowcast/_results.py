@@ -37,8 +37,8 @@ class _CountsField:
 
 
 @dataclass(frozen=True)
-class QuantizationError:
-    """How the dequantized values differ from the input. It is a measure, not an exception."""
+class ErrorReport:
+    """How the dequantized values differ from the input."""
 
     max_abs_error: float
     snr_db: float
@@ -57,7 +57,7 @@ class Quantized:
     """What `dequantize` gives unless it is told otherwise."""
     counts: _CountsField = _CountsField()
     """Counts. After an in-process call on a GPU, reading this waits for that GPU."""
-    error: QuantizationError | None = None
+    error: ErrorReport | None = None
     seed: int | None = None
     """What stochastic rounding used."""
 
@@ -72,10 +72,15 @@ class Quantized:
         return {**vars(self), "counts": self.counts}
 
 
+# Results that 0.1.0 pickled name the class so.
+QuantizationError = ErrorReport
+
+
 def allow_in_torch_load() -> None:
     """torch.load refuses a class that it has not been told is harmless."""
     if serialization := sys.modules.get("torch.serialization"):
-        serialization.add_safe_globals([Counts, Packed, QuantizationError, Quantized])
+        stored_as = ErrorReport, f"{__name__}.QuantizationError"
+        serialization.add_safe_globals([Counts, ErrorReport, Packed, Quantized, stored_as])
 
 
 allow_in_torch_load()

@@ -12,6 +12,7 @@ import numpy as np
 from narrowcast._dtypes import Array
 from narrowcast._errors import InvalidArgumentError, unknown_name
 from narrowcast._operands import Shape, as_numpy
+from narrowcast._wire import TABLES
 
 
 @dataclass(frozen=True)
@@ -30,21 +31,8 @@ class Scheme:
 
 SCHEMES: Mapping[str, Scheme] = MappingProxyType(
     {
-        "int8": Scheme("int8", "absmax"),
-        "int8-channel": Scheme("int8", "absmax", per_channel=True),
-        "int4-group128": Scheme("int4", "absmax", (128,)),
-        "int4-group64": Scheme("int4", "absmax", (64,)),
-        "int4-group32": Scheme("int4", "absmax", (32,)),
-        "int4-group128-asym": Scheme("int4", "minmax", (128,)),
-        "int4-group64-asym": Scheme("int4", "minmax", (64,)),
-        "int4-group32-asym": Scheme("int4", "minmax", (32,)),
-        "fp8": Scheme("float8_e4m3fn", "absmax"),
-        "fp8-channel": Scheme("float8_e4m3fn", "absmax", per_channel=True),
-        "fp8-block": Scheme("float8_e4m3fn", "absmax", (128, 128)),
-        "mxfp8": Scheme("float8_e4m3fn", "mx-floor", (32,)),
-        "mxfp6": Scheme("float6_e2m3fn", "mx-floor", (32,)),
-        "mxfp4": Scheme("float4_e2m1fn", "mx-floor", (32,)),
-        "nvfp4": Scheme("float4_e2m1fn", "nvfp4", (16,)),
+        row["name"]: Scheme(row["dtype"], row["rule"], tuple(row["last_block"]), row["per_channel"])
+        for row in TABLES["schemes"]
     }
 )
 

@@ -5,6 +5,11 @@
 #include "narrowcast/engine/local_converter.h"
 #include "narrowcast/kernels/status.h"
 
+namespace narrowcast::checkpoint {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(QuantizeOptions, schemes, rule, weights_only, ignore, include,
+                                   search, calibration, loaders, untested)
+}  // namespace narrowcast::checkpoint
+
 namespace narrowcast::python {
 namespace {
 
@@ -41,23 +46,17 @@ absl::StatusOr<checkpoint::Plan> MakePlan(const checkpoint::Source& source,
   if (options.contains("to")) {
     return checkpoint::PlanDequantize(source, options.at("to").get<DataType>());
   }
-  return checkpoint::PlanQuantize(source,
-                                  {.schemes = options.at("schemes"),
-                                   .rule = options.at("rule"),
-                                   .weights_only = options.at("weights_only"),
-                                   .ignore = options.at("ignore"),
-                                   .include = options.at("include"),
-                                   .search = options.at("search"),
-                                   .calibration = options.at("calibration").get<std::string>(),
-                                   .loaders = options.at("loaders"),
-                                   .untested = options.at("untested")},
-                                  KeywordsFor);
+  auto quantize = options.get<checkpoint::QuantizeOptions>();
+  quantize.spell = [](std::string_view member) {
+    return absl::StrCat("`", member == "schemes" ? "scheme" : member, "`");
+  };
+  return checkpoint::PlanQuantize(source, quantize, KeywordsFor);
 }
 
 absl::StatusOr<std::string> RunCheckpointCall(const CheckpointCall& call) {
   const bool dry_run = call.options.at("dry_run");
   if (!dry_run) NARROWCAST_RETURN_IF_ERROR(checkpoint::Workspace::CheckUsable(call.output));
-  ABSL_ASSIGN_OR_RETURN(const auto source, checkpoint::Source::Open(call.input, call.output));
+  ABSL_ASSIGN_OR_RETURN(const auto source, checkpoint::Folder::Open(call.input, call.output));
   ABSL_ASSIGN_OR_RETURN(checkpoint::Plan plan, MakePlan(source, call.options));
   checkpoint::Summary summary{source, plan};
   if (!dry_run) {

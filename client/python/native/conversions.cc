@@ -3,6 +3,7 @@
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/cpu_converter.h"
 #include "narrowcast/engine/devices/on_stream.h"
+#include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::python {
@@ -32,14 +33,23 @@ struct Arguments {
   }
 };
 
+// A tuple of numbers, in the order of ModeOptions().
+int ReadModes(PyObject* object, void* modes) {
+  for (Py_ssize_t i = 0; const internal::ModeOption& option : internal::ModeOptions()) {
+    PyObject* const number = PyTuple_GetItem(object, i++);
+    if (number == nullptr) return 0;
+    option.set(*static_cast<Modes*>(modes), static_cast<int>(PyLong_AsLong(number)));
+  }
+  return PyErr_Occurred() == nullptr ? 1 : 0;
+}
+
 int ReadArguments(PyObject* object, void* arguments) {
   auto& [request, input, output, scale, zero_point, global_scale, range, importance] =
       *static_cast<Arguments*>(arguments);
   PyObject* scaling = nullptr;
   PyObject* seed = nullptr;
-  if (PyArg_ParseTuple(object, "O&O&bbbOO", ReadOperand, &input, ReadOperand, &output,
-                       &request.rounding, &request.overflow, &request.subnormals, &seed,
-                       &scaling) == 0) {
+  if (PyArg_ParseTuple(object, "O&O&O&OO", ReadOperand, &input, ReadOperand, &output, ReadModes,
+                       &request.modes, &seed, &scaling) == 0) {
     return 0;
   }
   if (seed != Py_None) request.seed = PyLong_AsUnsignedLongLongMask(seed);

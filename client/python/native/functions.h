@@ -20,5 +20,6 @@ PyObject* RewriteCheckpoint(PyObject* arguments);
 
 PyObject* MakeVectors(PyObject* arguments);
 PyObject* IdentifyRule(PyObject* arguments);
+PyObject* DumpTables(PyObject* arguments);
 
 }  // namespace narrowcast::python

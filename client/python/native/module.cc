@@ -32,6 +32,7 @@ auto methods = std::to_array<PyMethodDef>({
     {"rewrite_checkpoint", Guarded<RewriteCheckpoint>, METH_VARARGS},
     {"make_vectors", Guarded<MakeVectors>, METH_VARARGS},
     {"identify", Guarded<IdentifyRule>, METH_VARARGS},
+    {"dump_tables", Guarded<DumpTables>, METH_VARARGS},
     {},
 });
 

@@ -14,7 +14,7 @@ using TunedNarrowTypes = TypeList<DataType::kInt8, DataType::kFloat8E4m3fn, Data
 
 // Whether the tuned kernels round and overflow as `cast` asks.
 constexpr bool HasDefaultRules(const Cast& cast) {
-  return cast.rounding == Rounding::kHalfEven && HasDefaultRange(cast);
+  return cast.modes.rounding == Rounding::kHalfEven && HasDefaultRange(cast);
 }
 
 // This thread's i-th vector, in a kernel that takes the vectors in order.
@@ -44,9 +44,9 @@ static __device__ __noinline__ Tally ConvertByRule(const ScaledProblem& problem,
   constexpr Format kFloat32 = kFormat<DataType::kFloat32>;
   const Format& from = DeviceFormatOf(problem.cast.from);
   const Format& to = DeviceFormatOf(problem.cast.to);
-  const Cast cast = kAnyModes
-                        ? problem.cast
-                        : Cast{from.type, to.type, Rounding::kHalfEven, problem.cast.overflow};
+  const Cast cast =
+      kAnyModes ? problem.cast
+                : Cast{from.type, to.type, Rounding::kHalfEven, problem.cast.modes.overflow};
   const ScaledRule rule(from, kFloat32, to, cast);
   const uint64_t quads = uint64_t{vector} * (width / kQuad);
   const uint8_t* input = problem.input + quads * (from.bits / 2);

@@ -18,9 +18,9 @@ from narrowcast._remote import cuda
 from narrowcast._remote.call import Call
 from narrowcast._remote.pieces import Piece, cut, cut_tiles, measure
 from narrowcast._remote.transport import Transport
-from narrowcast._results import Counts, QuantizationError
+from narrowcast._results import Counts, ErrorReport
 from narrowcast._scaling import Scaling, as_float32, scale_shape
-from narrowcast._wire import DATA_TYPES, SCALE_RULES, ConvertRequest, Message
+from narrowcast._wire import DATA_TYPES, MODES, SCALE_RULES, ConvertRequest, Message
 
 T = TypeVar("T")
 
@@ -43,11 +43,8 @@ class Conversion:
 
     def run(self, out: Any = None) -> Result:
         result = Result(self._convert(out), self._counts())
-        searched = all(reply.scaling.search for _, reply in self._replies)
-        if self.scaling and self.scaling.search and not searched:
-            raise Error("the server is too old to search; upgrade it", "UNIMPLEMENTED")
-        if self.request.modes.flushes and not all(reply.subnormals for _, reply in self._replies):
-            raise Error("the server is too old to flush subnormals; upgrade it", "UNIMPLEMENTED")
+        for _, reply in self._replies:
+            self._check_understood(reply)
         if self.request.report_error:
             result.error = self._error()
         if self.scaling and self.scaling.quantizes:
@@ -58,6 +55,16 @@ class Conversion:
                 for array in (*arrays, self._global_scale())
             )
         return result
+
+    def _check_understood(self, reply: Message) -> None:
+        """An older server passes over fields that it does not know, and would seem to succeed."""
+        if self.scaling and self.scaling.search and not reply.scaling.search:
+            raise Error("the server is too old to search; upgrade it", "UNIMPLEMENTED")
+        for key, asked in self.request.modes.by_key().items():
+            # A mode's first value is what a server does that does not know the mode.
+            if asked > 1 and getattr(reply, key, asked) != asked:
+                what = f"{key} {MODES[key].names[asked]}"
+                raise Error(f"the server is too old for {what}; upgrade it", "UNIMPLEMENTED")
 
     def _convert(self, out: Any) -> Any:
         if self.transport.shared and is_cuda(self.x) and math.prod(self.x.shape) > 0:
@@ -195,7 +202,8 @@ class Conversion:
             output_dtype=DATA_TYPES.number(self.dtype),
             report_error=self.request.report_error,
             first_index=piece.first_index,
-            **self.request.modes._asdict(),
+            seed=self.request.modes.seed,
+            **self.request.modes.by_key(),
         )
         if self.scaling is None:
             return request
@@ -216,13 +224,13 @@ class Conversion:
         replies = [reply for _, reply in self._replies]
         return Counts(sum(r.overflow_count for r in replies), sum(r.nan_count for r in replies))
 
-    def _error(self) -> QuantizationError:
+    def _error(self) -> ErrorReport:
         errors = [reply.error for _, reply in self._replies]
         signal, noise = sum(e.signal_energy for e in errors), sum(e.noise_energy for e in errors)
         snr_db = (
             math.inf if noise == 0 else 10 * math.log10(signal / noise) if signal else -math.inf
         )
-        return QuantizationError(max(e.max_abs_error for e in errors), snr_db)
+        return ErrorReport(max(e.max_abs_error for e in errors), snr_db)
 
     def _global_scale(self) -> Array | None:
         scaling = self._replies[0][1].scaling

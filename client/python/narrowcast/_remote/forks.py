@@ -14,12 +14,12 @@ from typing import Any, Protocol
 
 from narrowcast._errors import Error
 
-_SETTLING_SECONDS = 0.1
+_SETTLING_SECONDS = 0.5
 
 
 class Holder(Protocol):
     def release_idle(self) -> None:
-        """Ends the RPCs that it keeps open only to save time."""
+        """Ends the RPCs that it can start again when it needs them."""
 
 
 holders: "weakref.WeakSet[Holder]" = weakref.WeakSet()
@@ -30,9 +30,9 @@ _forked_in_mid_rpc = False
 def check_usable() -> None:
     if _forked_in_mid_rpc:
         raise Error(
-            "this process was forked while its parent had a call in flight, or memory from zeros() "
-            "or share(), and gRPC cannot work after that. Start it with the 'spawn' or "
-            "'forkserver' method, or convert in this process with narrowcast.convert",
+            "this process was forked while its parent had a call in flight, and gRPC cannot work "
+            "after that. Start it with the 'spawn' or 'forkserver' method, or convert in this "
+            "process with narrowcast.convert",
             "FAILED_PRECONDITION",
         )
 

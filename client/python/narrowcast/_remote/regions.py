@@ -92,10 +92,14 @@ class Region:
             return None
         return RegionSpan(handle=self.handles[-1], offset=offset, length=length)
 
+    def suspend(self) -> None:
+        """Ends its RPC. The next call that needs the region shares it again."""
+        self._requests.put(None)
+
     def release(self) -> None:
         """It does not wait, so a finalizer may call it."""
         self._released = True
-        self._requests.put(None)
+        self.suspend()
 
     def close(self, timeout: float | None) -> None:
         self.release()
@@ -128,6 +132,10 @@ class Regions:
         self._regions.discard(region)
         region.release()
 
+    def suspend(self) -> None:
+        for region in self._regions.copy():
+            region.suspend()
+
     def find(self, address: int, length: int) -> Region | None:
         return next((r for r in self._regions.copy() if r.span(address, length) is not None), None)
 
@@ -154,7 +162,7 @@ class Regions:
         """Bytes of zeros, which stay shared for as long as any view of them lives."""
         if not directory:
             raise Error(
-                "shared memory needs a server that was started with --region_dir, on a Unix socket",
+                "shared memory needs a server that has a region_dir, on a Unix socket",
                 "FAILED_PRECONDITION",
             )
         import fcntl  # Windows has none, and no regions either.

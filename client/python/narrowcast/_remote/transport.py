@@ -94,6 +94,7 @@ class Transport:
 
     def release_idle(self) -> None:
         self._spare_buffers.clear()
+        self.regions.suspend()
 
     def close(self) -> None:
         self.release_idle()

@@ -1,8 +1,3 @@
-{{/*
-`helm upgrade --reuse-values` brings no default for a value that the installed chart lacked. So any
-value that is not in chart 0.1.0 may be missing, and is read as (.Values.group).key.
-*/}}
-
 {{- define "narrowcast.name" -}}
 {{- ternary .Release.Name (printf "%s-narrowcast" .Release.Name) (contains "narrowcast" .Release.Name) | trunc 63 | trimSuffix "-" -}}
 {{- end -}}

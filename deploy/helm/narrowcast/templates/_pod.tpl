@@ -10,7 +10,7 @@ imagePullPolicy: {{ $image.pullPolicy }}
 
 {{/* Empty for the namespace's default account. */}}
 {{- define "narrowcast.serviceAccountName" -}}
-{{- $account := .Values.serviceAccount | default dict -}}
+{{- $account := .Values.serviceAccount -}}
 {{- if $account.name }}{{ include "narrowcast.text" $account.name }}
 {{- else if $account.create }}{{ include "narrowcast.name" . }}{{ end -}}
 {{- end -}}

@@ -11,8 +11,7 @@
 {{- if hasKey $selector $label -}}
 {{- fail (printf "%s sets %s, which the selector needs; use another label" $value $label) -}}
 {{- end }}{{ end }}{{ end -}}
-{{- /* This repeats values.yaml for --reuse-values. `default` would replace a 0 as well. */ -}}
-{{- $minReadySeconds := kindIs "invalid" .Values.minReadySeconds | ternary 100 .Values.minReadySeconds | int -}}
+{{- $minReadySeconds := required "minReadySeconds must be set; 0 lets calls fail in an upgrade" .Values.minReadySeconds | int -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "narrowcast.metadata" (list .) }}

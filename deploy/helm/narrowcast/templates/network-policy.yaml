@@ -16,7 +16,7 @@ spec:
     - ports: [{port: 9464}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
-    {{- if (.Values.tests).enabled }}
+    {{- if .Values.tests.enabled }}
     - ports: [{port: 50051}]
       from:
         - podSelector:

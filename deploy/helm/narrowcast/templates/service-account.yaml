@@ -1,4 +1,4 @@
-{{- if (.Values.serviceAccount).create }}
+{{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

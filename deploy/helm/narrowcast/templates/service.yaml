@@ -1,4 +1,4 @@
-{{- $service := .Values.service | default dict -}}
+{{- $service := .Values.service -}}
 {{- $exposed := has $service.type (list "NodePort" "LoadBalancer") -}}
 {{- if and $exposed (not .Values.tls.requireClientCertificate) (not $service.allowUnauthenticated) -}}
 {{- fail (printf "service.type is %s, which lets anyone who can reach it from outside the cluster use the server; set tls.secretName and tls.requireClientCertificate=true, or else service.allowUnauthenticated=true" $service.type) -}}

@@ -1,4 +1,4 @@
-{{- if (.Values.tests).enabled }}
+{{- if .Values.tests.enabled }}
 {{- $tls := .Values.tls }}
 apiVersion: v1
 kind: Pod

@@ -1,19 +1,11 @@
-#include "narrowcast/checkpoint/run/buffers.h"
+#include "narrowcast/checkpoint/run/piece_buffer.h"
 
 #include <bit>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 
 namespace narrowcast::checkpoint {
-
-absl::StatusOr<const files::File*> OpenShard::Get(
-    size_t shard, absl::FunctionRef<absl::StatusOr<files::File>()> open) {
-  if (file_ && shard_ == shard) return &*file_;
-  absl::StatusOr<files::File> file = open();
-  if (!file.ok()) return file.status();
-  shard_ = shard;
-  return &file_.emplace(*std::move(file));
-}
 
 struct PieceBuffer::Memory {
   std::vector<uint8_t> bytes;

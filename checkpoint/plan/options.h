@@ -1,0 +1,29 @@
+// What the user asks of a quantized checkpoint.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "narrowcast/files/file.h"
+
+namespace narrowcast::checkpoint {
+
+// As the user gives them. A pattern is as in files::NamePatterns.
+struct QuantizeOptions {
+  bool searches() const { return search || !calibration.empty(); }
+
+  std::vector<std::string> schemes;  // NAME, or PATTERN=NAME. The last pattern that matches counts.
+  std::string rule;
+  bool weights_only = false;
+  std::vector<std::string> ignore;
+  std::vector<std::string> include;
+  bool search = false;
+  std::string calibration;  // The path of a file. It implies `search`.
+  // The output must be right in each of these. If there are none, it must be right in one loader
+  // and wrong in none.
+  std::vector<std::string> loaders;
+  bool untested = false;  // Whether a loader that the sweep has not tried counts as right.
+  files::SpellOption spell = files::AsMember;
+};
+
+}  // namespace narrowcast::checkpoint

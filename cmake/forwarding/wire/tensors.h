@@ -1,4 +1,0 @@
-// The header's released path.
-#pragma once
-
-#include "narrowcast/proto/tensors.h"
