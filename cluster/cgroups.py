@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cluster.waiting import wait_until
+from harness.processes import wait_until
 
 
 def current_folders() -> list[Path]:

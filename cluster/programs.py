@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from cluster.waiting import wait_until
+from harness.processes import wait_until
 
 STATE = Path("/run/node")
 LOGS = Path("/var/log")

@@ -23,8 +23,9 @@ option(CMAKE_UNITY_BUILD "Compile each target's files as one" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # A multiply and an add fused behind our back would round once where the rules round twice.
+# ABSL_RETURN_IF_ERROR is safe as the body of an `if`, but the warning cannot tell.
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-dangling-else;-ffp-contract=off>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${NARROWCAST_WERROR}>>:-Werror>")
 

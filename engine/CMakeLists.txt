@@ -3,7 +3,7 @@ add_library(narrowcast_engine_cpu STATIC
   buffer.cc byte_count.cc conversion.cc converter.cc cpu_converter.cc process_limits.cc
   scale_store.cc tensor_bytes.cc
   cutting/cost.cc cutting/cutter.cc cutting/measurement.cc cutting/pieces.cc
-  cutting/tile_copy.cc cutting/tiling.cc devices/cpu_device.cc)
+  cutting/tiling.cc devices/cpu_device.cc)
 target_link_libraries(narrowcast_engine_cpu PUBLIC narrowcast_cpu absl::cord absl::synchronization
                       absl::time Threads::Threads)
 

@@ -39,6 +39,10 @@ absl::Cord Borrow(const void* data, int64_t size) {
 
 absl::Cord CopyToCord(const void* data, int64_t size) { return absl::Cord(ViewOf(data, size)); }
 
+Tensor FlatTensor(DataType type, const void* data, int64_t count) {
+  return {type, {count}, CopyToCord(data, ByteSize(type, count))};
+}
+
 absl::Cord PackCodes(DataType type, std::span<const uint64_t> codes) {
   using internal::kQuad;
   const int64_t count = std::ssize(codes);

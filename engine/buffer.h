@@ -5,8 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "absl/strings/cord.h"
-#include "narrowcast/kernels/formats.h"
+#include "narrowcast/engine/request.h"
 
 namespace narrowcast::engine {
 
@@ -22,6 +21,8 @@ absl::Cord ToCord(Buffer buffer, int64_t size);
 // The memory must outlive the Cord and its copies.
 absl::Cord Borrow(const void* data, int64_t size);
 absl::Cord CopyToCord(const void* data, int64_t size);
+// A copy of `count` elements, with one dimension.
+Tensor FlatTensor(DataType type, const void* data, int64_t count);
 // Each code is an element's bits.
 absl::Cord PackCodes(DataType type, std::span<const uint64_t> codes);
 void CopyFromCord(const absl::Cord& cord, void* to);

@@ -1,6 +1,5 @@
 #include "narrowcast/engine/conversion.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "narrowcast/kernels/checks/resolve.h"
@@ -37,14 +36,14 @@ absl::Status CheckPerBlock(const Tensor& tensor, std::string_view field, const S
 }
 
 absl::Status CheckFloat32(const Tensor& tensor, std::string_view field, const Shape& wanted) {
-  NARROWCAST_RETURN_IF_ERROR(CheckPerBlock(tensor, field, wanted));
+  ABSL_RETURN_IF_ERROR(CheckPerBlock(tensor, field, wanted));
   if (tensor.type == DataType::kFloat32) return absl::OkStatus();
   return Invalid(field, " is ", Name(tensor.type), ", but must be float32");
 }
 
 absl::Status ReadGivenScales(const Scaling& scaling, Conversion& conversion) {
   if (scaling.range) return Invalid("range has no use beside a given scale; give one");
-  NARROWCAST_RETURN_IF_ERROR(CheckPerBlock(*scaling.scale, "scale", conversion.scale_shape));
+  ABSL_RETURN_IF_ERROR(CheckPerBlock(*scaling.scale, "scale", conversion.scale_shape));
   DataType& scale_type = conversion.scaled.scale_type;
   if (scale_type != DataType{} && scale_type != scaling.scale->type) {
     return Invalid("scale_dtype is ", Name(scale_type), ", but the given scale is ",
@@ -55,8 +54,7 @@ absl::Status ReadGivenScales(const Scaling& scaling, Conversion& conversion) {
   conversion.has_zero_points = scaling.zero_point.has_value();
   if (!scaling.zero_point) return absl::OkStatus();
 
-  NARROWCAST_RETURN_IF_ERROR(
-      CheckPerBlock(*scaling.zero_point, "zero_point", conversion.scale_shape));
+  ABSL_RETURN_IF_ERROR(CheckPerBlock(*scaling.zero_point, "zero_point", conversion.scale_shape));
   const DataType zero_type = scaling.zero_point->type;
   if (FormatOf(zero_type).is_integer() || zero_type == conversion.narrow_type()) {
     return absl::OkStatus();
@@ -103,15 +101,14 @@ absl::Status ReadSearch(const Scaling& scaling, Conversion& conversion) {
 }
 
 absl::Status ReadScaling(const Scaling& scaling, Conversion& conversion) {
-  const absl::StatusOr<BlockGrid> grid = MakeBlockGrid(conversion.shape, scaling.block_shape);
-  if (!grid.ok()) return grid.status();
-  conversion.scaled.grid = *grid;
+  ABSL_ASSIGN_OR_RETURN(conversion.scaled.grid,
+                        MakeBlockGrid(conversion.shape, scaling.block_shape));
   conversion.scaled.scale_type = scaling.scale_type;
   conversion.scale_shape = ScaleShape(conversion.shape, scaling.block_shape);
   if (scaling.global_scale) {
-    NARROWCAST_RETURN_IF_ERROR(CheckFloat32(*scaling.global_scale, "global_scale", {1}));
+    ABSL_RETURN_IF_ERROR(CheckFloat32(*scaling.global_scale, "global_scale", {1}));
   }
-  NARROWCAST_RETURN_IF_ERROR(ReadSearch(scaling, conversion));
+  ABSL_RETURN_IF_ERROR(ReadSearch(scaling, conversion));
   return scaling.scale ? ReadGivenScales(scaling, conversion) : ReadRule(scaling, conversion);
 }
 
@@ -120,16 +117,14 @@ absl::Status ReadOperation(const Request& request, Conversion& conversion) {
     return Invalid("report_error is for a quantize only");
   }
   if (request.operation == Operation::kCast) {
-    const absl::StatusOr<Cast> cast = Resolve(conversion.cast());
-    if (cast.ok()) conversion.scaled.cast = *cast;
-    return cast.status();
+    ABSL_ASSIGN_OR_RETURN(conversion.scaled.cast, Resolve(conversion.cast()));
+    return absl::OkStatus();
   }
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       Prefixed(ReadScaling(request.scaling, conversion), ScalingPrefix(request.operation)));
-  const absl::StatusOr<ScaledCast> scaled =
-      (conversion.quantizes() ? ResolveQuantize : ResolveDequantize)(conversion.scaled);
-  if (scaled.ok()) conversion.scaled = *scaled;
-  return scaled.status();
+  const auto resolve = conversion.quantizes() ? ResolveQuantize : ResolveDequantize;
+  ABSL_ASSIGN_OR_RETURN(conversion.scaled, resolve(conversion.scaled));
+  return absl::OkStatus();
 }
 
 absl::Status CheckOwnData(const Tensor& tensor, std::string_view field) {
@@ -155,9 +150,8 @@ absl::StatusOr<int64_t> CheckTensor(DataType type, ShapeView shape, uint64_t byt
   if (shape.size() > kMaxRank) {
     return Invalid(field, ".shape has ", shape.size(), " dimensions, but the most is ", kMaxRank);
   }
-  const absl::StatusOr<int64_t> elements = ElementCount(shape);
-  if (!elements.ok()) return Prefixed(elements.status(), field, ".");
-  const int64_t needed = ByteSize(type, *elements);
+  ABSL_ASSIGN_OR_RETURN(const int64_t elements, Prefixed(ElementCount(shape), field, "."));
+  const int64_t needed = ByteSize(type, elements);
   if (std::cmp_equal(needed, bytes)) return elements;
   return Invalid(field, ".", holder, " has ", bytes, " bytes, but shape ", ShapeToString(shape),
                  " of ", Name(type), " needs ", needed);
@@ -189,17 +183,16 @@ absl::StatusOr<Conversion> Describe(const Request& request) {
                                             request.seed.value_or(0), request.first_index},
                                    .grid = {.extent = {elements}, .elements = elements}},
                         .shape = input.shape.empty() ? Shape{1} : input.shape};
-  NARROWCAST_RETURN_IF_ERROR(ReadOperation(request, conversion));
+  ABSL_RETURN_IF_ERROR(ReadOperation(request, conversion));
   return conversion;
 }
 
 absl::StatusOr<Conversion> CheckAndDescribe(const Request& request) {
-  NARROWCAST_RETURN_IF_ERROR(CheckOwnData(request.input, "input"));
+  ABSL_RETURN_IF_ERROR(CheckOwnData(request.input, "input"));
   for (const auto& [name, member] : kScalingTensors) {
     const std::optional<Tensor>& tensor = request.scaling.*member;
     if (!tensor || request.operation == Operation::kCast) continue;
-    NARROWCAST_RETURN_IF_ERROR(
-        Prefixed(CheckOwnData(*tensor, name), ScalingPrefix(request.operation)));
+    ABSL_RETURN_IF_ERROR(Prefixed(CheckOwnData(*tensor, name), ScalingPrefix(request.operation)));
   }
   return Describe(request);
 }

@@ -7,7 +7,6 @@
 #include <optional>
 #include <string_view>
 
-#include "absl/status/statusor.h"
 #include "narrowcast/engine/request.h"
 #include "narrowcast/kernels/status.h"
 

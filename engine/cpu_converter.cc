@@ -24,7 +24,7 @@ constexpr int64_t kTileWeight = 4 * kMiB;
 absl::StatusOr<Result> CpuConverter::Run(const Request& request, const Conversion& conversion,
                                          absl::Span<uint8_t> output) {
   ScaleStore scales;
-  NARROWCAST_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
+  ABSL_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
   Cutter cutter(scales.MakeTask(request, TensorBytes(request.input.data),
                                 {output.data(), std::ssize(output)}));
 
@@ -36,17 +36,16 @@ absl::StatusOr<Result> CpuConverter::Run(const Request& request, const Conversio
   const bool searches = scaled.search.enabled();
   if (searches || threads > 1) cutter.Cut(cost, searches ? kTileWeight : kPieceWeight);
 
-  NARROWCAST_RETURN_IF_ERROR(cutter.MeasureAll(threads));
+  ABSL_RETURN_IF_ERROR(cutter.MeasureAll(threads));
   const PieceList pieces = cutter.pieces();
-  NARROWCAST_RETURN_IF_ERROR(ParallelFor(pieces.size(), threads, [&](int64_t index) {
+  ABSL_RETURN_IF_ERROR(ParallelFor(pieces.size(), threads, [&](int64_t index) -> absl::Status {
     PieceTask piece{.piece = pieces[index]};
-    NARROWCAST_RETURN_IF_ERROR(cutter.Prepare(piece));
-    NARROWCAST_RETURN_IF_ERROR(MakeCpuLane()->Run(std::array{&piece.task}).status());
+    ABSL_RETURN_IF_ERROR(cutter.Prepare(piece));
+    ABSL_RETURN_IF_ERROR(MakeCpuLane()->Run(std::array{&piece.task}).status());
     return cutter.Join(piece);
   }));
-  const absl::StatusOr<Totals> totals = cutter.Finish();
-  if (!totals.ok()) return totals.status();
-  return scales.TakeResult(request, conversion, *totals, "cpu");
+  ABSL_ASSIGN_OR_RETURN(const Totals totals, cutter.Finish());
+  return scales.TakeResult(request, conversion, totals, "cpu");
 }
 
 }  // namespace narrowcast::engine

@@ -78,7 +78,10 @@ void RaiseOpenFileLimit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-int64_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+int64_t UsableMemory() {
+  return std::min(MemoryLimit().value_or(INT64_MAX),
+                  sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
 
 int64_t ResidentBytes() {
   const std::vector<int64_t> pages = NumbersIn("/proc/self/statm");

@@ -15,7 +15,8 @@ int64_t OpenFileLimit();
 // To its hard limit. Container runtimes often set a soft one of 1024.
 void RaiseOpenFileLimit();
 
-int64_t PhysicalMemory();
+// The cgroup's limit, or else the machine's memory.
+int64_t UsableMemory();
 int64_t ResidentBytes();
 
 }  // namespace narrowcast

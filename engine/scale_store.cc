@@ -125,10 +125,7 @@ Scaling ScaleStore::TakeScaling(const Conversion& conversion, const Scaling& giv
     scaling.zero_point =
         Tensor{type, conversion.scale_shape, ToCord(std::move(packed), ByteSize(type, blocks))};
   }
-  if (has_global_scale_) {
-    scaling.global_scale =
-        Tensor{DataType::kFloat32, {1}, CopyToCord(&global_scale_, sizeof(global_scale_))};
-  }
+  if (has_global_scale_) scaling.global_scale = FlatTensor(DataType::kFloat32, &global_scale_, 1);
   return scaling;
 }
 

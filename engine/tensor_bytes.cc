@@ -59,7 +59,7 @@ absl::Status TensorBytes::CopyRowsTo(const Rows& rows, uint8_t* to) const {
     if (host_ != nullptr) {
       std::copy_n(host_ + start, rows.width, to);
     } else if (shared()) {
-      NARROWCAST_RETURN_IF_ERROR(shared_->Read(offset_ + start, rows.width, to));
+      ABSL_RETURN_IF_ERROR(shared_->Read(offset_ + start, rows.width, to));
     } else {
       for (int64_t done = 0; done < rows.width;) {
         while (chunk_start + std::ssize(*chunk) <= start + done) {
@@ -80,7 +80,7 @@ absl::Status TensorBytes::CopyRowsFrom(const Rows& rows, const uint8_t* from) co
     if (host_ != nullptr) {
       std::copy_n(from, rows.width, host_ + start);
     } else {
-      NARROWCAST_RETURN_IF_ERROR(shared_->Write(offset_ + start, rows.width, from));
+      ABSL_RETURN_IF_ERROR(shared_->Write(offset_ + start, rows.width, from));
     }
   }
   return absl::OkStatus();
@@ -92,7 +92,7 @@ absl::StatusOr<const uint8_t*> TensorBytes::Flat(std::vector<uint8_t>& scratch) 
     return reinterpret_cast<const uint8_t*>(flat->data());
   }
   if (std::ssize(scratch) < size_) scratch.resize(size_);
-  if (absl::Status status = CopyTo(scratch.data()); !status.ok()) return status;
+  ABSL_RETURN_IF_ERROR(CopyTo(scratch.data()));
   return scratch.data();
 }
 

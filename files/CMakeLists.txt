@@ -1,6 +1,6 @@
 add_library(narrowcast_files STATIC
   file.cc json.cc name_patterns.cc safetensors/header.cc safetensors/stored_tensors.cc)
-target_link_libraries(narrowcast_files PUBLIC narrowcast_engine_cpu absl::status_macros absl::str_format
+target_link_libraries(narrowcast_files PUBLIC narrowcast_engine_cpu absl::str_format
                       nlohmann_json::nlohmann_json re2::re2)
 # Has each JSON value keep its place in the text.
 target_compile_definitions(narrowcast_files PUBLIC JSON_DIAGNOSTIC_POSITIONS=1)

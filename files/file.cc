@@ -41,8 +41,8 @@ absl::Status Replace(const fs::path& target, const struct stat* earlier, const a
   if (descriptor < 0) return file.Error("create");
   const absl::Cleanup remove = [&] { unlink(temporary.c_str()); };
   if (earlier != nullptr) fchmod(descriptor, earlier->st_mode & ALLPERMS);
-  NARROWCAST_RETURN_IF_ERROR(file.Write(data));
-  NARROWCAST_RETURN_IF_ERROR(file.Sync());
+  ABSL_RETURN_IF_ERROR(file.Write(data));
+  ABSL_RETURN_IF_ERROR(file.Sync());
   const std::string link = absl::StrCat("/proc/self/fd/", descriptor);
   if (nameless &&
       linkat(AT_FDCWD, link.c_str(), AT_FDCWD, temporary.c_str(), AT_SYMLINK_FOLLOW) != 0) {
@@ -76,7 +76,7 @@ std::string Quoted(std::string_view text) {
 }
 
 absl::Status CheckFitsInMemory(uint64_t bytes, std::string_view what) {
-  static const int64_t kMemory = std::min(MemoryLimit().value_or(INT64_MAX), PhysicalMemory());
+  static const int64_t kMemory = UsableMemory();
   if (std::cmp_less_equal(bytes, kMemory)) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
       what, " needs ", bytes, " bytes of memory, but this process can have ", kMemory));
@@ -137,7 +137,7 @@ absl::StatusOr<absl::Cord> File::ReadAll() const {
     if (got < 0 && errno != EINTR) return Error("read");
     if (got > 0) all.Append({chunk.data(), static_cast<size_t>(got)});
     // To flatten it takes a second copy.
-    NARROWCAST_RETURN_IF_ERROR(CheckFitsInMemory(2 * all.size(), "the input"));
+    ABSL_RETURN_IF_ERROR(CheckFitsInMemory(2 * all.size(), "the input"));
   }
   all.Flatten();
   return all;
@@ -145,7 +145,7 @@ absl::StatusOr<absl::Cord> File::ReadAll() const {
 
 absl::StatusOr<absl::Cord> File::ReadAt(int64_t offset, int64_t size) const {
   engine::Buffer buffer = engine::Allocate(size);
-  NARROWCAST_RETURN_IF_ERROR(ReadInto(offset, std::span(buffer.get(), size)));
+  ABSL_RETURN_IF_ERROR(ReadInto(offset, std::span(buffer.get(), size)));
   return engine::ToCord(std::move(buffer), size);
 }
 

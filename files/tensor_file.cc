@@ -6,16 +6,9 @@
 #include <ranges>
 #include <utility>
 
-#include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
-#include "narrowcast/files/file.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/foreign_formats.h"
-#include "narrowcast/files/npy/npy.h"
-#include "narrowcast/files/npy/npz.h"
-#include "narrowcast/files/safetensors/stored_tensors.h"
-#include "narrowcast/files/text/hex.h"
-#include "narrowcast/files/text/json_array.h"
-#include "narrowcast/files/text/text.h"
+#include "narrowcast/files/text/lines.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/spelling.h"
 #include "narrowcast/kernels/status.h"
@@ -48,8 +41,8 @@ absl::StatusOr<FileFormat> Detect(std::string_view bytes, const std::string& pat
   if (named != kRaw && bytes.size() > 9 && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) {
     return kSafetensors;
   }
-  NARROWCAST_RETURN_IF_ERROR(RefuseForeignContent(bytes));
-  NARROWCAST_RETURN_IF_ERROR(RefuseForeignName(path));
+  ABSL_RETURN_IF_ERROR(RefuseForeignContent(bytes));
+  ABSL_RETURN_IF_ERROR(RefuseForeignName(path));
   return named.value_or(LooksLikeText(bytes) ? kText : kRaw);
 }
 
@@ -98,9 +91,8 @@ absl::Status Reshape(const ReadOptions& options, NamedTensor& tensor) {
   Shape shape = *options.shape;
   const auto open = std::ranges::find(shape, -1);
   if (open != shape.end()) *open = 1;
-  const absl::StatusOr<int64_t> product = ElementCount(shape);
-  if (!product.ok()) return product.status();
-  if (open != shape.end() && *product > 0) *open = tensor.elements() / *product;
+  ABSL_ASSIGN_OR_RETURN(const int64_t product, ElementCount(shape));
+  if (open != shape.end() && product > 0) *open = tensor.elements() / product;
   if (ElementCount(shape).value_or(-1) != tensor.elements()) {
     return Invalid(options.text.spell("shape"), " ", ShapeToString(*options.shape),
                    " does not fit ", tensor.elements(), " values");
@@ -110,14 +102,10 @@ absl::Status Reshape(const ReadOptions& options, NamedTensor& tensor) {
 }
 
 absl::StatusOr<FileFormat> ParseFileFormat(std::string_view name) {
-  for (const auto& [known, format] : kNames) {
-    if (absl::AsciiStrToLower(name) == known) return format;
-  }
   std::array<std::string_view, kNames.size()> names;
   std::ranges::copy(std::views::keys(kNames), names.begin());
-  return Invalid("format ", Quoted(name),
-                 " is unknown; use npy, npz, safetensors, raw, hex, json, text, csv or tsv",
-                 DidYouMean(name, names));
+  ABSL_ASSIGN_OR_RETURN(const size_t place, FindChoice("format", name, names));
+  return kNames[place].second;
 }
 
 std::optional<FileFormat> FormatOfPath(const std::string& path) {
@@ -137,7 +125,7 @@ absl::StatusOr<TensorFile> Decode(const absl::Cord& bytes, const std::string& pa
   if (HoldsSeveral(format))
     return Invalid(options.text.spell("shape"),
                    " is not for .safetensors or .npz, which state their own");
-  NARROWCAST_RETURN_IF_ERROR(Reshape(options, file->tensors.front()));
+  ABSL_RETURN_IF_ERROR(Reshape(options, file->tensors.front()));
   return file;
 }
 

@@ -25,12 +25,14 @@ def is_listening(address: str) -> bool:
         return probe.connect_ex((host, int(port))) == 0
 
 
-def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
+def wait_until[T](condition: Callable[[], T], what: str, seconds: float = 180) -> T:
+    """Returns the condition's first true value. The longer that takes, the less often it asks."""
+    start = time.monotonic()
+    while not (value := condition()):
+        if (waited := time.monotonic() - start) > seconds:
             raise TimeoutError(f"waited {seconds} s until {what}")
-        time.sleep(0.01)
+        time.sleep(max(waited / 50, 0.01))
+    return value
 
 
 def fetch(url: str) -> str:

@@ -5,7 +5,7 @@ add_library(narrowcast_cpu STATIC
   cpu/convert.cc cpu/error_report.cc cpu/float_ops.cc cpu/quantize.cc cpu/scaled_kernels.cc
   cpu/search.cc cpu/search_ops.cc cpu/tuned_casts.cc)
 target_compile_features(narrowcast_cpu PUBLIC cxx_std_20)
-target_link_libraries(narrowcast_cpu PUBLIC absl::statusor absl::strings PRIVATE hwy::hwy)
+target_link_libraries(narrowcast_cpu PUBLIC absl::status_macros absl::statusor absl::strings PRIVATE hwy::hwy)
 
 # Targets that add no instruction these kernels use would only add compile time.
 set(NARROWCAST_HWY_DEFINITIONS

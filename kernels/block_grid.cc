@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/packing.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast {
 namespace {
@@ -60,13 +60,12 @@ absl::StatusOr<int64_t> ElementCount(ShapeView shape) {
   int64_t product = 1;  // Of the dimensions other than 0.
   for (const int64_t extent : shape) {
     if (extent < 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("shape ", ShapeToString(shape), " has the negative dimension ", extent));
+      return Invalid("shape ", ShapeToString(shape), " has the negative dimension ", extent);
     }
     if (__builtin_mul_overflow(product, std::max<int64_t>(extent, 1), &product) ||
         product > kMaxElements) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "shape ", ShapeToString(shape), " overflows: its dimensions multiply to over 2^56"));
+      return Invalid("shape ", ShapeToString(shape),
+                     " overflows: its dimensions multiply to over 2^56");
     }
   }
   return std::ranges::find(shape, 0) == shape.end() ? product : 0;
@@ -81,11 +80,9 @@ Shape ScaleShape(ShapeView shape, ShapeView block_shape) {
 }
 
 absl::StatusOr<BlockGrid> MakeBlockGrid(ShapeView shape, ShapeView block_shape) {
-  const absl::StatusOr<int64_t> elements = ElementCount(shape);
-  if (!elements.ok()) return elements.status();
+  ABSL_ASSIGN_OR_RETURN(const int64_t elements, ElementCount(shape));
   const auto refuse = [&](const auto&... reason) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("block_shape ", ShapeToString(block_shape), reason...));
+    return Invalid("block_shape ", ShapeToString(block_shape), reason...);
   };
   if (!block_shape.empty() && block_shape.size() != shape.size()) {
     return refuse(" must be empty or have an entry for each dimension of shape ",
@@ -95,7 +92,7 @@ absl::StatusOr<BlockGrid> MakeBlockGrid(ShapeView shape, ShapeView block_shape) 
     if (block < 1 && block != -1)
       return refuse(" has ", block, "; each entry must be -1 or positive");
   }
-  if (*elements == 0) return BlockGrid{.blocks = *ElementCount(ScaleShape(shape, block_shape))};
+  if (elements == 0) return BlockGrid{.blocks = *ElementCount(ScaleShape(shape, block_shape))};
 
   BlockGrid grid = kScalar;
   for (size_t dim = 0; dim < shape.size(); ++dim) {

@@ -8,7 +8,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "narrowcast/kernels/packing.h"
@@ -99,9 +98,8 @@ std::string Fold(std::string_view name) {
 
 template <typename Enum>
 absl::StatusOr<Enum> Parse(const Vocabulary& vocabulary, std::string_view name) {
-  const absl::StatusOr<int> number = vocabulary.NumberOf(name);
-  if (!number.ok()) return number.status();
-  return static_cast<Enum>(*number);
+  ABSL_ASSIGN_OR_RETURN(const int number, vocabulary.NumberOf(name));
+  return static_cast<Enum>(number);
 }
 
 template <typename Float, typename Bits>

@@ -3,10 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "narrowcast/kernels/spelling.h"
 #include "narrowcast/kernels/status.h"
 
@@ -52,14 +48,10 @@ Shape Scheme::BlockShape(size_t rank) const {
 std::span<const Scheme> Schemes() { return kSchemes; }
 
 absl::StatusOr<Scheme> FindScheme(std::string_view name) {
-  const std::string dashed = absl::StrReplaceAll(name, {{"_", "-"}});
-  for (const Scheme& scheme : kSchemes) {
-    if (absl::EqualsIgnoreCase(scheme.name, dashed)) return scheme;
-  }
   std::array<std::string_view, kSchemes.size()> names;
   std::ranges::transform(kSchemes, names.begin(), &Scheme::name);
-  return Invalid("scheme '", absl::CHexEscape(name), "' is unknown; use one of ",
-                 absl::StrJoin(names, ", "), DidYouMean(name, names));
+  ABSL_ASSIGN_OR_RETURN(const size_t place, FindChoice("scheme", name, names));
+  return kSchemes[place];
 }
 
 }  // namespace narrowcast

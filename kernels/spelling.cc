@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 
 namespace narrowcast {
@@ -64,6 +66,17 @@ std::string_view ClosestName(std::string_view typed, std::span<const std::string
 std::string DidYouMean(std::string_view typed, std::span<const std::string_view> names) {
   const std::string_view closest = ClosestName(typed, names);
   return closest.empty() ? "" : absl::StrCat("; did you mean '", closest, "'?");
+}
+
+absl::StatusOr<size_t> FindChoice(std::string_view noun, std::string_view typed,
+                                  absl::Span<const std::string_view> names) {
+  const std::string dashed = absl::StrReplaceAll(typed, {{"_", "-"}});
+  for (size_t place = 0; place < names.size(); ++place) {
+    if (absl::EqualsIgnoreCase(names[place], dashed)) return place;
+  }
+  return Invalid(noun, " '", absl::CHexEscape(typed), "' is unknown; use ",
+                 absl::StrJoin(names.first(names.size() - 1), ", "), " or ", names.back(),
+                 DidYouMean(typed, names));
 }
 
 }  // namespace narrowcast

@@ -1,16 +1,9 @@
 // Builds statuses, and passes them on.
 #pragma once
 
-#include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
-
-// Returns the status from the enclosing function unless it is OK.
-#define NARROWCAST_RETURN_IF_ERROR(expression)                                    \
-  do {                                                                            \
-    if (absl::Status narrowcast_status = (expression); !narrowcast_status.ok()) { \
-      return narrowcast_status;                                                   \
-    }                                                                             \
-  } while (false)
+#include "absl/status/status_macros.h"  // IWYU pragma: export
+#include "absl/status/statusor.h"       // IWYU pragma: export
+#include "absl/strings/str_cat.h"       // IWYU pragma: export
 
 namespace narrowcast {
 
@@ -24,6 +17,12 @@ template <typename... Words>
 absl::Status Prefixed(const absl::Status& status, const Words&... context) {
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(context..., status.message())};
+}
+
+template <typename T, typename... Words>
+absl::StatusOr<T> Prefixed(absl::StatusOr<T> value, const Words&... context) {
+  if (value.ok()) return value;
+  return Prefixed(value.status(), context...);
 }
 
 }  // namespace narrowcast

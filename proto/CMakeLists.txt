@@ -9,6 +9,6 @@ add_custom_command(
 
 add_library(narrowcast_wire STATIC
   ${generated}.pb.cc ${generated}.grpc.pb.cc
-  engine_info.cc messages.cc tensors.cc tls_files.cc)
+  messages.cc tensors.cc tls_files.cc)
 target_link_libraries(narrowcast_wire PUBLIC narrowcast_engine_cpu gRPC::grpc++ protobuf::libprotobuf
                       OpenSSL::SSL absl::str_format)

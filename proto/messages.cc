@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "narrowcast/engine/conversion.h"
+#include "narrowcast/engine/version.h"
 #include "narrowcast/kernels/names.h"
 
 namespace narrowcast::wire {
@@ -51,9 +52,8 @@ void WriteModes(const Modes& modes, Message& message) {
 }
 
 absl::StatusOr<engine::Tensor> ReadTensor(const v1::Tensor& message, std::string_view field) {
-  absl::StatusOr<TensorLayout> layout = ReadLayout(message, field);
-  if (!layout.ok()) return layout.status();
-  return engine::Tensor{layout->type, std::move(layout->shape), message.data()};
+  ABSL_ASSIGN_OR_RETURN(TensorLayout layout, ReadLayout(message, field));
+  return engine::Tensor{layout.type, std::move(layout.shape), message.data()};
 }
 
 v1::Tensor WriteTensor(const engine::Tensor& tensor) {
@@ -105,20 +105,18 @@ void WriteScaling(const engine::Scaling& scaling, v1::Scaling& message) {
 
 absl::StatusOr<engine::Request> FromProto(const v1::ConvertRequest& message) {
   if (!message.has_input()) return Invalid("input is missing");
-  absl::StatusOr<engine::Tensor> input = ReadTensor(message.input(), "input");
-  if (!input.ok()) return input.status();
-  const absl::StatusOr<DataType> to = ReadDataType(message.output_dtype(), "output_dtype");
-  if (!to.ok()) return to.status();
-  engine::Request request{.input = *std::move(input),
-                          .to = *to,
+  ABSL_ASSIGN_OR_RETURN(engine::Tensor input, ReadTensor(message.input(), "input"));
+  ABSL_ASSIGN_OR_RETURN(const DataType to, ReadDataType(message.output_dtype(), "output_dtype"));
+  engine::Request request{.input = std::move(input),
+                          .to = to,
                           .report_error = message.report_error(),
                           .first_index = message.first_index()};
-  NARROWCAST_RETURN_IF_ERROR(ReadModes(message, request.modes));
+  ABSL_RETURN_IF_ERROR(ReadModes(message, request.modes));
   if (message.has_seed()) request.seed = message.seed();
   if (message.scaling_case() == v1::ConvertRequest::SCALING_NOT_SET) return request;
   request.operation = message.has_quantize() ? Operation::kQuantize : Operation::kDequantize;
   const v1::Scaling& scaling = message.has_quantize() ? message.quantize() : message.dequantize();
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       Prefixed(ReadScaling(scaling, request.scaling), engine::ScalingPrefix(request.operation)));
   return request;
 }
@@ -165,6 +163,29 @@ v1::ConvertResponse ToProto(const engine::Result& result) {
   return message;
 }
 
+v1::GetServerInfoResponse DescribeEngine(const engine::Devices& devices) {
+  v1::GetServerInfoResponse info;
+  info.set_version(kVersion);
+  for (const std::unique_ptr<engine::Device>& device : devices) {
+    v1::Device& entry = *info.add_devices();
+    entry.set_name(device->info().name);
+    entry.set_description(device->info().description);
+    entry.set_streams(static_cast<int32_t>(device->lanes().size()));
+    entry.set_memory_bytes(device->info().memory_bytes);
+    entry.set_uuid(device->info().uuid);
+  }
+  for (const Format& format : kFormats) {
+    v1::Format& entry = *info.add_formats();
+    entry.set_dtype(ToProto(format.type));
+    entry.set_name(format.name);
+    entry.set_bits(format.bits);
+    entry.set_max_value(ElementToString(format.type, &format.max_code, 0));
+    entry.set_has_infinity(format.has_infinity);
+    entry.set_has_nan(format.has_nan());
+  }
+  return info;
+}
+
 absl::Status CheckUnderstood(const Modes& modes, bool search, const v1::ConvertResponse& reply) {
   const auto too_old = [](const auto&... what) {
     return absl::UnimplementedError(
@@ -183,7 +204,7 @@ absl::Status CheckUnderstood(const Modes& modes, bool search, const v1::ConvertR
 
 absl::Status CheckUnderstood(const v1::ConvertRequest& request, const v1::ConvertResponse& reply) {
   Modes modes;
-  NARROWCAST_RETURN_IF_ERROR(ReadModes(request, modes));
+  ABSL_RETURN_IF_ERROR(ReadModes(request, modes));
   const v1::Scaling& scaling = request.quantize();
   return CheckUnderstood(modes, scaling.search() || scaling.has_importance(), reply);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "narrowcast/engine/devices/device.h"
 #include "narrowcast/engine/request.h"
 #include "narrowcast/proto/tensors.h"
 
@@ -16,6 +17,9 @@ v1::ConvertRequest ToProto(const engine::Request& request);
 // It leaves out the output, which the caller already knows the place of.
 absl::StatusOr<engine::Result> FromProto(const v1::ConvertResponse& message);
 v1::ConvertResponse ToProto(const engine::Result& result);
+
+// What GetServerInfo says of the engine, wherever that runs: its version, devices and formats.
+v1::GetServerInfoResponse DescribeEngine(const engine::Devices& devices);
 
 // An older server passes over the fields that it does not know, and would seem to have succeeded.
 absl::Status CheckUnderstood(const Modes& modes, bool search, const v1::ConvertResponse& reply);

@@ -38,12 +38,12 @@ absl::StatusOr<DataType> ReadDataType(int value, std::string_view field) {
 
 absl::StatusOr<TensorLayout> ReadLayout(const v1::Tensor& tensor, std::string_view field) {
   constexpr uint64_t kMaxSpanBytes = uint64_t{1} << 56U;
-  const absl::StatusOr<DataType> type = ReadDataType(tensor.dtype(), ".dtype");
-  if (!type.ok()) return Prefixed(type.status(), field);
+  ABSL_ASSIGN_OR_RETURN(const DataType type,
+                        Prefixed(ReadDataType(tensor.dtype(), ".dtype"), field));
   if (tensor.has_region() && !tensor.data().empty()) {
     return Invalid(field, " has both data and a region; give one");
   }
-  const Format& format = FormatOf(*type);
+  const Format& format = FormatOf(type);
   const uint64_t bytes = tensor.has_region() ? tensor.region().length() : tensor.data().size();
   const std::string_view holder = tensor.has_region() ? "region" : "data";
   const auto refuse = [&](const auto&... reason) {
@@ -51,7 +51,7 @@ absl::StatusOr<TensorLayout> ReadLayout(const v1::Tensor& tensor, std::string_vi
   };
   if (bytes > kMaxSpanBytes) return refuse("which is over 2^56");
 
-  TensorLayout layout{.type = *type,
+  TensorLayout layout{.type = type,
                       .shape = {tensor.shape().begin(), tensor.shape().end()},
                       .bytes = static_cast<int64_t>(bytes)};
   if (layout.shape.empty()) {
@@ -63,10 +63,8 @@ absl::StatusOr<TensorLayout> ReadLayout(const v1::Tensor& tensor, std::string_vi
     }
     layout.shape = {layout.bytes / (format.bits / 8)};
   }
-  const absl::StatusOr<int64_t> elements =
-      engine::CheckTensor(*type, layout.shape, bytes, field, holder);
-  if (!elements.ok()) return elements.status();
-  layout.elements = *elements;
+  ABSL_ASSIGN_OR_RETURN(layout.elements,
+                        engine::CheckTensor(type, layout.shape, bytes, field, holder));
   return layout;
 }
 

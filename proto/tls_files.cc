@@ -116,8 +116,8 @@ absl::StatusOr<std::shared_ptr<SSL_CTX>> MakeServerContext(const TlsFiles::Set& 
   SSL_CTX_set_mode(context, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER | SSL_MODE_RELEASE_BUFFERS |
                                 SSL_MODE_NO_AUTO_CHAIN);
   SSL_CTX_set_read_ahead(context, 1);
-  if (!paths.cert.empty()) NARROWCAST_RETURN_IF_ERROR(UseIdentity(context, paths, pem));
-  if (!paths.ca.empty()) NARROWCAST_RETURN_IF_ERROR(UseAuthorities(context, paths.ca, pem.ca));
+  if (!paths.cert.empty()) ABSL_RETURN_IF_ERROR(UseIdentity(context, paths, pem));
+  if (!paths.ca.empty()) ABSL_RETURN_IF_ERROR(UseAuthorities(context, paths.ca, pem.ca));
   return owner;
 }
 
@@ -129,7 +129,7 @@ absl::StatusOr<std::shared_ptr<TlsFiles>> TlsFiles::Watch(Set paths, absl::Durat
     return Invalid("a TLS certificate and its key go together");
   }
   std::shared_ptr<TlsFiles> files(new TlsFiles(std::move(paths)));
-  NARROWCAST_RETURN_IF_ERROR(files->Reload().status());
+  ABSL_RETURN_IF_ERROR(files->Reload().status());
   files->reloader_ = std::jthread([self = files.get(), interval, tell = std::move(on_reload)] {
     while (!self->stopping_.WaitForNotificationWithTimeout(interval)) {
       const absl::StatusOr<bool> changed = self->Reload();
@@ -148,21 +148,20 @@ std::shared_ptr<SSL_CTX> TlsFiles::server_context() const {
 
 absl::StatusOr<bool> TlsFiles::Reload() {
   Set pem;
-  NARROWCAST_RETURN_IF_ERROR(ReadPemFile(paths_.cert, pem.cert));
-  NARROWCAST_RETURN_IF_ERROR(ReadPemFile(paths_.key, pem.key));
-  NARROWCAST_RETURN_IF_ERROR(ReadPemFile(paths_.ca, pem.ca));
+  ABSL_RETURN_IF_ERROR(ReadPemFile(paths_.cert, pem.cert));
+  ABSL_RETURN_IF_ERROR(ReadPemFile(paths_.key, pem.key));
+  ABSL_RETURN_IF_ERROR(ReadPemFile(paths_.ca, pem.ca));
   if (pem == contents_ && server_context() != nullptr) return false;
-  absl::StatusOr<std::shared_ptr<SSL_CTX>> context = MakeServerContext(paths_, pem);
-  if (!context.ok()) return context.status();
-  if (!pem.ca.empty()) NARROWCAST_RETURN_IF_ERROR(provider_->UpdateRoot(pem.ca));
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<SSL_CTX> context, MakeServerContext(paths_, pem));
+  if (!pem.ca.empty()) ABSL_RETURN_IF_ERROR(provider_->UpdateRoot(pem.ca));
   if (!pem.cert.empty()) {
     using Identity = grpc::experimental::IdentityKeyOrSignerCertPair;
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         provider_->UpdateIdentityKeyCertPair(std::vector<Identity>{{pem.key, pem.cert}}));
   }
   contents_ = std::move(pem);
   const absl::MutexLock lock(mutex_);
-  context_ = *std::move(context);
+  context_ = std::move(context);
   return true;
 }
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "absl/strings/str_cat.h"
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
@@ -50,8 +49,8 @@ absl::Status Difference::Add(DataType first_type, const void* first, DataType se
   Difference part{.elements = count};
   for (int64_t done = 0; done < count; done += kRunElements) {
     const int64_t size = std::min(kRunElements, count - done);
-    NARROWCAST_RETURN_IF_ERROR(a.Load(done, size));
-    NARROWCAST_RETURN_IF_ERROR(b.Load(done, size));
+    ABSL_RETURN_IF_ERROR(a.Load(done, size));
+    ABSL_RETURN_IF_ERROR(b.Load(done, size));
     for (int64_t i = 0; i < size; ++i) {
       double gap = std::fabs(a[i] - b[i]);
       if (gap == 0 && std::fabs(a[i]) >= kExactIntegers) {

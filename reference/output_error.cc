@@ -6,7 +6,7 @@
 
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/conversion.h"
-#include "narrowcast/kernels/checks/resolve_search.h"
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/rules/search_rule.h"
 #include "narrowcast/kernels/status.h"
@@ -16,14 +16,14 @@ namespace narrowcast::reference {
 absl::StatusOr<OutputError> OutputError::For(const engine::Tensor& importance, int64_t columns) {
   OutputError error;
   error.search_.columns = columns;
-  NARROWCAST_RETURN_IF_ERROR(engine::ReadImportance(importance, error.search_));
+  ABSL_RETURN_IF_ERROR(engine::ReadImportance(importance, error.search_));
   if (error.search_.window > internal::kMaxWindow) {
     return Invalid("importance has windows of ", error.search_.window, " columns, but the most is ",
                    internal::kMaxWindow);
   }
   error.moments_.resize(internal::ImportanceElements(error.search_));
   engine::CopyFromCord(importance.data, error.moments_.data());
-  NARROWCAST_RETURN_IF_ERROR(internal::CheckImportance(error.search_, error.moments_.data()));
+  ABSL_RETURN_IF_ERROR(internal::CheckImportance(error.search_, error.moments_.data()));
   return error;
 }
 
@@ -31,9 +31,9 @@ absl::Status OutputError::Add(DataType first_type, const void* first, DataType s
                               const void* second, int64_t count) {
   std::vector<float> weights(count);
   std::vector<float> errors(count);
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       cpu::Convert({first_type, DataType::kFloat32}, first, weights.data(), count).status());
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       cpu::Convert({second_type, DataType::kFloat32}, second, errors.data(), count).status());
   for (int64_t i = 0; i < count; ++i) {
     errors[i] -= weights[i];

@@ -53,8 +53,8 @@ def main(build_dir: Path, scratch: Path) -> None:
         if headers and len(group) > 1:
             header = scratch / f"{hash(headers)}.hpp"
             header.write_text("".join(f"#include <{name}>\n" for name in headers))
-            bodiless = "-Xclang", "-skip-function-bodies"
-            subprocess.check_call([*compiler, *bodiless, "-c", header, "-o", f"{header}.pch"])
+            quick = "-Xclang", "-skip-function-bodies", "-fpch-instantiate-templates"
+            subprocess.check_call([*compiler, *quick, "-c", header, "-o", f"{header}.pch"])
             command += ["-include-pch", f"{header}.pch"]
         return subprocess.call([*command, *group])
 

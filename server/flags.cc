@@ -6,6 +6,7 @@
 #include "absl/flags/usage_config.h"
 #include "absl/strings/escaping.h"
 #include "narrowcast/engine/version.h"
+#include "narrowcast/kernels/spelling.h"
 #include "narrowcast/kernels/status.h"
 
 namespace {
@@ -90,44 +91,39 @@ absl::StatusOr<CommandLine> ParseCommandLine(int argc, char** argv) {
   if (const std::vector<char*> rest = absl::ParseCommandLine(argc, argv); rest.size() > 1) {
     return Invalid("'", absl::CHexEscape(rest[1]), "' is not a flag; see --help");
   }
-  const absl::StatusOr<engine::DeviceKind> device = engine::ParseDeviceKind(GetFlag(FLAGS_device));
-  if (!device.ok()) return Prefixed(device.status(), "--");
-  const std::string transport = GetFlag(FLAGS_transport);
-  if (transport != "native" && transport != "grpc") {
-    return Invalid("--transport '", absl::CHexEscape(transport),
-                   "' is unknown; use native or grpc");
-  }
-  const absl::StatusOr<LogLevel> log_level = ParseLogLevel(GetFlag(FLAGS_log_level));
-  if (!log_level.ok()) return log_level.status();
-  const absl::StatusOr<LogFormat> log_format = ParseLogFormat(GetFlag(FLAGS_log_format));
-  if (!log_format.ok()) return log_format.status();
-  CommandLine line{
-      .options = {.listen = GetFlag(FLAGS_listen),
-                  .metrics_listen = GetFlag(FLAGS_metrics_listen),
-                  .health_listen = GetFlag(FLAGS_health_listen),
-                  .transport = transport == "grpc" ? Transport::kGrpc : Transport::kNative,
-                  .max_message_bytes = GetFlag(FLAGS_max_message_bytes).count,
-                  .max_inflight_bytes = GetFlag(FLAGS_max_inflight_bytes).count,
-                  .max_queued_calls = GetFlag(FLAGS_max_queued_calls),
-                  .max_batch_bytes = GetFlag(FLAGS_max_batch_bytes).count,
-                  .max_batch_delay = GetFlag(FLAGS_max_batch_delay),
-                  .transfer_timeout = GetFlag(FLAGS_transfer_timeout),
-                  .slow_call_threshold = GetFlag(FLAGS_slow_call_threshold),
-                  .launch_timeout = GetFlag(FLAGS_launch_timeout),
-                  .max_connection_age = GetFlag(FLAGS_max_connection_age),
-                  .drain_delay = GetFlag(FLAGS_drain_delay),
-                  .shutdown_timeout = GetFlag(FLAGS_shutdown_timeout),
-                  .tls_cert = GetFlag(FLAGS_tls_cert),
-                  .tls_key = GetFlag(FLAGS_tls_key),
-                  .tls_client_ca = GetFlag(FLAGS_tls_client_ca),
-                  .tls_reload_interval = GetFlag(FLAGS_tls_reload_interval),
-                  .region_dir = GetFlag(FLAGS_region_dir),
-                  .max_regions = GetFlag(FLAGS_max_regions),
-                  .max_region_bytes = GetFlag(FLAGS_max_region_bytes).count},
-      .device = *device,
-      .streams = GetFlag(FLAGS_streams),
-      .log_level = *log_level,
-      .log_format = *log_format};
+  CommandLine line{.options = {.listen = GetFlag(FLAGS_listen),
+                               .metrics_listen = GetFlag(FLAGS_metrics_listen),
+                               .health_listen = GetFlag(FLAGS_health_listen),
+                               .max_message_bytes = GetFlag(FLAGS_max_message_bytes).count,
+                               .max_inflight_bytes = GetFlag(FLAGS_max_inflight_bytes).count,
+                               .max_queued_calls = GetFlag(FLAGS_max_queued_calls),
+                               .max_batch_bytes = GetFlag(FLAGS_max_batch_bytes).count,
+                               .max_batch_delay = GetFlag(FLAGS_max_batch_delay),
+                               .transfer_timeout = GetFlag(FLAGS_transfer_timeout),
+                               .slow_call_threshold = GetFlag(FLAGS_slow_call_threshold),
+                               .launch_timeout = GetFlag(FLAGS_launch_timeout),
+                               .max_connection_age = GetFlag(FLAGS_max_connection_age),
+                               .drain_delay = GetFlag(FLAGS_drain_delay),
+                               .shutdown_timeout = GetFlag(FLAGS_shutdown_timeout),
+                               .tls_cert = GetFlag(FLAGS_tls_cert),
+                               .tls_key = GetFlag(FLAGS_tls_key),
+                               .tls_client_ca = GetFlag(FLAGS_tls_client_ca),
+                               .tls_reload_interval = GetFlag(FLAGS_tls_reload_interval),
+                               .region_dir = GetFlag(FLAGS_region_dir),
+                               .max_regions = GetFlag(FLAGS_max_regions),
+                               .max_region_bytes = GetFlag(FLAGS_max_region_bytes).count},
+                   .streams = GetFlag(FLAGS_streams)};
+  ABSL_ASSIGN_OR_RETURN(line.device,
+                        Prefixed(engine::ParseDeviceKind(GetFlag(FLAGS_device)), "--"));
+  ABSL_ASSIGN_OR_RETURN(
+      line.options.transport,
+      ParseChoice<Transport>("--transport", GetFlag(FLAGS_transport), {"native", "grpc"}));
+  ABSL_ASSIGN_OR_RETURN(
+      line.log_level,
+      ParseChoice<LogLevel>("--log_level", GetFlag(FLAGS_log_level), kLogLevelNames));
+  ABSL_ASSIGN_OR_RETURN(
+      line.log_format,
+      ParseChoice<LogFormat>("--log_format", GetFlag(FLAGS_log_format), {"text", "json"}));
   constexpr int kMaxStreams = 1024;
   if (line.streams < 0 || line.streams > kMaxStreams) {
     return Invalid("--streams is ", line.streams, ", but must be from 0 to ", kMaxStreams);

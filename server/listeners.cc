@@ -66,7 +66,7 @@ absl::StatusOr<Listening> Start(grpc::ServerBuilder& builder,
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   std::vector<int> ports(addresses.size());
   for (size_t i = 0; i < addresses.size(); ++i) {
-    NARROWCAST_RETURN_IF_ERROR(CheckAddress(addresses[i]));
+    ABSL_RETURN_IF_ERROR(CheckAddress(addresses[i]));
     const bool local = addresses[i].starts_with(kUnix);
     builder.AddListeningPort(addresses[i], local ? grpc::InsecureServerCredentials() : tcp,
                              &ports[i]);

@@ -39,11 +39,9 @@ int64_t FixedBytes(const Options& options, int gpus) {
 
 }  // namespace
 
-int64_t UsableMemory() { return std::min(MemoryLimit().value_or(INT64_MAX), PhysicalMemory()); }
-
 absl::Status Resolve(Options& options, int gpus, int64_t memory) {
   constexpr int64_t kMostMemory = kGiB << 20;
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       CheckRange<int64_t>("max_queued_calls", options.max_queued_calls, 0, 1 << 20, CountText));
   if (options.max_inflight_bytes == 0) {
     const int64_t fitting = std::min(memory / 3, (memory - FixedBytes(options, gpus)) / 2);

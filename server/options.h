@@ -53,9 +53,6 @@ struct Options {
   int64_t max_region_bytes = 16 * kGiB;
 };
 
-// The cgroup's limit, or else the machine's memory.
-int64_t UsableMemory();
-
 // Fills in the defaults that depend on other settings, and on the memory that there is for a server
 // with that many GPUs. An error names the flag.
 absl::Status Resolve(Options& options, int gpus = 0, int64_t memory = UsableMemory());

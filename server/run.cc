@@ -43,11 +43,11 @@ class StopSignals {
 absl::StatusOr<std::unique_ptr<engine::SharedMemory>> StartTransport(const Options& options,
                                                                      const engine::Device& device) {
   if (options.transport == Transport::kGrpc) return nullptr;
-  absl::StatusOr<std::unique_ptr<ReceivePool>> pool = ReceivePool::Map(ReceivePoolBytes(options));
-  if (!pool.ok()) return pool.status();
-  const std::span<uint8_t> memory = (*pool)->memory();
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<ReceivePool> pool,
+                        ReceivePool::Map(ReceivePoolBytes(options)));
+  const std::span<uint8_t> memory = pool->memory();
   // One can read while a thread on each core runs a batch. More would only make batches smaller.
-  NARROWCAST_RETURN_IF_ERROR(InstallEventEngine(WorkingCores(options) + 1, *std::move(pool)));
+  ABSL_RETURN_IF_ERROR(InstallEventEngine(WorkingCores(options) + 1, std::move(pool)));
   absl::StatusOr<std::unique_ptr<engine::SharedMemory>> shared =
       device.ShareHostMemory(memory.data(), std::ssize(memory));
   if (shared.ok()) return shared;
@@ -58,26 +58,23 @@ absl::StatusOr<std::unique_ptr<engine::SharedMemory>> StartTransport(const Optio
 absl::StatusOr<std::unique_ptr<Server>> Start(
     CommandLine line,
     absl::FunctionRef<absl::StatusOr<engine::Devices>(const engine::DevicePlan&)> open) {
-  absl::StatusOr<engine::DevicePlan> plan =
-      engine::PlanDevices(line.device, line.streams, line.options.max_batch_bytes);
-  if (!plan.ok()) return plan.status();
-  NARROWCAST_RETURN_IF_ERROR(Resolve(line.options, plan->gpus));
-  if (line.streams == 0 && plan->gpus == 0) plan->lanes = WorkingCores(line.options);
+  ABSL_ASSIGN_OR_RETURN(engine::DevicePlan plan, engine::PlanDevices(line.device, line.streams,
+                                                                     line.options.max_batch_bytes));
+  ABSL_RETURN_IF_ERROR(Resolve(line.options, plan.gpus));
+  if (line.streams == 0 && plan.gpus == 0) plan.lanes = WorkingCores(line.options);
   RaiseOpenFileLimit();
   if (const std::optional<int64_t> limit = MemoryLimit()) {
-    NARROWCAST_RETURN_IF_ERROR(CheckFitsMemory(line.options, *plan, *limit));
+    ABSL_RETURN_IF_ERROR(CheckFitsMemory(line.options, plan, *limit));
   }
-  absl::StatusOr<engine::Devices> devices = open(*plan);
-  if (!devices.ok()) return devices.status();
-  LOG_IF(INFO, !plan->why_not_gpu.empty()) << "found no GPU: " << plan->why_not_gpu;
-  for (const std::unique_ptr<engine::Device>& device : *devices) {
+  ABSL_ASSIGN_OR_RETURN(engine::Devices devices, open(plan));
+  LOG_IF(INFO, !plan.why_not_gpu.empty()) << "found no GPU: " << plan.why_not_gpu;
+  for (const std::unique_ptr<engine::Device>& device : devices) {
     LOG(INFO) << "using " << device->info().name << " (" << device->info().description << ") with "
               << device->lanes().size() << " streams";
   }
-  absl::StatusOr<std::unique_ptr<engine::SharedMemory>> memory =
-      StartTransport(line.options, *devices->front());
-  if (!memory.ok()) return memory.status();
-  return Server::Start(line.options, *std::move(devices), *std::move(memory));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<engine::SharedMemory> memory,
+                        StartTransport(line.options, *devices.front()));
+  return Server::Start(line.options, std::move(devices), std::move(memory));
 }
 
 // Only a new process recovers a GPU. A thread may be stuck in the driver, so nothing is joined.

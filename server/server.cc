@@ -15,10 +15,10 @@ namespace narrowcast::server {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     Options options, engine::Devices devices,
     std::unique_ptr<engine::SharedMemory> receive_memory) {
-  NARROWCAST_RETURN_IF_ERROR(Resolve(options));
+  ABSL_RETURN_IF_ERROR(Resolve(options));
   std::unique_ptr<Server> server(
       new Server(std::move(options), std::move(devices), std::move(receive_memory)));
-  NARROWCAST_RETURN_IF_ERROR(server->Open());
+  ABSL_RETURN_IF_ERROR(server->Open());
   return server;
 }
 
@@ -36,30 +36,29 @@ Server::~Server() { Shutdown(); }
 absl::Status Server::Open() {
   const Options& options = backend_->options;
   if (!options.region_dir.empty()) {
-    NARROWCAST_RETURN_IF_ERROR(backend_->regions.OpenDirectory(options.region_dir));
+    ABSL_RETURN_IF_ERROR(backend_->regions.OpenDirectory(options.region_dir));
   }
   sweeper_ = std::thread(&Server::Sweep, this);
-  if (!options.tls_cert.empty()) NARROWCAST_RETURN_IF_ERROR(WatchCertificates());
-  absl::StatusOr<Listening> listening =
-      Listen(*service_, options.listen, options, backend_->peers, tls_);
-  if (!listening.ok()) return listening.status();
-  grpc_ = std::move(listening->server);
-  for (const std::string& address : listening->addresses)
+  if (!options.tls_cert.empty()) ABSL_RETURN_IF_ERROR(WatchCertificates());
+  ABSL_ASSIGN_OR_RETURN(Listening listening,
+                        Listen(*service_, options.listen, options, backend_->peers, tls_));
+  grpc_ = std::move(listening.server);
+  for (const std::string& address : listening.addresses)
     addresses_.emplace_back("listening", address);
 
   if (!options.metrics_listen.empty()) {
-    const absl::StatusOr<std::string> address =
-        backend_->metrics.Expose(options.metrics_listen, [this] { return backend_->Read(); });
-    if (!address.ok()) return address.status();
-    addresses_.emplace_back("metrics", *address);
+    const auto read = [this] { return backend_->Read(); };
+    ABSL_ASSIGN_OR_RETURN(std::string address,
+                          backend_->metrics.Expose(options.metrics_listen, read));
+    addresses_.emplace_back("metrics", std::move(address));
   }
   if (!options.health_listen.empty()) {
     Options for_probes = options;
     for_probes.max_message_bytes = 0;
-    listening = Listen(*health_service_, {options.health_listen}, for_probes, backend_->peers, {});
-    if (!listening.ok()) return listening.status();
-    health_grpc_ = std::move(listening->server);
-    addresses_.emplace_back("health", listening->addresses.front());
+    ABSL_ASSIGN_OR_RETURN(listening, Listen(*health_service_, {options.health_listen}, for_probes,
+                                            backend_->peers, {}));
+    health_grpc_ = std::move(listening.server);
+    addresses_.emplace_back("health", listening.addresses.front());
   }
   SetReady(true);
   return absl::OkStatus();

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "narrowcast/files/file.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 

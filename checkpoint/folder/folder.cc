@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/checkpoint/folder/other_files.h"
 #include "narrowcast/files/safetensors/header.h"
 #include "narrowcast/kernels/status.h"
@@ -59,7 +58,7 @@ absl::Status AddIndexedShards(Folder& folder) {
     }
     names.insert(name);
   }
-  for (const std::string& name : names) NARROWCAST_RETURN_IF_ERROR(AddShard(folder, name));
+  for (const std::string& name : names) ABSL_RETURN_IF_ERROR(AddShard(folder, name));
   for (const auto& [name, shard] : weight_map.items()) {
     if (folder.Find(name) == nullptr) {
       return Invalid(kIndexName, " lists tensor ", Quoted(name), ", which no shard has");
@@ -97,7 +96,7 @@ absl::Status CheckStaysInside(const fs::path& folder, const fs::path& name) {
 }
 
 absl::StatusOr<File> OpenInside(const fs::path& folder, const fs::path& name) {
-  NARROWCAST_RETURN_IF_ERROR(CheckStaysInside(folder, name));
+  ABSL_RETURN_IF_ERROR(CheckStaysInside(folder, name));
   return File::Open(folder / name, O_RDONLY | O_NONBLOCK);  // So that a pipe cannot make it wait.
 }
 
@@ -137,7 +136,7 @@ absl::StatusOr<Folder> Folder::Open(const fs::path& path, const fs::path& output
                    " is a LoRA adapter, not a model; merge it into its base model first");
   }
   ABSL_ASSIGN_OR_RETURN(std::string config, ReadText(folder.path, kConfigName));
-  NARROWCAST_RETURN_IF_ERROR(folder.SetConfig(std::move(config)));
+  ABSL_RETURN_IF_ERROR(folder.SetConfig(std::move(config)));
 
   const std::string single = "model.safetensors";
   // transformers prefers the single file too.
@@ -147,8 +146,8 @@ absl::StatusOr<Folder> Folder::Open(const fs::path& path, const fs::path& output
         absl::StrCat(Quoted(path.string()), " has neither ", single, " nor ", kIndexName,
                      "; weights in other formats must be saved as safetensors first"));
   }
-  NARROWCAST_RETURN_IF_ERROR(folder.indexed ? AddIndexedShards(folder) : AddShard(folder, single));
-  NARROWCAST_RETURN_IF_ERROR(ListOtherFiles(folder, output));
+  ABSL_RETURN_IF_ERROR(folder.indexed ? AddIndexedShards(folder) : AddShard(folder, single));
+  ABSL_RETURN_IF_ERROR(ListOtherFiles(folder, output));
   return folder;
 }
 

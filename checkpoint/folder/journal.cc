@@ -30,7 +30,7 @@ absl::StatusOr<uint64_t> DigestOf(const Step& step, const QuantizationError& err
   for (const TensorInfo& output : step.output.tensors) {
     for (int64_t done = 0; done < output.bytes; done += kReadBytes) {
       const std::span<uint8_t> bytes = buffer.Take(std::min(kReadBytes, output.bytes - done));
-      NARROWCAST_RETURN_IF_ERROR(outputs.Read(output, done, bytes));
+      ABSL_RETURN_IF_ERROR(outputs.Read(output, done, bytes));
       digest = XXH3_64bits_withSeed(bytes.data(), bytes.size(), digest);
     }
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/checkpoint/layouts/layout.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/status.h"
@@ -105,7 +104,7 @@ absl::Status ListOtherFiles(Folder& source, const fs::path& output) {
       continue;
     }
     for (const fs::path& name : kept) {
-      NARROWCAST_RETURN_IF_ERROR(CheckStaysInside(source.path, name));
+      ABSL_RETURN_IF_ERROR(CheckStaysInside(source.path, name));
       std::error_code irregular;
       const uintmax_t size = fs::file_size(source.path / name, irregular);
       if (irregular) continue;

@@ -8,8 +8,6 @@
 #include <thread>
 
 #include "absl/crc/crc32c.h"
-#include "absl/status/status_macros.h"
-#include "narrowcast/engine/byte_count.h"
 #include "narrowcast/engine/process_limits.h"
 #include "narrowcast/engine/version.h"
 #include "narrowcast/kernels/names.h"
@@ -80,11 +78,10 @@ std::string IndexText(const Folder& source, const Plan& plan) {
 
 absl::Status WriteWhole(const Workspace& workspace, const fs::path& name,
                         const absl::StatusOr<absl::Cord>& data) {
-  const absl::StatusOr<File> file = data.ok() ? workspace.OpenFile(name) : data.status();
-  if (!file.ok()) return file.status();
-  if (ftruncate(file->descriptor(), 0) != 0) return file->Error("write");
-  NARROWCAST_RETURN_IF_ERROR(file->Write(*data));
-  return file->Sync();
+  ABSL_ASSIGN_OR_RETURN(const File file, data.ok() ? workspace.OpenFile(name) : data.status());
+  if (ftruncate(file.descriptor(), 0) != 0) return file.Error("write");
+  ABSL_RETURN_IF_ERROR(file.Write(*data));
+  return file.Sync();
 }
 
 // Gives each shard its header and its size, whatever an earlier run has left of it.
@@ -92,7 +89,7 @@ absl::Status PrepareShards(const Folder& source, const OutputShards& shards,
                            const Workspace& workspace) {
   for (size_t i = 0; i < source.shards.size(); ++i) {
     ABSL_ASSIGN_OR_RETURN(const File file, workspace.OpenFile(source.shards[i].name));
-    NARROWCAST_RETURN_IF_ERROR(file.WriteAt(0, absl::Cord(shards.headers[i])));
+    ABSL_RETURN_IF_ERROR(file.WriteAt(0, absl::Cord(shards.headers[i])));
     if (ftruncate(file.descriptor(), shards.sizes[i]) != 0) return file.Error("write");
   }
   return absl::OkStatus();
@@ -198,7 +195,7 @@ class Progress {
     for (const auto& [index, entry] : fresh)
       touched.insert(source_.places.at(plan_.steps[index].input.origin).shard);
     for (const size_t shard : touched) {
-      NARROWCAST_RETURN_IF_ERROR(SyncShard(source_, workspace_, shard));
+      ABSL_RETURN_IF_ERROR(SyncShard(source_, workspace_, shard));
     }
     return workspace_.Record(fresh);
   }
@@ -230,18 +227,17 @@ std::set<fs::path> OutputNames(const Folder& source) {
 }
 
 absl::Status FinishFiles(const Folder& source, const Plan& plan, const Workspace& workspace) {
-  if (plan.calibration) NARROWCAST_RETURN_IF_ERROR(plan.calibration->CheckUnchanged());
+  if (plan.calibration) ABSL_RETURN_IF_ERROR(plan.calibration->CheckUnchanged());
   for (size_t shard = 0; shard < source.shards.size(); ++shard) {
     // An input that was written in mid-run may have given a mixture of old and new weights.
-    NARROWCAST_RETURN_IF_ERROR(source.OpenShard(shard).status());
-    NARROWCAST_RETURN_IF_ERROR(SyncShard(source, workspace, shard));
+    ABSL_RETURN_IF_ERROR(source.OpenShard(shard).status());
+    ABSL_RETURN_IF_ERROR(SyncShard(source, workspace, shard));
   }
   for (const fs::path& name : source.other_files) {
-    NARROWCAST_RETURN_IF_ERROR(WriteWhole(workspace, name, files::ReadWhole(source.path / name)));
+    ABSL_RETURN_IF_ERROR(WriteWhole(workspace, name, files::ReadWhole(source.path / name)));
   }
   if (source.indexed) {
-    NARROWCAST_RETURN_IF_ERROR(
-        WriteWhole(workspace, kIndexName, absl::Cord(IndexText(source, plan))));
+    ABSL_RETURN_IF_ERROR(WriteWhole(workspace, kIndexName, absl::Cord(IndexText(source, plan))));
   }
   return WriteWhole(workspace, kConfigName, absl::Cord(plan.config_text));
 }
@@ -250,15 +246,19 @@ absl::Status FinishFiles(const Folder& source, const Plan& plan, const Workspace
 
 absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,
                                   const RewriteOptions& options) {
+  const absl::Time start = absl::Now();
+  ABSL_ASSIGN_OR_RETURN(std::string devices, options.converter->DeviceNames());
   ABSL_ASSIGN_OR_RETURN(const OutputShards shards, LayOut(source, plan));
   ABSL_ASSIGN_OR_RETURN(const Workspace workspace,
                         Workspace::Open(options.output, Fingerprint(source, plan, shards.headers),
                                         OutputNames(source)));
-  NARROWCAST_RETURN_IF_ERROR(PrepareShards(source, shards, workspace));
+  ABSL_RETURN_IF_ERROR(PrepareShards(source, shards, workspace));
   ABSL_ASSIGN_OR_RETURN(Rewritten rewritten,
                         Progress(source, plan, shards.places, options, workspace).Run());
-  NARROWCAST_RETURN_IF_ERROR(FinishFiles(source, plan, workspace));
-  NARROWCAST_RETURN_IF_ERROR(workspace.Publish());
+  ABSL_RETURN_IF_ERROR(FinishFiles(source, plan, workspace));
+  ABSL_RETURN_IF_ERROR(workspace.Publish());
+  rewritten.where = std::move(devices);
+  rewritten.elapsed = absl::Now() - start;
   return rewritten;
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "absl/time/time.h"
 #include "narrowcast/checkpoint/folder/folder.h"
 #include "narrowcast/checkpoint/folder/workspace.h"
 #include "narrowcast/checkpoint/plan/plan.h"
@@ -22,6 +23,8 @@ struct RewriteOptions {
 struct Rewritten {
   std::map<int64_t, QuantizationError> results;  // By the step's place in its plan.
   int64_t resumed_steps = 0;
+  std::string where;  // The devices' names. It is empty only if nothing has run.
+  absl::Duration elapsed;
 };
 
 absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,

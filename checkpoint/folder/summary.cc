@@ -33,9 +33,9 @@ std::string_view LayerName(const Step& step) {
 
 files::Json ToJson(const Summary& summary) {
   using files::Json;
-  Json json = {{"dry_run", summary.where.empty()},
-               {"where", summary.where},
-               {"seconds", absl::ToDoubleSeconds(summary.elapsed)},
+  Json json = {{"dry_run", summary.rewritten.where.empty()},
+               {"where", summary.rewritten.where},
+               {"seconds", absl::ToDoubleSeconds(summary.rewritten.elapsed)},
                {"resumed_tensors", summary.rewritten.resumed_steps},
                {"notes", summary.plan.notes},
                {"loaders", Json::array()},

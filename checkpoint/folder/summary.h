@@ -1,9 +1,6 @@
 // What a run did or would do, for the CLI and Python to report.
 #pragma once
 
-#include <string>
-
-#include "absl/time/time.h"
 #include "narrowcast/checkpoint/folder/rewrite.h"
 
 namespace narrowcast::checkpoint {
@@ -12,8 +9,6 @@ struct Summary {
   const Folder& source;
   const Plan& plan;
   Rewritten rewritten;
-  std::string where;  // Empty for a dry run.
-  absl::Duration elapsed;
 };
 
 // The bytes that a step reads and writes. Steps that share a stored tensor each count their share.

@@ -69,39 +69,37 @@ absl::Status Workspace::CheckUsable(const fs::path& output) {
 
 absl::StatusOr<Workspace> Workspace::Open(const fs::path& output, const std::string& fingerprint,
                                           std::set<fs::path> names) {
-  NARROWCAST_RETURN_IF_ERROR(CheckUsable(output));
+  ABSL_RETURN_IF_ERROR(CheckUsable(output));
   std::error_code error;
   fs::create_directories(output / kPartial, error);
-  NARROWCAST_RETURN_IF_ERROR(StatusOf(error, "create", output));
-  absl::StatusOr<File> journal =
-      File::Open(output / kPartial / "journal", O_RDWR | O_CREAT | O_APPEND);
-  if (!journal.ok()) return journal.status();
-  if (flock(journal->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  ABSL_RETURN_IF_ERROR(StatusOf(error, "create", output));
+  ABSL_ASSIGN_OR_RETURN(File journal,
+                        File::Open(output / kPartial / "journal", O_RDWR | O_CREAT | O_APPEND));
+  if (flock(journal.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return absl::FailedPreconditionError("another run is writing to " + Quoted(output.string()));
   }
-  Workspace workspace(output, *std::move(journal), std::move(names));
-  NARROWCAST_RETURN_IF_ERROR(workspace.Resume(fingerprint));
+  Workspace workspace(output, std::move(journal), std::move(names));
+  ABSL_RETURN_IF_ERROR(workspace.Resume(fingerprint));
   return workspace;
 }
 
 fs::path Workspace::staging() const { return output_ / kPartial / "files"; }
 
 absl::Status Workspace::Resume(const std::string& fingerprint) {
-  const absl::StatusOr<absl::Cord> bytes = journal_.ReadAt(0, journal_.size());
-  if (!bytes.ok()) return bytes.status();
-  std::string text(*bytes);
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord bytes, journal_.ReadAt(0, journal_.size()));
+  std::string text(bytes);
   text.resize(text.rfind('\n') + 1);  // The last line may have been cut short.
   const bool same = text.starts_with(fingerprint + '\n');
   if (!same) text.clear();
   earlier_ = ParseEntries(text);
-  if (absl::StrContains(text, kPublishing)) NARROWCAST_RETURN_IF_ERROR(TakeBackPublished());
+  if (absl::StrContains(text, kPublishing)) ABSL_RETURN_IF_ERROR(TakeBackPublished());
   if (NamesIn(output_).size() > 1) return Occupied(output_);
   if (ftruncate(journal_.descriptor(), std::ssize(text)) != 0) return journal_.Error("write");
   if (same) return absl::OkStatus();
-  NARROWCAST_RETURN_IF_ERROR(journal_.Sync());
+  ABSL_RETURN_IF_ERROR(journal_.Sync());
   std::error_code error;
   fs::remove_all(staging(), error);
-  NARROWCAST_RETURN_IF_ERROR(StatusOf(error, "clear", staging()));
+  ABSL_RETURN_IF_ERROR(StatusOf(error, "clear", staging()));
   return journal_.Write(absl::Cord(fingerprint + '\n'));
 }
 
@@ -112,7 +110,7 @@ absl::Status Workspace::TakeBackPublished() const {
   for (const fs::path& name : names) {
     std::error_code ignored;
     if (fs::exists(output_ / name, ignored)) {
-      NARROWCAST_RETURN_IF_ERROR(Move(output_ / name, staging() / name));
+      ABSL_RETURN_IF_ERROR(Move(output_ / name, staging() / name));
     }
     // Only a folder that is now empty goes.
     fs::path folder = name.parent_path();
@@ -125,7 +123,7 @@ absl::StatusOr<File> Workspace::OpenFile(const fs::path& name) const {
   const fs::path path = staging() / name;
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
-  NARROWCAST_RETURN_IF_ERROR(StatusOf(error, "create", path));
+  ABSL_RETURN_IF_ERROR(StatusOf(error, "create", path));
   return File::Open(path, O_RDWR | O_CREAT);
 }
 
@@ -134,12 +132,12 @@ absl::Status Workspace::Record(const JournalEntries& entries) const {
 }
 
 absl::Status Workspace::Publish() const {
-  NARROWCAST_RETURN_IF_ERROR(journal_.Write(absl::Cord(kPublishing)));
-  NARROWCAST_RETURN_IF_ERROR(journal_.Sync());
+  ABSL_RETURN_IF_ERROR(journal_.Write(absl::Cord(kPublishing)));
+  ABSL_RETURN_IF_ERROR(journal_.Sync());
   std::vector<fs::path> names(names_.begin(), names_.end());
   std::ranges::partition(names, [](const fs::path& name) { return name != kConfigName; });
   for (const fs::path& name : names) {
-    NARROWCAST_RETURN_IF_ERROR(Move(staging() / name, output_ / name));
+    ABSL_RETURN_IF_ERROR(Move(staging() / name, output_ / name));
   }
   std::error_code error;
   fs::remove_all(output_ / kPartial, error);  // On NFS the open journal may keep it, harmlessly.

@@ -36,7 +36,7 @@ class EightBit final : public Layout {
     if (!narrow || rank < 2 || rank > 3 || scale == nullptr) return std::nullopt;
     Encoding encoding = Encoding::Plain(tensor);
     encoding.matrix_rows = tensor.shape[rank - 2];
-    NARROWCAST_RETURN_IF_ERROR(AttachScale(source, scale, encoding));
+    ABSL_RETURN_IF_ERROR(AttachScale(source, scale, encoding));
     return Weight::Whole(TensorInfo::Of(tensor.name, to, tensor.shape), std::move(encoding));
   }
 };

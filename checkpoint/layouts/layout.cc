@@ -45,8 +45,8 @@ std::span<const Layout* const> Layouts() {
 
 absl::Status Layout::Encode(const Encoding& encoding, int64_t row, std::span<uint8_t> elements,
                             const engine::Scaling& scaling, TensorWriter& writer) const {
-  NARROWCAST_RETURN_IF_ERROR(writer.Write(encoding.elements(), row * encoding.row_bytes(),
-                                          engine::Borrow(elements.data(), std::ssize(elements))));
+  ABSL_RETURN_IF_ERROR(writer.Write(encoding.elements(), row * encoding.row_bytes(),
+                                    engine::Borrow(elements.data(), std::ssize(elements))));
   const int64_t first = encoding.ScaleRow(row) * encoding.scale_columns();
   return writer.Write(encoding.scales(), ByteSize(encoding.scale_type, first), scaling.scale->data);
 }
@@ -54,15 +54,15 @@ absl::Status Layout::Encode(const Encoding& encoding, int64_t row, std::span<uin
 absl::StatusOr<BlockScales> Layout::Decode(const Encoding& encoding, const Window& window,
                                            std::span<uint8_t> elements,
                                            TensorReader& reader) const {
-  NARROWCAST_RETURN_IF_ERROR(encoding.Read(window, reader, elements));
+  ABSL_RETURN_IF_ERROR(encoding.Read(window, reader, elements));
   const DataType type = encoding.scale_type;
   const int64_t stride = encoding.scale_columns();
   const int64_t first = encoding.ScaleRow(window.row) * stride;
   const int64_t count = (encoding.ScaleRow(window.row + window.rows - 1) + 1) * stride - first;
   std::vector<uint8_t> codes(ByteSize(type, count));
-  NARROWCAST_RETURN_IF_ERROR(reader.Read(encoding.scales(), ByteSize(type, first), codes));
+  ABSL_RETURN_IF_ERROR(reader.Read(encoding.scales(), ByteSize(type, first), codes));
   BlockScales blocks{std::vector<float>(count)};
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       cpu::Convert({type, DataType::kFloat32}, codes.data(), blocks.scales.data(), count).status());
   return blocks;
 }

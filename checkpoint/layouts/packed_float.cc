@@ -1,7 +1,6 @@
 // compressed-tensors' MXFP4 and NVFP4: two elements to a uint8 in NAME_packed, the first in the low
 // half, with scales as NAME_scale. NVFP4 also has NAME_global_scale, which divides every scale: it
 // is the reciprocal of the engine's.
-#include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
 #include "narrowcast/checkpoint/layouts/layout.h"
 #include "narrowcast/engine/buffer.h"
@@ -45,7 +44,7 @@ class PackedFloat final : public Layout {
     Encoding encoding = Encoding::Plain(tensor);
     encoding.type = DataType::kFloat4E2m1fn;
     encoding.columns *= 2;
-    NARROWCAST_RETURN_IF_ERROR(AttachScale(source, source.Find(name + "_scale"), encoding));
+    ABSL_RETURN_IF_ERROR(AttachScale(source, source.Find(name + "_scale"), encoding));
     if (const TensorInfo* global = source.Find(name + "_global_scale")) {
       if (global->type != DataType::kFloat32 || global->bytes != sizeof(float)) {
         return Unreadable(*global, "is not one float32");
@@ -58,7 +57,7 @@ class PackedFloat final : public Layout {
 
   absl::Status Encode(const Encoding& encoding, int64_t row, std::span<uint8_t> elements,
                       const engine::Scaling& scaling, TensorWriter& writer) const override {
-    NARROWCAST_RETURN_IF_ERROR(Layout::Encode(encoding, row, elements, scaling, writer));
+    ABSL_RETURN_IF_ERROR(Layout::Encode(encoding, row, elements, scaling, writer));
     if (row > 0 || encoding.tensors.size() <= kGlobalScale) return absl::OkStatus();
     float global = 0;
     engine::CopyFromCord(scaling.global_scale->data, &global);
@@ -73,7 +72,7 @@ class PackedFloat final : public Layout {
     ABSL_ASSIGN_OR_RETURN(BlockScales blocks, Layout::Decode(encoding, window, elements, reader));
     if (encoding.tensors.size() <= kGlobalScale) return blocks;
     float divisor = 0;
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         reader.Read(encoding.tensors[kGlobalScale], 0, BytesOf<float>({&divisor, 1})));
     for (float& scale : blocks.scales) scale /= divisor;
     return blocks;

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <set>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
 #include "narrowcast/checkpoint/layouts/layout.h"
 #include "narrowcast/engine/buffer.h"
@@ -101,7 +100,7 @@ class PackedInteger final : public Layout {
     const std::unique_ptr<TensorReader> reader = source.NewReader();
     Shape shape(2);
     for (const int64_t i : {0, 1}) {
-      NARROWCAST_RETURN_IF_ERROR(
+      ABSL_RETURN_IF_ERROR(
           reader->Read(*stated, i * size, BytesOf<int64_t>({&shape[i], 1}).first(size)));
     }
     if (shape[0] != tensor.shape[0] || shape[1] <= 0 || shape[1] / kWordBits > tensor.shape[1]) {
@@ -113,7 +112,7 @@ class PackedInteger final : public Layout {
       return Unreadable(tensor, "is not whole bytes of 2, 4 or 8-bit integers");
     }
     encoding.columns = shape[1];
-    NARROWCAST_RETURN_IF_ERROR(AttachScale(source, source.Find(name + "_scale"), encoding));
+    ABSL_RETURN_IF_ERROR(AttachScale(source, source.Find(name + "_scale"), encoding));
     encoding.tensors.push_back(*stated);
     if (const TensorInfo* zero = source.Find(name + "_zero_point")) {
       if (zero->type != DataType::kInt32 || zero->shape != ZeroPointShape(encoding) ||
@@ -128,10 +127,10 @@ class PackedInteger final : public Layout {
   absl::Status Encode(const Encoding& encoding, int64_t row, std::span<uint8_t> elements,
                       const engine::Scaling& scaling, TensorWriter& writer) const override {
     FlipSigns(encoding.type, elements);
-    NARROWCAST_RETURN_IF_ERROR(Layout::Encode(encoding, row, elements, scaling, writer));
+    ABSL_RETURN_IF_ERROR(Layout::Encode(encoding, row, elements, scaling, writer));
     if (row == 0) {
       const std::array shape = {encoding.rows, encoding.columns};
-      NARROWCAST_RETURN_IF_ERROR(
+      ABSL_RETURN_IF_ERROR(
           writer.Write(encoding.tensors[kShape], 0, engine::Borrow(shape.data(), sizeof(shape))));
     }
     if (!scaling.zero_point) return absl::OkStatus();
@@ -164,9 +163,9 @@ class PackedInteger final : public Layout {
     const int64_t per_word = PerWord(encoding.type);
     const int64_t lead = window.row % per_word;
     std::vector<uint32_t> words(WordsFor(encoding.type, lead + window.rows) * stride);
-    NARROWCAST_RETURN_IF_ERROR(reader.Read(encoding.tensors[kZeroPoints],
-                                           WordBytes(window.row / per_word * stride),
-                                           BytesOf<uint32_t>(words)));
+    ABSL_RETURN_IF_ERROR(reader.Read(encoding.tensors[kZeroPoints],
+                                     WordBytes(window.row / per_word * stride),
+                                     BytesOf<uint32_t>(words)));
     const auto half = static_cast<int32_t>(format.sign_bit);
     for (int64_t i = lead; i < lead + window.rows; ++i) {
       for (const uint32_t word : std::span(words).subspan(i / per_word * stride, stride)) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
@@ -26,7 +25,7 @@ absl::Status CheckModel(const files::Json& samples, const Source& source) {
       return Invalid("it was made for another model, which has the tensor ", files::Quoted(name));
     }
     std::string start(std::min(std::ssize(wanted) / 2, tensor->bytes), '\0');
-    NARROWCAST_RETURN_IF_ERROR(source.NewReader()->Read(*tensor, 0, BytesOf<char>(start)));
+    ABSL_RETURN_IF_ERROR(source.NewReader()->Read(*tensor, 0, BytesOf<char>(start)));
     if (absl::BytesToHexString(start) == wanted) continue;
     return Invalid("it was made for another model, in which ", files::Quoted(name), " differs");
   }
@@ -38,8 +37,7 @@ absl::StatusOr<bool> IsAllZeros(const files::File& file, const files::Safetensor
   std::array<float, 1024> values{};
   for (int64_t done = 0; done < entry.bytes; done += sizeof(values)) {
     const int64_t bytes = std::min<int64_t>(sizeof(values), entry.bytes - done);
-    NARROWCAST_RETURN_IF_ERROR(
-        file.ReadInto(entry.offset + done, BytesOf<float>(values).first(bytes)));
+    ABSL_RETURN_IF_ERROR(file.ReadInto(entry.offset + done, BytesOf<float>(values).first(bytes)));
     if (std::ranges::any_of(values, [](float value) { return value != 0; })) return false;
   }
   return true;
@@ -61,7 +59,7 @@ absl::StatusOr<Calibration> Calibration::Open(const std::filesystem::path& path,
     return Invalid("it has format version ", files::Quoted(files::Dump(version)),
                    ", but this Narrowcast reads version 1; upgrade it");
   }
-  NARROWCAST_RETURN_IF_ERROR(CheckModel(files::At(about, "samples"), source));
+  ABSL_RETURN_IF_ERROR(CheckModel(files::At(about, "samples"), source));
   for (const files::SafetensorsEntry& entry : header.entries) {
     if (entry.type != DataType::kFloat32) {
       return Invalid("tensor ", files::Quoted(entry.name), " is not float32");

@@ -3,7 +3,6 @@
 #include <array>
 #include <set>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/kernels/names.h"
@@ -123,9 +122,9 @@ absl::Status StackExperts(const StackedExperts& stacked, Weights& weights) {
     const int64_t experts = (count + 2) / 3;
     const bool other = weights.contains(ExpertName(owner, 0, stacked.other_names[0]));
     const std::span<const std::string_view> names = other ? stacked.other_names : stacked.names;
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         Stack(owner, stacked.gate_up, names.first(2), experts, stacked.transposed, weights));
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         Stack(owner, stacked.down, names.last(1), experts, stacked.transposed, weights));
   }
   return absl::OkStatus();

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/checkpoint/layouts/layout.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/kernels/names.h"
@@ -85,7 +84,7 @@ absl::StatusOr<std::set<std::string>> AddQuantized(const Source& source, DataTyp
       if (!weight) continue;
       for (const TensorInfo& part : weight->parts[0].matrix.encoding->tensors)
         taken.insert(part.name);
-      NARROWCAST_RETURN_IF_ERROR(AddWeight(*std::move(weight), model));
+      ABSL_RETURN_IF_ERROR(AddWeight(*std::move(weight), model));
     }
   }
   return taken;
@@ -103,7 +102,7 @@ bool IsCacheScale(std::string_view name) {
 }
 
 absl::StatusOr<Model> ReadModel(const Source& source, DataType to) {
-  NARROWCAST_RETURN_IF_ERROR(RefuseForeignQuantization(source));
+  ABSL_RETURN_IF_ERROR(RefuseForeignQuantization(source));
   const bool quantized = IsQuantized(source);
   Model model{.config_text = files::WithMember(source.config_text, kQuantizationConfig, nullptr)};
   std::set<std::string> taken;
@@ -116,8 +115,8 @@ absl::StatusOr<Model> ReadModel(const Source& source, DataType to) {
       model.activation_scales.push_back(Weight::Whole(tensor, Encoding::Plain(tensor)));
       continue;
     }
-    if (quantized) NARROWCAST_RETURN_IF_ERROR(CheckIsPlain(tensor));
-    NARROWCAST_RETURN_IF_ERROR(AddWeight(Weight::Whole(tensor, Encoding::Plain(tensor)), model));
+    if (quantized) ABSL_RETURN_IF_ERROR(CheckIsPlain(tensor));
+    ABSL_RETURN_IF_ERROR(AddWeight(Weight::Whole(tensor, Encoding::Plain(tensor)), model));
   }
   return model;
 }

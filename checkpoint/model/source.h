@@ -11,6 +11,7 @@
 #include "absl/strings/cord.h"
 #include "narrowcast/files/json.h"
 #include "narrowcast/files/tensor_info.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 
@@ -41,9 +42,8 @@ struct Source {
 
   absl::Status SetConfig(std::string text) {
     config_text = std::move(text);
-    absl::StatusOr<files::Json> parsed = files::ParseJsonObject(config_text, kConfigName);
-    if (parsed.ok()) config = *std::move(parsed);
-    return parsed.status();
+    ABSL_ASSIGN_OR_RETURN(config, files::ParseJsonObject(config_text, kConfigName));
+    return absl::OkStatus();
   }
   // Null if there is none.
   const TensorInfo* Find(const std::string& name) const {

@@ -53,7 +53,7 @@ absl::Status Encoding::Read(const Window& window, TensorReader& reader,
   const int64_t start = window.row * stride + ByteSize(type, window.column);
   if (width == stride) return reader.Read(elements(), start, bytes);
   for (int64_t row = 0; row < window.rows; ++row) {
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         reader.Read(elements(), start + row * stride, bytes.subspan(row * width, width)));
   }
   return absl::OkStatus();

@@ -12,20 +12,12 @@
 #include <vector>
 
 #include "narrowcast/checkpoint/model/source.h"
+#include "narrowcast/engine/cutting/tiling.h"
 
 namespace narrowcast::checkpoint {
 
 class Layout;
-
-struct Window {
-  int64_t row = 0;
-  int64_t rows = 0;
-  int64_t column = 0;
-  int64_t columns = 0;
-
-  Window Transposed() const { return {column, columns, row, rows}; }
-  bool operator==(const Window&) const = default;
-};
+using Window = engine::Tile;
 
 // A matrix, or a stack of them with one's rows after another's.
 struct Encoding {

@@ -4,10 +4,9 @@
 #include <map>
 #include <set>
 
-#include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "narrowcast/checkpoint/plan/findings.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 namespace {

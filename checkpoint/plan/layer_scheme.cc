@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -33,16 +32,16 @@ bool IsInterchangeable(ScaleRule rule, const Scheme& scheme) {
 }
 
 absl::Status ApplyRule(const QuantizeOptions& options, std::vector<SchemeChoice>& choices) {
-  const absl::StatusOr<ScaleRule> rule = ParseScaleRule(options.rule);
-  if (!rule.ok()) return Prefixed(rule.status(), options.spell("rule"), ": ");
+  ABSL_ASSIGN_OR_RETURN(const ScaleRule rule,
+                        Prefixed(ParseScaleRule(options.rule), options.spell("rule"), ": "));
   bool used = false;
   for (auto& [pattern, scheme] : choices) {
-    if (!IsInterchangeable(*rule, scheme)) continue;
-    scheme.rule = *rule;
+    if (!IsInterchangeable(rule, scheme)) continue;
+    scheme.rule = rule;
     used = true;
   }
   if (used) return absl::OkStatus();
-  return Invalid(options.spell("rule"), " ", Name(*rule), " does not fit ",
+  return Invalid(options.spell("rule"), " ", Name(rule), " does not fit ",
                  choices.back().scheme.name);
 }
 
@@ -141,18 +140,18 @@ absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& op
                           LayerScheme::Find(text.substr(equals + 1), options.weights_only));
     if (equals != std::string::npos && equals > 0) {
       choices.insert(choices.begin(), {text.substr(0, equals), scheme});
-      NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse({choices.front().pattern}).status());
+      ABSL_RETURN_IF_ERROR(files::NamePatterns::Parse({choices.front().pattern}).status());
     } else if (std::exchange(otherwise, scheme)) {
       return Invalid("only one ", option,
                      " can be for all layers; give the others as PATTERN=NAME");
     }
   }
   if (otherwise) choices.push_back({"", *otherwise});
-  if (!options.rule.empty()) NARROWCAST_RETURN_IF_ERROR(ApplyRule(options, choices));
-  if (options.searches()) NARROWCAST_RETURN_IF_ERROR(ApplySearch(options.spell, choices));
-  NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse(options.ignore).status());
-  NARROWCAST_RETURN_IF_ERROR(files::NamePatterns::Parse(options.include).status());
-  NARROWCAST_RETURN_IF_ERROR(ParseLoaders(options).status());
+  if (!options.rule.empty()) ABSL_RETURN_IF_ERROR(ApplyRule(options, choices));
+  if (options.searches()) ABSL_RETURN_IF_ERROR(ApplySearch(options.spell, choices));
+  ABSL_RETURN_IF_ERROR(files::NamePatterns::Parse(options.ignore).status());
+  ABSL_RETURN_IF_ERROR(files::NamePatterns::Parse(options.include).status());
+  ABSL_RETURN_IF_ERROR(ParseLoaders(options).status());
   return choices;
 }
 

@@ -4,7 +4,6 @@
 #include <functional>
 #include <set>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "narrowcast/checkpoint/model/experts.h"
 #include "narrowcast/checkpoint/plan/loader_config.h"
@@ -30,7 +29,7 @@ absl::StatusOr<Model> ReadPlainModel(const Source& source, DataType to) {
   Recast(to, model);
   const StackedExperts* const stacked = StackedExpertsOf(source.config);
   if (stacked != nullptr && IsQuantized(source)) {
-    NARROWCAST_RETURN_IF_ERROR(StackExperts(*stacked, model.weights));
+    ABSL_RETURN_IF_ERROR(StackExperts(*stacked, model.weights));
   }
   return model;
 }
@@ -187,11 +186,11 @@ absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& o
   for (const auto& [name, steps] : fused) {
     for (const size_t step : steps) plan.steps[step].fused = steps;
   }
-  NARROWCAST_RETURN_IF_ERROR(CheckNamesDiffer(plan));
+  ABSL_RETURN_IF_ERROR(CheckNamesDiffer(plan));
   if (!options.calibration.empty()) {
-    NARROWCAST_RETURN_IF_ERROR(Prefixed(AddCalibration(options.calibration, source, plan),
-                                        options.spell("calibration"), " ",
-                                        files::Quoted(options.calibration), ": "));
+    ABSL_RETURN_IF_ERROR(Prefixed(AddCalibration(options.calibration, source, plan),
+                                  options.spell("calibration"), " ",
+                                  files::Quoted(options.calibration), ": "));
   }
   return plan;
 }

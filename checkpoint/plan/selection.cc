@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
 #include "narrowcast/checkpoint/model/experts.h"
 #include "narrowcast/files/name_patterns.h"
@@ -287,13 +286,11 @@ absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& arc
   }
   Unpack(architecture, groups, selection.notes);
   for (const std::string& pattern : options.include) {
-    NARROWCAST_RETURN_IF_ERROR(
-        CheckTakesEffect("include", pattern, selection.layers, options.spell));
+    ABSL_RETURN_IF_ERROR(CheckTakesEffect("include", pattern, selection.layers, options.spell));
   }
   for (const auto& [pattern, scheme] : choices) {
     if (pattern.empty()) continue;
-    NARROWCAST_RETURN_IF_ERROR(
-        CheckTakesEffect("schemes", pattern, selection.layers, options.spell));
+    ABSL_RETURN_IF_ERROR(CheckTakesEffect("schemes", pattern, selection.layers, options.spell));
   }
   return selection;
 }

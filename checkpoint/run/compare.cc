@@ -4,7 +4,6 @@
 #include <set>
 #include <thread>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/checkpoint/architectures/architecture.h"
 #include "narrowcast/checkpoint/model/experts.h"
 #include "narrowcast/checkpoint/run/matrix_reader.h"
@@ -19,7 +18,7 @@ namespace {
 absl::StatusOr<Weights> SplitWeights(const Source& source) {
   ABSL_ASSIGN_OR_RETURN(Model model, ReadModel(source, DataType::kFloat32));
   if (const StackedExperts* stacked = StackedExpertsOf(source.config)) {
-    NARROWCAST_RETURN_IF_ERROR(SplitExperts(*stacked, model.weights).status());
+    ABSL_RETURN_IF_ERROR(SplitExperts(*stacked, model.weights).status());
   }
   return std::move(model.weights);
 }
@@ -35,7 +34,7 @@ absl::StatusOr<std::optional<reference::OutputError>> OutputErrorFor(
       calibration != nullptr && weight.shape.size() == 2 ? calibration->Find(weight) : nullptr;
   if (entry == nullptr) return std::nullopt;
   std::string bytes(entry->bytes, '\0');
-  NARROWCAST_RETURN_IF_ERROR(calibration->ReadInto(*entry, BytesOf<char>(bytes)));
+  ABSL_RETURN_IF_ERROR(calibration->ReadInto(*entry, BytesOf<char>(bytes)));
   return reference::OutputError::For(
       {DataType::kFloat32, entry->shape, absl::Cord(std::move(bytes))}, weight.shape[1]);
 }
@@ -56,11 +55,11 @@ absl::Status CompareWeights(const Weight& first, MatrixReader& first_reader, con
     ABSL_ASSIGN_OR_RETURN(absl::Cord a, first_reader.Read(first.Slice(window), first_type));
     ABSL_ASSIGN_OR_RETURN(absl::Cord b, second_reader.Read(second.Slice(window), second_type));
     const int64_t count = window.rows * window.columns;
-    NARROWCAST_RETURN_IF_ERROR(comparison.difference.Add(first_type, a.Flatten().data(),
-                                                         second_type, b.Flatten().data(),
-                                                         window.row * window.columns, count));
+    ABSL_RETURN_IF_ERROR(comparison.difference.Add(first_type, a.Flatten().data(), second_type,
+                                                   b.Flatten().data(), window.row * window.columns,
+                                                   count));
     if (!outputs) continue;
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         outputs->Add(first_type, a.Flatten().data(), second_type, b.Flatten().data(), count));
   }
   if (outputs) comparison.output_error = outputs->Result();
@@ -108,7 +107,7 @@ absl::StatusOr<std::vector<reference::TensorComparison>> Compare(
   for (std::jthread& helper : helpers) helper = std::jthread(work, false);
   work(true);
   helpers.clear();
-  NARROWCAST_RETURN_IF_ERROR(shared.status());
+  ABSL_RETURN_IF_ERROR(shared.status());
   return tensors;
 }
 

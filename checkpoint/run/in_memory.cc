@@ -33,10 +33,10 @@ struct MemoryWriter final : TensorWriter {
 
 absl::StatusOr<MemorySource> MemorySource::Of(std::string config_text, NamedTensors tensors) {
   MemorySource source;
-  NARROWCAST_RETURN_IF_ERROR(source.SetConfig(std::move(config_text)));
+  ABSL_RETURN_IF_ERROR(source.SetConfig(std::move(config_text)));
   for (const auto& [name, tensor] : tensors) {
     const auto& [type, shape, data] = tensor;
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         engine::CheckTensor(type, shape, data.size(), files::Quoted(name)).status());
     source.tensors[name] = TensorInfo::Of(name, type, shape);
   }
@@ -55,7 +55,7 @@ absl::StatusOr<NamedTensors> RunInMemory(const Source& source, const Plan& plan,
   Worker worker{MatrixReader(source, converter), writer};
   NamedTensors outputs;
   for (size_t index = 0; index < plan.steps.size(); ++index) {
-    NARROWCAST_RETURN_IF_ERROR(runner.Join(index, worker).status());
+    ABSL_RETURN_IF_ERROR(runner.Join(index, worker).status());
     for (const TensorInfo& tensor : plan.steps[index].output.tensors) {
       outputs[tensor.name] = {tensor.type, tensor.shape,
                               engine::ToCord(std::move(writer.buffers[tensor.name]), tensor.bytes)};

@@ -4,7 +4,6 @@
 #include <limits>
 #include <numeric>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/checkpoint/layouts/layout.h"
 #include "narrowcast/checkpoint/run/transpose.h"
 #include "narrowcast/engine/buffer.h"
@@ -14,12 +13,6 @@
 
 namespace narrowcast::checkpoint {
 namespace {
-
-template <typename T>
-engine::Tensor FlatTensor(DataType type, const std::vector<T>& values) {
-  const int64_t count = std::ssize(values);
-  return {type, {count}, engine::CopyToCord(values.data(), ByteSize(type, count))};
-}
 
 // A window need not start or end with a block. So it gets blocks of its own, each one row high and
 // inside one of the stored blocks, whose scale it repeats.
@@ -46,9 +39,12 @@ engine::Scaling ScalingOf(const Encoding& encoding, const Window& window,
       if (!stored.zero_points.empty()) zero_points.push_back(stored.zero_points[first + block]);
     }
   }
-  engine::Scaling scaling{.block_shape = {1, width},
-                          .scale = FlatTensor(DataType::kFloat32, scales)};
-  if (!zero_points.empty()) scaling.zero_point = FlatTensor(DataType::kInt32, zero_points);
+  engine::Scaling scaling{
+      .block_shape = {1, width},
+      .scale = engine::FlatTensor(DataType::kFloat32, scales.data(), std::ssize(scales))};
+  if (!zero_points.empty())
+    scaling.zero_point =
+        engine::FlatTensor(DataType::kInt32, zero_points.data(), std::ssize(zero_points));
   return scaling;
 }
 
@@ -71,7 +67,7 @@ absl::StatusOr<absl::Cord> MatrixReader::Read(const Matrix& matrix, DataType typ
   const Window& window = matrix.window;
   const std::span<uint8_t> piece = piece_.Take(ByteSize(type, window.rows * window.columns));
   if (!matrix.transposed) {
-    NARROWCAST_RETURN_IF_ERROR(ReadWindow(*matrix.encoding, window, type, piece));
+    ABSL_RETURN_IF_ERROR(ReadWindow(*matrix.encoding, window, type, piece));
     return piece_.Lend(piece);
   }
   const int64_t step = std::max<int64_t>(kStripeElements / window.columns / 32, 1) * 32;
@@ -79,7 +75,7 @@ absl::StatusOr<absl::Cord> MatrixReader::Read(const Matrix& matrix, DataType typ
     const Window part = {window.row + first, std::min(step, window.rows - first), window.column,
                          window.columns};
     const std::span<uint8_t> stripe = stripe_.Take(ByteSize(type, part.rows * part.columns));
-    NARROWCAST_RETURN_IF_ERROR(ReadWindow(*matrix.encoding, part, type, stripe));
+    ABSL_RETURN_IF_ERROR(ReadWindow(*matrix.encoding, part, type, stripe));
     Transpose(ByteSize(type, 1), stripe.data(), part.rows, part.columns,
               piece.data() + ByteSize(type, first), window.rows);
   }
@@ -89,7 +85,7 @@ absl::StatusOr<absl::Cord> MatrixReader::Read(const Matrix& matrix, DataType typ
 absl::StatusOr<absl::Cord> MatrixReader::ReadBytes(const TensorInfo& tensor, int64_t offset,
                                                    int64_t size) {
   const std::span<uint8_t> piece = piece_.Take(size);
-  NARROWCAST_RETURN_IF_ERROR(reader_->Read(tensor, offset, piece));
+  ABSL_RETURN_IF_ERROR(reader_->Read(tensor, offset, piece));
   return piece_.Lend(piece);
 }
 
@@ -105,7 +101,7 @@ absl::Status MatrixReader::ReadWindow(const Encoding& encoding, const Window& wi
     request.operation = engine::Operation::kDequantize;
     request.scaling = ScalingOf(encoding, window, blocks);
   } else {
-    NARROWCAST_RETURN_IF_ERROR(encoding.Read(window, *reader_, stored));
+    ABSL_RETURN_IF_ERROR(encoding.Read(window, *reader_, stored));
   }
   request.input = {encoding.type, {window.rows, window.columns}, stored_.Lend(stored)};
   ABSL_ASSIGN_OR_RETURN(const engine::Result result,

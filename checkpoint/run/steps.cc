@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/block_runs.h"
@@ -53,12 +52,12 @@ absl::StatusOr<bool> StepRunner::DoPieces(size_t index, Worker& worker) {
         step.input.Bands(UnitRows(step, plan_), kTransposedBytesOfAllThreads / threads_);
     last = shared.converting.Join(std::ssize(bands), [&](int64_t number) -> absl::Status {
       const Part& band = bands[number];
-      NARROWCAST_RETURN_IF_ERROR(step.scheme ? QuantizeBand(index, band, global_scale, worker)
-                                             : WritePlain(step, band, worker));
+      ABSL_RETURN_IF_ERROR(step.scheme ? QuantizeBand(index, band, global_scale, worker)
+                                       : WritePlain(step, band, worker));
       return Advance(ByteSize(step.input.type, band.matrix.rows() * band.matrix.columns()));
     });
   }
-  NARROWCAST_RETURN_IF_ERROR(shared.converting.status());
+  ABSL_RETURN_IF_ERROR(shared.converting.status());
   return last;
 }
 
@@ -72,7 +71,7 @@ absl::Status StepRunner::Copy(const Step& step, int64_t piece, Worker& worker) c
   ABSL_ASSIGN_OR_RETURN(
       const absl::Cord data,
       worker.reader.ReadBytes(step.input.parts[0].matrix.encoding->elements(), offset, size));
-  NARROWCAST_RETURN_IF_ERROR(worker.writer.Write(step.output.elements(), offset, data));
+  ABSL_RETURN_IF_ERROR(worker.writer.Write(step.output.elements(), offset, data));
   return Advance(size);
 }
 
@@ -83,8 +82,8 @@ absl::Status StepRunner::WritePlain(const Step& step, const Part& band, Worker& 
   const int64_t width = ByteSize(output.type, band.matrix.columns());
   if (width == output.row_bytes()) return worker.writer.Write(output.elements(), start, data);
   for (int64_t row = 0; row < band.matrix.rows(); ++row) {
-    NARROWCAST_RETURN_IF_ERROR(worker.writer.Write(
-        output.elements(), start + row * output.row_bytes(), data.Subcord(row * width, width)));
+    ABSL_RETURN_IF_ERROR(worker.writer.Write(output.elements(), start + row * output.row_bytes(),
+                                             data.Subcord(row * width, width)));
   }
   return absl::OkStatus();
 }
@@ -100,9 +99,9 @@ absl::Status StepRunner::QuantizeBand(size_t index, const Part& band, float glob
   for (const Part& piece : band.Pieces(UnitRows(step, plan_))) {
     const int64_t offset = ByteSize(type, (piece.row - band.row) * columns);
     const int64_t count = piece.matrix.rows() * columns;
-    NARROWCAST_RETURN_IF_ERROR(CheckFinite(type, start + offset, count, advice));
-    NARROWCAST_RETURN_IF_ERROR(QuantizePiece(
-        index, piece, data.Subcord(offset, ByteSize(type, count)), global_scale, worker));
+    ABSL_RETURN_IF_ERROR(CheckFinite(type, start + offset, count, advice));
+    ABSL_RETURN_IF_ERROR(QuantizePiece(index, piece, data.Subcord(offset, ByteSize(type, count)),
+                                       global_scale, worker));
   }
   return absl::OkStatus();
 }
@@ -122,21 +121,20 @@ absl::Status StepRunner::QuantizePiece(size_t index, const Part& piece, absl::Co
                                       .search = step.scheme->search},
                           .report_error = true};
   if (!step.fused.empty()) {
-    request.scaling.global_scale =
-        engine::Tensor{DataType::kFloat32, {1}, engine::CopyToCord(&global_scale, sizeof(float))};
+    request.scaling.global_scale = engine::FlatTensor(DataType::kFloat32, &global_scale, 1);
   }
   if (const files::SafetensorsEntry* const entry =
           plan_.calibration && step.scheme->search
               ? plan_.calibration->Find(step.input, piece.row / output.matrix_rows)
               : nullptr) {
     const std::span<uint8_t> bytes = worker.importance.Take(entry->bytes);
-    NARROWCAST_RETURN_IF_ERROR(plan_.calibration->ReadInto(*entry, bytes));
+    ABSL_RETURN_IF_ERROR(plan_.calibration->ReadInto(*entry, bytes));
     request.scaling.importance = {DataType::kFloat32, entry->shape, worker.importance.Lend(bytes)};
   }
   const std::span<uint8_t> elements = worker.output.Take(ByteSize(output.type, count));
   ABSL_ASSIGN_OR_RETURN(const engine::Result result,
                         converter_.ConvertInto(request, absl::MakeSpan(elements)));
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       output.layout->Encode(output, piece.row, elements, *result.scaling, worker.writer));
   Shared& shared = shared_[index];
   const absl::MutexLock lock(shared.mutex);
@@ -167,7 +165,7 @@ absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, Worker& wo
   internal::Range all;
   for (const size_t member : step.fused) {
     Shared& shared = shared_[member];
-    NARROWCAST_RETURN_IF_ERROR(shared.measuring.Await());
+    ABSL_RETURN_IF_ERROR(shared.measuring.Await());
     const absl::MutexLock lock(shared.mutex);
     all.Merge({.above = shared.largest});
   }

@@ -1,7 +1,5 @@
 #include "narrowcast/checkpoint/run/transpose.h"
 
-#include <algorithm>
-
 #include "hwy/highway.h"
 
 namespace narrowcast::checkpoint {

@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/load.h"
 #include "narrowcast/client/cli/samples.h"
@@ -30,10 +29,7 @@ class SharedSamples {
       inputs += aligned(sample.request.input().data().size());
     }
     int64_t offset = stride_ * slots;
-    absl::StatusOr<std::unique_ptr<SharedBuffer>> buffer =
-        SharedBuffer::Allocate(client, offset + inputs);
-    if (!buffer.ok()) return buffer.status();
-    buffer_ = *std::move(buffer);
+    ABSL_ASSIGN_OR_RETURN(buffer_, SharedBuffer::Allocate(client, offset + inputs));
     for (Sample& sample : samples) {
       v1::Tensor& input = *sample.request.mutable_input();
       engine::CopyFromCord(input.data(), buffer_->data() + offset);
@@ -90,7 +86,7 @@ absl::StatusOr<LoadReport> LoadServers(const Connection& connection, std::vector
   Client& client = *connection.client;
   SharedSamples shared;
   if (bench.shared_memory) {
-    NARROWCAST_RETURN_IF_ERROR(shared.Share(client, samples, bench.concurrency));
+    ABSL_RETURN_IF_ERROR(shared.Share(client, samples, bench.concurrency));
   }
   return RunLoad(options, [&](int slot, int64_t sequence, Replied replied) {
     const Sample& sample = samples[(slot + sequence) % samples.size()];
@@ -99,8 +95,8 @@ absl::StatusOr<LoadReport> LoadServers(const Connection& connection, std::vector
     client.ConvertAsync(
         std::move(request),
         [&, slot, replied = std::move(replied)](Reply reply) {
-          replied([&] {
-            NARROWCAST_RETURN_IF_ERROR(sample.Check(std::exchange(reply, absl::UnknownError(""))));
+          replied([&]() -> absl::Status {
+            ABSL_RETURN_IF_ERROR(sample.Check(std::exchange(reply, absl::UnknownError(""))));
             return shared.active() ? shared.Check(slot, sample) : absl::OkStatus();
           });
         },
@@ -123,8 +119,7 @@ absl::StatusOr<LoadReport> LoadThisProcess(const Connection& connection,
 
 absl::Status RunBenchCommand(const Arguments& arguments) {
   const BenchArguments& bench = arguments.bench;
-  const absl::StatusOr<LoadOptions> options = OptionsOf(bench);
-  if (!options.ok()) return options.status();
+  ABSL_ASSIGN_OR_RETURN(const LoadOptions options, OptionsOf(bench));
   std::vector<int64_t> sizes;
   double mean_size = 0;
   for (const std::string& text : bench.sizes) {
@@ -144,14 +139,13 @@ absl::Status RunBenchCommand(const Arguments& arguments) {
   // A size is that of a request, unless the user asks for pieces.
   ConnectionArguments whole = arguments.connection;
   if (whole.piece_size.empty()) whole.piece_size = "1TiB";
-  const absl::StatusOr<Connection> connection = Connection::Open(whole, 1);
-  if (!connection.ok()) return connection.status();
+  ABSL_ASSIGN_OR_RETURN(const Connection connection, Connection::Open(whole, 1));
   const absl::StatusOr<LoadReport> report =
-      (connection->client == nullptr ? LoadThisProcess : LoadServers)(*connection, *samples,
-                                                                      *options, bench);
-  if (!report.ok()) return connection->Explain(report.status());
+      (connection.client == nullptr ? LoadThisProcess : LoadServers)(connection, *samples, options,
+                                                                     bench);
+  if (!report.ok()) return connection.Explain(report.status());
   std::cout << (arguments.json ? report->Json(mean_size) : report->Text(mean_size)) << '\n';
-  return Prefixed(connection->Explain(report->first_failure), "the first failure: ");
+  return Prefixed(connection.Explain(report->first_failure), "the first failure: ");
 }
 
 }  // namespace narrowcast::cli

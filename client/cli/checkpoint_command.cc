@@ -1,9 +1,7 @@
 // convert, quantize and dequantize, for a checkpoint folder.
-#include <algorithm>
 #include <cmath>
 #include <iostream>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -75,7 +73,7 @@ std::string CommandFor(const TensorArguments& arguments,
 
 absl::StatusOr<DataType> OutputType(const TensorArguments& arguments) {
   DataType to = DataType::kBfloat16;
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, to));
+  ABSL_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, to));
   return to;
 }
 
@@ -140,12 +138,12 @@ void Print(const Summary& summary) {
                        {absl::StrCat(step.scheme ? step.scheme->Label() : Name(step.output.type),
                                      " ", ShapeToString(step.input.shape))}});
   }
-  if (summary.where.empty()) {
+  if (summary.rewritten.where.empty()) {
     std::cout << "Dry run: nothing was written.\n";
     PrintLayers("To convert", planned);
   } else {
-    std::cout << absl::StrFormat("Converted on %s in %.1f s.\n", summary.where,
-                                 absl::ToDoubleSeconds(summary.elapsed));
+    std::cout << absl::StrFormat("Converted on %s in %.1f s.\n", summary.rewritten.where,
+                                 absl::ToDoubleSeconds(summary.rewritten.elapsed));
   }
   const Folder& source = summary.source;
   total.before += static_cast<double>(source.other_bytes);
@@ -174,23 +172,17 @@ void Print(const Summary& summary) {
 }
 
 absl::Status Rewrite(const Arguments& arguments, Summary& summary) {
-  const absl::Time start = absl::Now();
   ABSL_ASSIGN_OR_RETURN(const Connection connection, Connection::Open(arguments.connection, 1));
-  const absl::StatusOr<std::string> devices = connection.converter->DeviceNames();
-  if (!devices.ok()) return connection.Explain(devices.status());
   ProgressBar bar;
-  absl::StatusOr<checkpoint::Rewritten> rewritten =
-      checkpoint::Rewrite(summary.source, summary.plan,
-                          {.output = arguments.tensor.output,
-                           .converter = connection.converter.get(),
-                           .on_progress = [&](double share) {
-                             bar.Show(share);
-                             return true;
-                           }});
+  const auto show = [&](double share) {
+    bar.Show(share);
+    return true;
+  };
+  auto rewritten = checkpoint::Rewrite(summary.source, summary.plan,
+                                       {arguments.tensor.output, connection.converter.get(), show});
   if (!rewritten.ok()) return connection.Explain(rewritten.status());
   summary.rewritten = *std::move(rewritten);
-  summary.where = connection.Where(*devices);
-  summary.elapsed = absl::Now() - start;
+  summary.rewritten.where = connection.Where(summary.rewritten.where);
   return absl::OkStatus();
 }
 
@@ -222,11 +214,11 @@ absl::Status CheckCheckpointOptions(const TensorArguments& arguments) {
 absl::Status RunCheckpointCommand(const Arguments& arguments) {
   const TensorArguments& tensor = arguments.tensor;
   if (!tensor.output.empty())
-    NARROWCAST_RETURN_IF_ERROR(checkpoint::Workspace::CheckUsable(tensor.output));
+    ABSL_RETURN_IF_ERROR(checkpoint::Workspace::CheckUsable(tensor.output));
   ABSL_ASSIGN_OR_RETURN(const Folder source, Folder::Open(tensor.inputs[0], tensor.output));
   ABSL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(source, tensor));
   Summary summary{source, plan};
-  if (!tensor.dry_run) NARROWCAST_RETURN_IF_ERROR(Rewrite(arguments, summary));
+  if (!tensor.dry_run) ABSL_RETURN_IF_ERROR(Rewrite(arguments, summary));
   if (arguments.json) {
     PrintJson(ToJson(summary));
   } else {

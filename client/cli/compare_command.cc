@@ -5,7 +5,7 @@
 #include <iostream>
 #include <optional>
 
-#include "absl/status/status_macros.h"
+#include "narrowcast/checkpoint/folder/folder.h"
 #include "narrowcast/checkpoint/run/compare.h"
 #include "narrowcast/client/cli/comparison_report.h"
 #include "narrowcast/client/cli/connection.h"
@@ -29,12 +29,10 @@ absl::StatusOr<Comparisons> CompareCheckpoints(const TensorArguments& arguments,
   ABSL_ASSIGN_OR_RETURN(const auto second, checkpoint::Folder::Open(arguments.inputs[1], {}));
   std::optional<checkpoint::Calibration> calibration;
   if (!arguments.calibration.empty()) {
-    auto opened = checkpoint::Calibration::Open(arguments.calibration, first);
-    if (!opened.ok()) {
-      return Prefixed(opened.status(), "--calibration ", files::Quoted(arguments.calibration),
-                      ", which must be for the first checkpoint: ");
-    }
-    calibration = *std::move(opened);
+    ABSL_ASSIGN_OR_RETURN(calibration,
+                          Prefixed(checkpoint::Calibration::Open(arguments.calibration, first),
+                                   "--calibration ", files::Quoted(arguments.calibration),
+                                   ", which must be for the first checkpoint: "));
   }
   ProgressBar bar;
   return checkpoint::Compare(first, second, calibration ? &*calibration : nullptr, converter,
@@ -86,14 +84,14 @@ absl::Status Dequantize(files::NamedTensor& tensor, DataType other, engine::Conv
 absl::Status CompareTensors(files::NamedTensor a, files::NamedTensor b,
                             const std::optional<engine::Tensor>& importance,
                             engine::Converter& converter, TensorComparison& comparison) {
-  NARROWCAST_RETURN_IF_ERROR(Dequantize(a, b.type, converter));
-  NARROWCAST_RETURN_IF_ERROR(Dequantize(b, a.type, converter));
+  ABSL_RETURN_IF_ERROR(Dequantize(a, b.type, converter));
+  ABSL_RETURN_IF_ERROR(Dequantize(b, a.type, converter));
   const char* const first = a.data.Flatten().data();
   const char* const second = b.data.Flatten().data();
   if (importance) {
     ABSL_ASSIGN_OR_RETURN(auto outputs, reference::OutputError::For(
                                             *importance, a.shape.empty() ? 1 : a.shape.back()));
-    NARROWCAST_RETURN_IF_ERROR(outputs.Add(a.type, first, b.type, second, a.elements()));
+    ABSL_RETURN_IF_ERROR(outputs.Add(a.type, first, b.type, second, a.elements()));
     comparison.output_error = outputs.Result();
   }
   return comparison.difference.Add(a.type, first, b.type, second, 0, a.elements());
@@ -104,8 +102,8 @@ absl::StatusOr<Comparisons> CompareFiles(const TensorArguments& arguments,
   std::array<files::FileFormat, 2> formats{};
   ABSL_ASSIGN_OR_RETURN(const TensorsByName first, ReadTensors(arguments, 0, formats[0]));
   ABSL_ASSIGN_OR_RETURN(TensorsByName second, ReadTensors(arguments, 1, formats[1]));
-  NARROWCAST_RETURN_IF_ERROR(CheckTableOptionsApply(arguments, formats));
-  NARROWCAST_RETURN_IF_ERROR(CheckFromApplies(arguments.from, first, second));
+  ABSL_RETURN_IF_ERROR(CheckTableOptionsApply(arguments, formats));
+  ABSL_RETURN_IF_ERROR(CheckFromApplies(arguments.from, first, second));
   std::optional<engine::Tensor> importance;
   if (!arguments.calibration.empty()) {
     ABSL_ASSIGN_OR_RETURN(
@@ -124,7 +122,7 @@ absl::StatusOr<Comparisons> CompareFiles(const TensorArguments& arguments,
                                  second.contains(name) ? &second.at(name).shape : nullptr);
     TensorComparison& comparison = comparisons.emplace_back(name, tensor.shape, mismatch);
     if (!mismatch.empty()) continue;
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         Prefixed(CompareTensors(tensor, second.at(name), importance, converter, comparison),
                  "tensor ", files::Quoted(name), ": "));
   }

@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "absl/log/globals.h"
-#include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "narrowcast/client/cli/usage.h"
 #include "narrowcast/client/cpp/remote_converter.h"
@@ -22,23 +21,14 @@ absl::Status ReadConnectionOptions(const ConnectionArguments& arguments, Connect
     ABSL_ASSIGN_OR_RETURN(connection.call.timeout, ParseTime("--timeout", arguments.timeout));
   }
   if (!arguments.piece_size.empty()) {
-    const absl::StatusOr<int64_t> bytes = ParseByteCount(arguments.piece_size);
-    if (!bytes.ok()) return Prefixed(bytes.status(), "--piece-size: ");
-    options.piece_bytes = *bytes;
+    ABSL_ASSIGN_OR_RETURN(options.piece_bytes,
+                          Prefixed(ParseByteCount(arguments.piece_size), "--piece-size: "));
   }
   if (arguments.device.empty()) return absl::OkStatus();
   if (!options.servers.empty())
     return Invalid("--device is for in-process runs; a server chooses its own");
-  const absl::StatusOr<engine::DeviceKind> kind = engine::ParseDeviceKind(arguments.device);
-  if (kind.ok()) connection.device = *kind;
-  return Prefixed(kind.status(), "--");
-}
-
-absl::Status OpenHere(int cpu_threads, Connection& connection) {
-  absl::StatusOr<std::unique_ptr<engine::Converter>> converter =
-      engine::OpenLocalConverter({.device = connection.device, .cpu_threads = cpu_threads});
-  if (!converter.ok()) return converter.status();
-  connection.converter = *std::move(converter);
+  ABSL_ASSIGN_OR_RETURN(connection.device,
+                        Prefixed(engine::ParseDeviceKind(arguments.device), "--"));
   return absl::OkStatus();
 }
 
@@ -75,9 +65,13 @@ absl::Status Connection::Check(const ConnectionArguments& arguments) {
 absl::StatusOr<Connection> Connection::Open(const ConnectionArguments& arguments, int cpu_threads) {
   Connection connection;
   ClientOptions options;
-  NARROWCAST_RETURN_IF_ERROR(ReadConnectionOptions(arguments, connection, options));
-  NARROWCAST_RETURN_IF_ERROR(options.servers.empty() ? OpenHere(cpu_threads, connection)
-                                                     : ConnectToServers(options, connection));
+  ABSL_RETURN_IF_ERROR(ReadConnectionOptions(arguments, connection, options));
+  if (options.servers.empty()) {
+    ABSL_ASSIGN_OR_RETURN(connection.converter,
+                          engine::OpenLocalConverter({connection.device, cpu_threads}));
+  } else {
+    ABSL_RETURN_IF_ERROR(ConnectToServers(options, connection));
+  }
   return connection;
 }
 

@@ -2,14 +2,13 @@
 
 #include <iostream>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/engine/batching/batcher.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/engine/devices/open_devices.h"
 #include "narrowcast/kernels/status.h"
-#include "narrowcast/proto/engine_info.h"
+#include "narrowcast/proto/messages.h"
 
 namespace narrowcast::cli {
 namespace {
@@ -56,18 +55,17 @@ void Print(const v1::GetServerInfoResponse& info, const Connection& connection) 
 }  // namespace
 
 absl::Status RunInfoCommand(const Arguments& arguments) {
-  const absl::StatusOr<Connection> connection = Connection::Open(arguments.connection);
-  if (!connection.ok()) return connection.status();
+  ABSL_ASSIGN_OR_RETURN(const Connection connection, Connection::Open(arguments.connection));
   const absl::StatusOr<v1::GetServerInfoResponse> info =
-      connection->client == nullptr ? DescribeThisProcess(connection->device)
-                                    : connection->client->GetServerInfo(connection->call);
-  if (!info.ok()) return connection->Explain(info.status());
+      connection.client == nullptr ? DescribeThisProcess(connection.device)
+                                   : connection.client->GetServerInfo(connection.call);
+  if (!info.ok()) return connection.Explain(info.status());
   if (!arguments.json) {
-    Print(*info, *connection);
+    Print(*info, connection);
     return absl::OkStatus();
   }
   std::string json;
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       google::protobuf::json::MessageToJsonString(*info, &json,
                                                   {.add_whitespace = true,
                                                    .always_print_fields_with_no_presence = true,

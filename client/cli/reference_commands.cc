@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <iostream>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
 #include "narrowcast/client/cli/tensor_requests.h"
@@ -70,8 +69,8 @@ absl::StatusOr<engine::Tensor> ReadSide(TensorArguments arguments, bool outputs,
 absl::Status RunVectorsCommand(const Arguments& arguments) {
   const TensorArguments& tensor = arguments.tensor;
   reference::Pair pair;
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--from", tensor.from, ParseDataType, pair.from));
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", tensor.to, ParseDataType, pair.to));
+  ABSL_RETURN_IF_ERROR(ParseOption("--from", tensor.from, ParseDataType, pair.from));
+  ABSL_RETURN_IF_ERROR(ParseOption("--to", tensor.to, ParseDataType, pair.to));
   const absl::StatusOr<RequestMaker> maker = RequestMaker::Parse(tensor);
   if (!maker.ok()) return AsMisuse(maker.status());
   ABSL_ASSIGN_OR_RETURN(const files::FileFormat format,
@@ -109,11 +108,11 @@ absl::Status RunVectorsCommand(const Arguments& arguments) {
         return Misuse("--expected and -o name the same file");
       }
       ABSL_ASSIGN_OR_RETURN(const files::FileFormat own, OutputFormat(beside, format));
-      NARROWCAST_RETURN_IF_ERROR(WriteTensors(beside.output, {own, {expected}}));
+      ABSL_RETURN_IF_ERROR(WriteTensors(beside.output, {own, {expected}}));
       summary["expected"] = beside.output;
     }
   }
-  NARROWCAST_RETURN_IF_ERROR(WriteTensors(path, file));
+  ABSL_RETURN_IF_ERROR(WriteTensors(path, file));
   if (arguments.json) {
     PrintJson(summary);
     return absl::OkStatus();
@@ -132,7 +131,7 @@ absl::StatusOr<bool> RunIdentifyCommand(const Arguments& arguments) {
   std::array<files::FileFormat, 2> formats{};
   ABSL_ASSIGN_OR_RETURN(const engine::Tensor inputs, ReadSide(arguments.tensor, false, formats[0]));
   ABSL_ASSIGN_OR_RETURN(const engine::Tensor outputs, ReadSide(arguments.tensor, true, formats[1]));
-  NARROWCAST_RETURN_IF_ERROR(CheckTableOptionsApply(arguments.tensor, formats));
+  ABSL_RETURN_IF_ERROR(CheckTableOptionsApply(arguments.tensor, formats));
   ABSL_ASSIGN_OR_RETURN(const files::Json report, reference::Identify(inputs, outputs));
   if (arguments.json) {
     PrintJson(report);

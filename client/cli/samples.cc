@@ -27,10 +27,10 @@ absl::StatusOr<v1::Tensor> RandomTensor(DataType type, int64_t bytes, std::mt199
   });
   engine::Buffer data = engine::Allocate(ByteSize(type, count));
   for (int64_t first = 0; first < count; first += std::ssize(values)) {
-    NARROWCAST_RETURN_IF_ERROR(cpu::Convert({DataType::kFloat32, type}, values.data(),
-                                            data.get() + ByteSize(type, first),
-                                            std::min(std::ssize(values), count - first))
-                                   .status());
+    ABSL_RETURN_IF_ERROR(cpu::Convert({DataType::kFloat32, type}, values.data(),
+                                      data.get() + ByteSize(type, first),
+                                      std::min(std::ssize(values), count - first))
+                             .status());
   }
   const Shape shape =
       count % kRowElements == 0 ? Shape{count / kRowElements, kRowElements} : Shape{count};
@@ -52,27 +52,23 @@ v1::Tensor Moments(int64_t columns) {
 
 absl::StatusOr<Sample> MakeSample(int64_t size, std::string_view source, std::string_view target,
                                   bool feedback, std::mt19937& random) {
-  const absl::StatusOr<DataType> from = ParseDataType(source);
-  if (!from.ok()) return from.status();
+  ABSL_ASSIGN_OR_RETURN(const DataType from, ParseDataType(source));
   const absl::StatusOr<DataType> to = ParseDataType(target);
   const absl::StatusOr<Scheme> scheme = FindScheme(target);
   if (!to.ok() && !scheme.ok()) {
     return Invalid(to.status().message(), ". And ", scheme.status().message());
   }
-  absl::StatusOr<v1::Tensor> input = RandomTensor(*from, size, random);
-  if (!input.ok()) return input.status();
-  Sample sample{.request = to.ok() ? CastRequest(*std::move(input), *to)
-                                   : QuantizeRequest(*std::move(input), *scheme)};
+  ABSL_ASSIGN_OR_RETURN(v1::Tensor input, RandomTensor(from, size, random));
+  Sample sample{.request = to.ok() ? CastRequest(std::move(input), *to)
+                                   : QuantizeRequest(std::move(input), *scheme)};
   if (feedback && sample.request.has_quantize()) {
     *sample.request.mutable_quantize()->mutable_importance() =
         Moments(*sample.request.input().shape().rbegin());
   }
-  absl::StatusOr<engine::Request> plain = wire::FromProto(sample.request);
-  const absl::StatusOr<engine::Result> expected =
-      plain.ok() ? engine::CpuConverter(1).Convert(*plain) : plain.status();
-  if (!expected.ok()) return expected.status();
-  sample.plain = *std::move(plain);
-  sample.expected = wire::ToProto(*expected);
+  ABSL_ASSIGN_OR_RETURN(engine::Request plain, wire::FromProto(sample.request));
+  ABSL_ASSIGN_OR_RETURN(const engine::Result expected, engine::CpuConverter(1).Convert(plain));
+  sample.plain = std::move(plain);
+  sample.expected = wire::ToProto(expected);
   return sample;
 }
 
@@ -102,9 +98,8 @@ absl::StatusOr<std::vector<Sample>> MakeSamples(const std::vector<int64_t>& size
     for (const int64_t size : sizes) {
       for (const std::string& source : sources) {
         for (const std::string& target : targets) {
-          absl::StatusOr<Sample> sample = MakeSample(size, source, target, feedback, random);
-          if (!sample.ok()) return sample.status();
-          samples.push_back(*std::move(sample));
+          ABSL_ASSIGN_OR_RETURN(Sample sample, MakeSample(size, source, target, feedback, random));
+          samples.push_back(std::move(sample));
         }
       }
     }

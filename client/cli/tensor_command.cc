@@ -3,17 +3,15 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/input_watch.h"
 #include "narrowcast/client/cli/report.h"
 #include "narrowcast/client/cli/tensor_io.h"
 #include "narrowcast/client/cli/tensor_requests.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/files/json.h"
 #include "narrowcast/files/name_patterns.h"
-#include "narrowcast/files/npy/npy.h"
-#include "narrowcast/files/text/text.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
@@ -44,7 +42,7 @@ absl::StatusOr<std::vector<NamedTensor*>> Select(TensorFile& file,
     const bool wanted = names.empty() ? file.tensors.size() == 1 || maker.Suits(tensor)
                                       : patterns->Matches(tensor.name);
     if (!wanted) continue;
-    NARROWCAST_RETURN_IF_ERROR(maker.CheckOptionsApply(tensor));
+    ABSL_RETURN_IF_ERROR(maker.CheckOptionsApply(tensor));
     chosen.push_back(&tensor);
   }
   if (const std::vector<std::string> unused = patterns->Unused(); !unused.empty()) {
@@ -86,21 +84,20 @@ absl::Status CheckCopiesFitNpz(const TensorFile& file, const std::vector<NamedTe
 
 absl::StatusOr<Outcome> Convert(const Connection& connection, const RequestMaker& maker,
                                 NamedTensor& tensor) {
-  const absl::StatusOr<engine::Request> request = maker.For(tensor);
-  if (!request.ok()) return request.status();
-  NARROWCAST_RETURN_IF_ERROR(
-      files::CheckFitsInMemory(ByteSize(request->to, tensor.elements()), "the output"));
-  const absl::StatusOr<engine::Result> result = connection.converter->Convert(*request);
+  ABSL_ASSIGN_OR_RETURN(const engine::Request request, maker.For(tensor));
+  ABSL_RETURN_IF_ERROR(
+      files::CheckFitsInMemory(ByteSize(request.to, tensor.elements()), "the output"));
+  const absl::StatusOr<engine::Result> result = connection.converter->Convert(request);
   if (!result.ok()) return connection.Explain(result.status());
-  const Cast cast{tensor.type, request->to, request->modes, request->seed.value_or(0)};
+  const Cast cast{tensor.type, request.to, request.modes, request.seed.value_or(0)};
   Outcome outcome{.tensor = &tensor,
                   .from = tensor.type,
                   .counts = result->counts,
                   .error = result->error,
                   .device = result->device,
-                  .seed = request->seed};
+                  .seed = request.seed};
   tensor.data = result->output.data;
-  NARROWCAST_RETURN_IF_ERROR(PatchExactIntegers(tensor, cast, tensor.data, outcome.counts));
+  ABSL_RETURN_IF_ERROR(PatchExactIntegers(tensor, cast, tensor.data, outcome.counts));
   tensor.source_type = std::exchange(tensor.type, cast.to);
   tensor.scaling = result->scaling;
   return outcome;
@@ -171,13 +168,13 @@ absl::Status Write(const TensorArguments& arguments, const InputWatch& input, Te
     file.notes.push_back(absl::StrCat("NumPy loads the file as opaque bytes; call .view(ml_dtypes.",
                                       Name(type), ") on it"));
   }
-  const absl::StatusOr<absl::Cord> bytes =
+  ABSL_ASSIGN_OR_RETURN(
+      const absl::Cord bytes,
       files::Encode(files::HoldsSeveral(file.format)
                         ? file
-                        : TensorFile{.format = file.format, .tensors = {*chosen.front()}});
-  if (!bytes.ok()) return bytes.status();
-  NARROWCAST_RETURN_IF_ERROR(input.CheckUnchanged());
-  return files::WriteAtomically(arguments.output.empty() ? "-" : arguments.output, *bytes);
+                        : TensorFile{.format = file.format, .tensors = {*chosen.front()}}));
+  ABSL_RETURN_IF_ERROR(input.CheckUnchanged());
+  return files::WriteAtomically(arguments.output.empty() ? "-" : arguments.output, bytes);
 }
 
 }  // namespace
@@ -185,36 +182,31 @@ absl::Status Write(const TensorArguments& arguments, const InputWatch& input, Te
 absl::Status RunTensorCommand(const Arguments& arguments) {
   const absl::StatusOr<RequestMaker> maker = RequestMaker::Parse(arguments.tensor);
   if (!maker.ok()) return AsMisuse(maker.status());
-  NARROWCAST_RETURN_IF_ERROR(CheckOutputSparesInputs(arguments));
+  ABSL_RETURN_IF_ERROR(CheckOutputSparesInputs(arguments));
   const InputWatch input(arguments.tensor.inputs.front());
-  absl::StatusOr<TensorFile> file = ReadInput(arguments.tensor);
-  if (!file.ok()) return file.status();
-  NARROWCAST_RETURN_IF_ERROR(CheckTableOptionsApply(arguments.tensor, {&file->format, 1}));
-  const absl::StatusOr<FileFormat> format = OutputFormat(arguments.tensor, file->format);
-  if (!format.ok()) return format.status();
-  file->format = *format;
-  const absl::StatusOr<std::vector<NamedTensor*>> chosen =
-      Select(*file, arguments.tensor.tensors, *maker);
-  if (!chosen.ok()) return chosen.status();
-  NARROWCAST_RETURN_IF_ERROR(CheckOutputFits(arguments, *format, chosen->size()));
-  if (*format == FileFormat::kNpz) NARROWCAST_RETURN_IF_ERROR(CheckCopiesFitNpz(*file, *chosen));
-  const absl::StatusOr<Connection> connection = Connection::Open(arguments.connection);
-  if (!connection.ok()) return connection.status();
+  ABSL_ASSIGN_OR_RETURN(TensorFile file, ReadInput(arguments.tensor));
+  ABSL_RETURN_IF_ERROR(CheckTableOptionsApply(arguments.tensor, {&file.format, 1}));
+  ABSL_ASSIGN_OR_RETURN(file.format, OutputFormat(arguments.tensor, file.format));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<NamedTensor*> chosen,
+                        Select(file, arguments.tensor.tensors, *maker));
+  ABSL_RETURN_IF_ERROR(CheckOutputFits(arguments, file.format, chosen.size()));
+  if (file.format == FileFormat::kNpz) ABSL_RETURN_IF_ERROR(CheckCopiesFitNpz(file, chosen));
+  ABSL_ASSIGN_OR_RETURN(const Connection connection, Connection::Open(arguments.connection));
 
   std::vector<Outcome> outcomes;
-  for (ProgressBar bar; NamedTensor* tensor : *chosen) {
-    if (chosen->size() > 1)
-      bar.Show(static_cast<double>(outcomes.size()) / static_cast<double>(chosen->size()));
-    absl::StatusOr<Outcome> outcome = Convert(*connection, *maker, *tensor);
+  for (ProgressBar bar; NamedTensor* tensor : chosen) {
+    if (chosen.size() > 1)
+      bar.Show(static_cast<double>(outcomes.size()) / static_cast<double>(chosen.size()));
+    absl::StatusOr<Outcome> outcome = Convert(connection, *maker, *tensor);
     if (!outcome.ok()) {
-      NARROWCAST_RETURN_IF_ERROR(input.CheckUnchanged());
+      ABSL_RETURN_IF_ERROR(input.CheckUnchanged());
       return Prefixed(outcome.status(),
-                      file->tensors.size() > 1 ? "tensor " + Quoted(tensor->name) + ": " : "");
+                      file.tensors.size() > 1 ? "tensor " + Quoted(tensor->name) + ": " : "");
     }
     outcomes.push_back(*std::move(outcome));
   }
-  NARROWCAST_RETURN_IF_ERROR(Write(arguments.tensor, input, *file, *chosen));
-  (arguments.json ? PrintAsJson : PrintSummary)(outcomes, *file, *connection);
+  ABSL_RETURN_IF_ERROR(Write(arguments.tensor, input, file, chosen));
+  (arguments.json ? PrintAsJson : PrintSummary)(outcomes, file, connection);
   return absl::OkStatus();
 }
 

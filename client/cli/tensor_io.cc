@@ -12,9 +12,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "narrowcast/engine/buffer.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/files/foreign_formats.h"
-#include "narrowcast/files/text/text.h"
 #include "narrowcast/kernels/bit_copy.h"
 #include "narrowcast/kernels/checks/resolve.h"
 #include "narrowcast/kernels/cpu/convert.h"
@@ -33,9 +33,8 @@ using files::Quoted;
 using files::TensorFile;
 
 absl::StatusOr<char> ParseDecimalMark(std::string_view name) {
-  constexpr std::array<std::string_view, 2> kMarks = {"point", "comma"};
-  if (name == kMarks[0] || name == kMarks[1]) return name == kMarks[0] ? '.' : ',';
-  return Invalid(Quoted(name), " is neither point nor comma", DidYouMean(name, kMarks));
+  ABSL_ASSIGN_OR_RETURN(const size_t place, FindChoice("mark", name, {"point", "comma"}));
+  return place == 0 ? '.' : ',';
 }
 
 absl::StatusOr<Shape> ParseInputShape(std::string_view text) {
@@ -59,21 +58,17 @@ absl::StatusOr<TensorFile> Read(const std::vector<std::string>& words,
   std::error_code ignored;
   const std::string& path = words.front();
   if (words.size() > 1 || (path != "-" && !fs::exists(path, ignored))) {
-    absl::StatusOr<NamedTensor> values = files::DecodeValues(words, options.text);
-    if (!values.ok()) return values.status();
+    ABSL_ASSIGN_OR_RETURN(NamedTensor values, files::DecodeValues(words, options.text));
     const files::TextOptions& text = options.text;
     if (options.format || text.skip_lines || text.skip_footer || !text.columns.empty()) {
       return Misuse("--input-format, --skip-lines, --skip-footer and --columns are for a file");
     }
-    NARROWCAST_RETURN_IF_ERROR(files::Reshape(options, *values));
-    return TensorFile{.format = FileFormat::kText, .tensors = {*std::move(values)}};
+    ABSL_RETURN_IF_ERROR(files::Reshape(options, values));
+    return TensorFile{.format = FileFormat::kText, .tensors = {std::move(values)}};
   }
-  const absl::StatusOr<absl::Cord> bytes = files::ReadWhole(path);
-  if (!bytes.ok()) return bytes.status();
-  absl::StatusOr<TensorFile> file = files::Decode(*bytes, path, options);
-  if (!file.ok())
-    return Prefixed(file.status(), path == "-" ? "standard input" : Quoted(path), ": ");
-  return file;
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord bytes, files::ReadWhole(path));
+  return Prefixed(files::Decode(bytes, path, options),
+                  path == "-" ? "standard input" : Quoted(path), ": ");
 }
 
 bool IsNarrowFloat(DataType type) {
@@ -107,24 +102,22 @@ absl::StatusOr<TensorFile> ReadInput(const TensorArguments& arguments, bool stat
                                       .columns = arguments.columns,
                                       .spell = FlagFor},
                              .members = std::move(members)};
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       ParseOption("--decimal", arguments.decimal, ParseDecimalMark, options.text.decimal_mark));
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--from", arguments.from, ParseDataType, options.type));
-  NARROWCAST_RETURN_IF_ERROR(
-      ParseOption("--shape", arguments.shape, ParseInputShape, options.shape));
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--input-format", arguments.input_format,
-                                         files::ParseFileFormat, options.format));
+  ABSL_RETURN_IF_ERROR(ParseOption("--from", arguments.from, ParseDataType, options.type));
+  ABSL_RETURN_IF_ERROR(ParseOption("--shape", arguments.shape, ParseInputShape, options.shape));
+  ABSL_RETURN_IF_ERROR(ParseOption("--input-format", arguments.input_format, files::ParseFileFormat,
+                                   options.format));
   const DataType text_type = options.type == DataType{} ? DefaultTextType(arguments) : options.type;
   options.text.patterns_of = options.type;
   options.text.to_odd = IsNarrowFloat(text_type);
-  absl::StatusOr<TensorFile> file = Read(arguments.inputs, options);
-  if (!file.ok()) return file;
+  ABSL_ASSIGN_OR_RETURN(TensorFile file, Read(arguments.inputs, options));
   // In an archive, it may be for just the members that are opaque.
-  states_own_type |= file->format == FileFormat::kNpz &&
-                     std::ranges::count(file->tensors, options.type, &NamedTensor::type) > 0;
-  for (NamedTensor& tensor : file->tensors) {
-    if (files::IsDecimalText(file->format)) {
-      if (text_type != DataType{}) NARROWCAST_RETURN_IF_ERROR(ReadAs(text_type, tensor));
+  states_own_type |= file.format == FileFormat::kNpz &&
+                     std::ranges::count(file.tensors, options.type, &NamedTensor::type) > 0;
+  for (NamedTensor& tensor : file.tensors) {
+    if (files::IsDecimalText(file.format)) {
+      if (text_type != DataType{}) ABSL_RETURN_IF_ERROR(ReadAs(text_type, tensor));
     } else if (!states_own_type && options.type != DataType{} && options.type != tensor.type) {
       return Invalid("--from is ", Name(options.type), ", but the file says that it holds ",
                      Name(tensor.type));
@@ -197,12 +190,11 @@ absl::Status PatchExactIntegers(const NamedTensor& input, const Cast& cast, absl
   for (const files::ExactInteger& integer : input.exact_integers) {
     Cast alone = cast.Skipping(integer.index);
     alone.from = integer.type;
-    const absl::StatusOr<Cast> own = Resolve(alone);
-    if (!own.ok()) return own.status();
+    ABSL_ASSIGN_OR_RETURN(const Cast own, Resolve(alone));
     const auto* const code = reinterpret_cast<const uint8_t*>(&integer.code);
-    NARROWCAST_RETURN_IF_ERROR(cpu::internal::FindRangeError(*own, code, 1));
+    ABSL_RETURN_IF_ERROR(cpu::internal::FindRangeError(own, code, 1));
     std::array<uint8_t, sizeof(uint64_t)> result{};
-    counts += cpu::internal::ConvertGeneral(*own, code, result.data(), 1);
+    counts += cpu::internal::ConvertGeneral(own, code, result.data(), 1);
     const internal::ByteWindow window(FormatOf(cast.to).bits, integer.index, 1);
     internal::DepositBits(window, false, result.data(),
                           reinterpret_cast<uint8_t*>(&bytes[window.offset]));
@@ -238,15 +230,15 @@ absl::Status CheckOutputSparesInputs(const Arguments& arguments) {
 
 absl::StatusOr<FileFormat> OutputFormat(const TensorArguments& arguments, FileFormat input) {
   if (arguments.output_format.empty()) {
-    NARROWCAST_RETURN_IF_ERROR(AsMisuse(Prefixed(files::RefuseForeignName(arguments.output), "-o ",
-                                                 Quoted(arguments.output), ": ")));
+    ABSL_RETURN_IF_ERROR(AsMisuse(Prefixed(files::RefuseForeignName(arguments.output), "-o ",
+                                           Quoted(arguments.output), ": ")));
   }
   // What comes down a pipe goes on in the same format, unless it is to be read on a terminal.
   const bool piped_through = arguments.output == "-" && isatty(STDOUT_FILENO) == 0;
   FileFormat format = WritesToStandardOutput(arguments) && !piped_through
                           ? FileFormat::kText
                           : files::FormatOfPath(arguments.output).value_or(input);
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       ParseOption("--output-format", arguments.output_format, files::ParseFileFormat, format));
   return format;
 }

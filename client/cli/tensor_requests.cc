@@ -37,26 +37,25 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
   request.operation = arguments.operation;
   request.modes = arguments.modes.value_or(Modes{});
   request.report_error = arguments.operation == Operation::kQuantize;
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, request.to));
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--seed", arguments.seed, ParseSeed, request.seed));
+  ABSL_RETURN_IF_ERROR(ParseOption("--to", arguments.to, ParseDataType, request.to));
+  ABSL_RETURN_IF_ERROR(ParseOption("--seed", arguments.seed, ParseSeed, request.seed));
   const bool stochastic = request.modes.rounding == Rounding::kStochastic;
   if (request.seed && !stochastic) return Invalid("--seed is for --rounding stochastic");
   if (stochastic && !request.seed) request.seed = engine::DrawSeed();
-  NARROWCAST_RETURN_IF_ERROR(maker.ParseScaling(arguments));
-  if (arguments.operation == Operation::kQuantize)
-    NARROWCAST_RETURN_IF_ERROR(maker.CheckQuantize());
-  NARROWCAST_RETURN_IF_ERROR(maker.TryOnZeros());
+  ABSL_RETURN_IF_ERROR(maker.ParseScaling(arguments));
+  if (arguments.operation == Operation::kQuantize) ABSL_RETURN_IF_ERROR(maker.CheckQuantize());
+  ABSL_RETURN_IF_ERROR(maker.TryOnZeros());
   return maker;
 }
 
 absl::Status RequestMaker::ParseScaling(const TensorArguments& arguments) {
   engine::Scaling& scaling = request_.scaling;
   for (const std::string& name : arguments.schemes) {
-    NARROWCAST_RETURN_IF_ERROR(ParseOption("--scheme", name, FindScheme, scheme_));
+    ABSL_RETURN_IF_ERROR(ParseOption("--scheme", name, FindScheme, scheme_));
   }
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--block", arguments.block, ParseShape, block_shape_));
-  NARROWCAST_RETURN_IF_ERROR(ParseOption("--rule", arguments.rule, ParseScaleRule, scaling.rule));
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(ParseOption("--block", arguments.block, ParseShape, block_shape_));
+  ABSL_RETURN_IF_ERROR(ParseOption("--rule", arguments.rule, ParseScaleRule, scaling.rule));
+  ABSL_RETURN_IF_ERROR(
       ParseOption("--scale-dtype", arguments.scale_dtype, ParseDataType, scaling.scale_type));
 
   absl::Status status;
@@ -108,13 +107,13 @@ absl::Status RequestMaker::TryOnZeros() const {
       {type, shape, absl::Cord(std::string(ByteSize(type, blocks * shape[1]), '\0'))}, kFloat32);
   engine::Scaling& scaling = request.scaling;
   const Shape block = scaling.block_shape;
-  NARROWCAST_RETURN_IF_ERROR(MakeBlockGrid(Shape(block.size(), 1), block).status());
+  ABSL_RETURN_IF_ERROR(MakeBlockGrid(Shape(block.size(), 1), block).status());
   scaling.block_shape = {1, block.empty() ? -1 : block.back()};
   scaling.search = searches;
   scaling.importance.reset();
   if (dequantizes) {  // What these may be depends on the input.
     constexpr float kOne = 1;
-    if (!scaling.scale) scaling.scale = {kFloat32, {1}, engine::CopyToCord(&kOne, sizeof(kOne))};
+    if (!scaling.scale) scaling.scale = engine::FlatTensor(kFloat32, &kOne, 1);
     scaling.zero_point.reset();
   }
   for (const auto& [name, member] : engine::kScalingTensors) {

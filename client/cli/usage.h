@@ -1,7 +1,6 @@
 // Mistakes on the command line, which exit with another status than failures, and help with them.
 #pragma once
 
-#include "absl/status/status.h"
 #include "narrowcast/kernels/status.h"
 
 namespace CLI {

@@ -52,7 +52,7 @@ absl::StatusOr<CallMetadata> MergeMetadata(const Metadata& of_client, const Call
   for (auto& [name, value] : given) {
     absl::AsciiStrToLower(&name);
     if (name != wire::kRequestIdKey) {
-      NARROWCAST_RETURN_IF_ERROR(CheckEntry(name, value));
+      ABSL_RETURN_IF_ERROR(CheckEntry(name, value));
       merged.entries.emplace_back(std::move(name), std::move(value));
     } else if (wire::IsRequestId(value)) {
       merged.request_id = std::move(value);

@@ -35,10 +35,9 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
   if (!UsesTls(tls)) return grpc::InsecureChannelCredentials();
   grpc::experimental::TlsChannelCredentialsOptions options;
   if (HasFiles(tls)) {
-    absl::StatusOr<std::shared_ptr<wire::TlsFiles>> watched =
-        wire::TlsFiles::Watch({.cert = tls.cert, .key = tls.key, .ca = tls.ca}, absl::Minutes(1));
-    if (!watched.ok()) return watched.status();
-    files = *std::move(watched);
+    ABSL_ASSIGN_OR_RETURN(
+        files,
+        wire::TlsFiles::Watch({.cert = tls.cert, .key = tls.key, .ca = tls.ca}, absl::Minutes(1)));
     if (!tls.ca.empty()) options.set_root_certificate_provider(files->provider());
     if (!tls.cert.empty()) options.set_identity_certificate_provider(files->provider());
   }

@@ -7,7 +7,6 @@
 #include <thread>
 #include <utility>
 
-#include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
 #include "narrowcast/client/cpp/channels.h"
 #include "narrowcast/client/cpp/piece_messages.h"
@@ -28,7 +27,7 @@ constexpr int64_t kUnknownLimit = INT64_MAX;
 
 absl::StatusOr<v1::ConvertResponse> Checked(const v1::ConvertRequest& request,
                                             absl::StatusOr<v1::ConvertResponse> reply) {
-  if (reply.ok()) NARROWCAST_RETURN_IF_ERROR(wire::CheckUnderstood(request, *reply));
+  if (reply.ok()) ABSL_RETURN_IF_ERROR(wire::CheckUnderstood(request, *reply));
   return reply;
 }
 
@@ -175,19 +174,18 @@ struct Client::State {
   // With no `output`, the response holds it.
   absl::StatusOr<v1::ConvertResponse> ConvertInPieces(const v1::ConvertRequest& message,
                                                       uint8_t* output, const Retries& retries) {
-    const absl::StatusOr<engine::Request> request = wire::FromProto(message);
-    const absl::StatusOr<engine::Conversion> conversion =
-        request.ok() ? engine::Describe(*request) : request.status();
-    if (!conversion.ok()) return conversion.status();
-    NARROWCAST_RETURN_IF_ERROR(LearnServerLimit(retries));
-    const int64_t size = conversion->output_bytes();
+    ABSL_ASSIGN_OR_RETURN(const engine::Request request, wire::FromProto(message));
+    ABSL_ASSIGN_OR_RETURN(const engine::Conversion conversion, engine::Describe(request));
+    ABSL_RETURN_IF_ERROR(LearnServerLimit(retries));
+    const int64_t size = conversion.output_bytes();
     engine::Buffer owned = output == nullptr ? engine::AllocateOnHugePages(size) : nullptr;
-    absl::StatusOr<engine::Result> result = internal::StreamPieces(
-        *channels, retries, *request, *conversion,
-        std::min<int64_t>(options.piece_bytes, server_limit), owned ? owned.get() : output);
-    if (!result.ok()) return result.status();
-    if (owned) result->output.data = engine::ToCord(std::move(owned), size);
-    return wire::ToProto(*result);
+    ABSL_ASSIGN_OR_RETURN(
+        engine::Result result,
+        internal::StreamPieces(*channels, retries, request, conversion,
+                               std::min<int64_t>(options.piece_bytes, server_limit),
+                               owned ? owned.get() : output));
+    if (owned) result.output.data = engine::ToCord(std::move(owned), size);
+    return wire::ToProto(result);
   }
 
   const std::unique_ptr<Channels> channels;
@@ -199,15 +197,14 @@ struct Client::State {
 };
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const ClientOptions& options) {
-  NARROWCAST_RETURN_IF_ERROR(Check(options));
-  absl::StatusOr<std::unique_ptr<Channels>> channels = Channels::Open(options);
-  if (!channels.ok()) return channels.status();
-  return std::unique_ptr<Client>(new Client(*std::move(channels), options));
+  ABSL_RETURN_IF_ERROR(Check(options));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Channels> channels, Channels::Open(options));
+  return std::unique_ptr<Client>(new Client(std::move(channels), options));
 }
 
 absl::StatusOr<std::unique_ptr<Client>> Client::OverChannel(
     const std::shared_ptr<grpc::Channel>& channel, const ClientOptions& options) {
-  NARROWCAST_RETURN_IF_ERROR(Check(options));
+  ABSL_RETURN_IF_ERROR(Check(options));
   if (channel == nullptr) return Invalid("channel is null");
   const std::vector<std::shared_ptr<grpc::Channel>> copies(options.connections, channel);
   return std::unique_ptr<Client>(new Client(std::make_unique<Channels>(copies, 1), options));
@@ -245,21 +242,18 @@ absl::StatusOr<v1::ConvertResponse> Client::ConvertInto(const v1::ConvertRequest
                                                         absl::Span<uint8_t> output,
                                                         const CallOptions& options) {
   if (LacksSeed(request)) return ConvertInto(WithSeed(request), output, options);
-  const absl::StatusOr<engine::Request> plain = wire::FromProto(request);
-  const absl::StatusOr<engine::Conversion> conversion =
-      plain.ok() ? engine::Describe(*plain) : plain.status();
-  if (!conversion.ok()) return conversion.status();
+  ABSL_ASSIGN_OR_RETURN(const engine::Request plain, wire::FromProto(request));
+  ABSL_ASSIGN_OR_RETURN(const engine::Conversion conversion, engine::Describe(plain));
   if (request.has_output_region()) return Invalid("ConvertInto takes no output_region");
-  NARROWCAST_RETURN_IF_ERROR(engine::CheckOutputSize(*conversion, std::ssize(output)));
+  ABSL_RETURN_IF_ERROR(engine::CheckOutputSize(conversion, std::ssize(output)));
   if (state_->IsLarge(request)) {
     ABSL_ASSIGN_OR_RETURN(const Retries retries, state_->RetriesFor(options));
     return state_->ConvertInPieces(request, output.data(), retries);
   }
-  absl::StatusOr<v1::ConvertResponse> response = Convert(request, options);
-  if (!response.ok()) return response;
-  NARROWCAST_RETURN_IF_ERROR(
-      internal::CopyReplyData(response->output(), output.data(), std::ssize(output)));
-  response->mutable_output()->clear_data();
+  ABSL_ASSIGN_OR_RETURN(v1::ConvertResponse response, Convert(request, options));
+  ABSL_RETURN_IF_ERROR(
+      internal::CopyReplyData(response.output(), output.data(), std::ssize(output)));
+  response.mutable_output()->clear_data();
   return response;
 }
 

@@ -12,9 +12,7 @@
 namespace narrowcast::internal {
 namespace {
 
-engine::Tensor FlatTensor(DataType type, const void* data, int64_t count) {
-  return {type, {count}, engine::CopyToCord(data, ByteSize(type, count))};
-}
+using engine::FlatTensor;
 
 engine::Tensor RangeTensor(const Range* ranges, int64_t blocks) {
   std::vector<Range> pairs(ranges, ranges + blocks);
@@ -46,16 +44,15 @@ void GiveScales(const engine::Task& task, engine::Scaling& scaling) {
 absl::Status TakeScales(const v1::Scaling& scaling, const engine::Task& task) {
   const ScaledCast& scaled = task.scaled;
   const int64_t blocks = scaled.grid.blocks;
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       CopyReplyData(scaling.scale(), task.scales.scale, ByteSize(scaled.scale_type, blocks)));
   if (ComputesGlobalScale(scaled)) {
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         CopyReplyData(scaling.global_scale(), task.scales.global_scale, sizeof(float)));
   }
   if (task.scales.zero_point == nullptr) return absl::OkStatus();
   std::vector<uint8_t> packed(ByteSize(scaled.cast.to, blocks));
-  NARROWCAST_RETURN_IF_ERROR(
-      CopyReplyData(scaling.zero_point(), packed.data(), std::ssize(packed)));
+  ABSL_RETURN_IF_ERROR(CopyReplyData(scaling.zero_point(), packed.data(), std::ssize(packed)));
   return cpu::Convert({scaled.cast.to, DataType::kInt32}, packed.data(), task.scales.zero_point,
                       blocks)
       .status();
@@ -72,11 +69,11 @@ v1::ConvertRequest MessageForPiece(const engine::Request& whole,
 }
 
 absl::Status TakeReply(const v1::ConvertResponse& reply, engine::Task& task) {
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       wire::CheckUnderstood(task.scaled.cast.modes, task.scaled.search.enabled(), reply));
   task.counts = {reply.overflow_count(), reply.nan_count()};
   if (task.report_error) task.error = wire::FromProto(reply.error());
-  NARROWCAST_RETURN_IF_ERROR(CopyReplyData(reply.output(), task.output.host(), task.output.size()));
+  ABSL_RETURN_IF_ERROR(CopyReplyData(reply.output(), task.output.host(), task.output.size()));
   if (task.scaled.rule == ScaleRule::kGiven) return absl::OkStatus();
   return TakeScales(reply.scaling(), task);
 }

@@ -31,8 +31,8 @@ class SharedCall {
   absl::Status Join(int64_t index, const v1::ConvertResponse& reply) {
     engine::PieceTask done{.piece = pieces_[index]};
     cutter_.PrepareResults(done);
-    NARROWCAST_RETURN_IF_ERROR(TakeReply(reply, done.task));
-    NARROWCAST_RETURN_IF_ERROR(cutter_.Join(done));
+    ABSL_RETURN_IF_ERROR(TakeReply(reply, done.task));
+    ABSL_RETURN_IF_ERROR(cutter_.Join(done));
     const absl::MutexLock lock(mutex_);
     for (const std::string_view name : absl::StrSplit(reply.device(), ',')) devices_.emplace(name);
     return absl::OkStatus();
@@ -133,7 +133,7 @@ class PieceStream {
       if (unanswered_.empty()) continue;
       const int64_t piece = unanswered_.front();
       lock.Release();
-      NARROWCAST_RETURN_IF_ERROR(call_.Join(piece, message.piece()));
+      ABSL_RETURN_IF_ERROR(call_.Join(piece, message.piece()));
       retries_.Reset();
       const absl::MutexLock again(mutex_);
       unanswered_.pop_front();
@@ -173,11 +173,11 @@ absl::StatusOr<engine::Result> StreamPieces(Channels& channels, const Retries& r
   constexpr int kMeasuringThreads = 8;        // More do not read memory any faster.
   constexpr int64_t kMostStreams = 64;
   engine::ScaleStore scales;
-  NARROWCAST_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
+  ABSL_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
   engine::Cutter cutter(scales.MakeTask(request, engine::TensorBytes(request.input.data),
                                         {output, conversion.output_bytes()}));
   cutter.Cut(engine::Cost::OnWire(cutter.whole()), piece_bytes - kPartialBlockBytes);
-  NARROWCAST_RETURN_IF_ERROR(cutter.MeasureAll(kMeasuringThreads));
+  ABSL_RETURN_IF_ERROR(cutter.MeasureAll(kMeasuringThreads));
 
   SharedCall call(request, cutter);
   Backlog backlog(call.pieces());
@@ -187,11 +187,10 @@ absl::StatusOr<engine::Result> StreamPieces(Channels& channels, const Retries& r
     worker = std::jthread([&] { Work(channels, retries, call, backlog); });
   }
   workers.clear();
-  NARROWCAST_RETURN_IF_ERROR(channels.Explain(backlog.status(), retries));
+  ABSL_RETURN_IF_ERROR(channels.Explain(backlog.status(), retries));
 
-  const absl::StatusOr<engine::Totals> totals = cutter.Finish();
-  if (!totals.ok()) return totals.status();
-  engine::Result result = scales.TakeResult(request, conversion, *totals, call.devices());
+  ABSL_ASSIGN_OR_RETURN(const engine::Totals totals, cutter.Finish());
+  engine::Result result = scales.TakeResult(request, conversion, totals, call.devices());
   result.output = {request.to, conversion.shape};
   return result;
 }

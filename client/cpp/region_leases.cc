@@ -107,9 +107,8 @@ absl::StatusOr<bool> RegionLeases::Renew(v1::ConvertRequest& request, const Retr
   for (const v1::RegionSpan* span : SpansOf(request)) {
     const std::shared_ptr<RegionLease> lease = Find(span->handle());
     if (lease == nullptr) return false;
-    NARROWCAST_RETURN_IF_ERROR(
-        Prefixed(Share(lease, span->handle(), retries),
-                 "the server has lost a region, and sharing it again failed: "));
+    ABSL_RETURN_IF_ERROR(Prefixed(Share(lease, span->handle(), retries),
+                                  "the server has lost a region, and sharing it again failed: "));
   }
   const bool changed = NamesOldHandle(request);
   Update(request);

@@ -35,17 +35,16 @@ SharedBuffer::~SharedBuffer() {
 
 absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::Allocate(Client& client, int64_t size) {
   if (size < 1) return Invalid("size is ", size, ", but must be 1 or more");
-  const absl::StatusOr<v1::GetServerInfoResponse> info = client.GetServerInfo();
-  if (!info.ok()) return info.status();
-  if (info->region_dir().empty()) {
+  ABSL_ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.GetServerInfo());
+  if (info.region_dir().empty()) {
     return absl::FailedPreconditionError(
         "shared memory needs a server that has a region_dir, on a Unix socket");
   }
   v1::ShareRegionRequest request;
   request.set_file_name(RandomName());
-  const std::string path = absl::StrCat(info->region_dir(), "/", request.file_name());
+  const std::string path = absl::StrCat(info.region_dir(), "/", request.file_name());
   const int file = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (file < 0) return absl::ErrnoToStatus(errno, "cannot create a file in " + info->region_dir());
+  if (file < 0) return absl::ErrnoToStatus(errno, "cannot create a file in " + info.region_dir());
   const absl::Cleanup close_file = [file] { close(file); };
   std::unique_ptr<SharedBuffer> buffer(new SharedBuffer);
   buffer->path_ = path;
@@ -53,20 +52,20 @@ absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::Allocate(Client& cli
   if (flock(file, LOCK_EX) != 0) return absl::ErrnoToStatus(errno, "cannot lock the shared file");
   // A set-group-ID directory is how an operator lets a server of another user in.
   struct stat folder{};
-  if (stat(info->region_dir().c_str(), &folder) == 0 && (folder.st_mode & S_ISGID) != 0) {
+  if (stat(info.region_dir().c_str(), &folder) == 0 && (folder.st_mode & S_ISGID) != 0) {
     fchmod(file, S_IRUSR | S_IWUSR | S_IRGRP | S_IWGRP);
   }
   // Takes the pages now, since a full file system would otherwise show as SIGBUS.
   if (const int error = posix_fallocate(file, 0, size); error != 0) {
-    return absl::ErrnoToStatus(
-        error, absl::StrCat("cannot take ", size, " bytes in ", info->region_dir()));
+    return absl::ErrnoToStatus(error,
+                               absl::StrCat("cannot take ", size, " bytes in ", info.region_dir()));
   }
   void* const data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map the shared file");
   buffer->data_ = static_cast<uint8_t*>(data);
   buffer->size_ = size;
   buffer->lease_ = std::make_shared<internal::RegionLease>(request);
-  NARROWCAST_RETURN_IF_ERROR(client.Share(buffer->lease_));
+  ABSL_RETURN_IF_ERROR(client.Share(buffer->lease_));
   return buffer;
 }
 
@@ -77,7 +76,7 @@ absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::OfCudaMemory(
   request.mutable_cuda()->set_device_uuid(internal::GpuUuidText(device_uuid));
   std::unique_ptr<SharedBuffer> buffer(new SharedBuffer);
   buffer->lease_ = std::make_shared<internal::RegionLease>(request);
-  NARROWCAST_RETURN_IF_ERROR(client.Share(buffer->lease_));
+  ABSL_RETURN_IF_ERROR(client.Share(buffer->lease_));
   buffer->size_ = static_cast<int64_t>(buffer->lease_->granted().size());
   return buffer;
 }

@@ -4,7 +4,6 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/log/check.h"
-#include "absl/strings/str_cat.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::engine {
@@ -186,24 +185,24 @@ absl::Status Batcher::Convert(const Slot& slot, std::vector<JobPiece>& batch) co
     if (piece.job->finished()) continue;
     Cutter& cutter = piece.job->cutter();
     if (cutter.measuring()) {
-      NARROWCAST_RETURN_IF_ERROR(cutter.Measure(piece.work.piece));
+      ABSL_RETURN_IF_ERROR(cutter.Measure(piece.work.piece));
       continue;
     }
-    NARROWCAST_RETURN_IF_ERROR(cutter.Prepare(piece.work));
+    ABSL_RETURN_IF_ERROR(cutter.Prepare(piece.work));
     tasks.push_back(&piece.work.task);
     converted.push_back(&piece);
   }
-  const absl::StatusOr<LaneReport> report = tasks.empty() ? LaneReport{} : slot.lane->Run(tasks);
-  if (!report.ok()) return report.status();
+  ABSL_ASSIGN_OR_RETURN(const LaneReport report,
+                        tasks.empty() ? LaneReport{} : slot.lane->Run(tasks));
   for (const JobPiece* piece : converted) {
-    NARROWCAST_RETURN_IF_ERROR(piece->job->cutter().Join(piece->work));
+    ABSL_RETURN_IF_ERROR(piece->job->cutter().Join(piece->work));
   }
   if (options_.on_batch) {
     options_.on_batch({.device = slot.device,
                        .pieces = std::ssize(batch),
                        .bytes = slot.bytes,
-                       .launches = report->launches,
-                       .staging = report->staging,
+                       .launches = report.launches,
+                       .staging = report.staging,
                        .total = absl::Now() - start});
   }
   return absl::OkStatus();

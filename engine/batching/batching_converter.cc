@@ -19,7 +19,7 @@ absl::StatusOr<std::string> BatchingConverter::DeviceNames() {
 absl::StatusOr<Result> BatchingConverter::Run(const Request& request, const Conversion& conversion,
                                               absl::Span<uint8_t> output) {
   ScaleStore scales;
-  NARROWCAST_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
+  ABSL_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
   absl::StatusOr<JobResult> outcome;
   // A job that fails reports that at once, but lets go of its callback only after its last piece.
   absl::Notification released;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/parallel_for.h"
 #include "narrowcast/kernels/bit_copy.h"
@@ -56,11 +55,10 @@ absl::StatusOr<TensorBytes> Cutter::InputOf(const Piece& piece) const {
   TensorBytes input = whole_.input.Subrange(window.offset, window.size);
   if (window.lead_bits == 0) return input;
   std::vector<uint8_t> scratch;
-  const absl::StatusOr<const uint8_t*> bytes = input.Flat(scratch);
-  if (!bytes.ok()) return bytes.status();
+  ABSL_ASSIGN_OR_RETURN(const uint8_t* const bytes, input.Flat(scratch));
   const int64_t size = ByteSize(type, piece.grid.elements);
   Buffer shifted = Allocate(size);
-  internal::ExtractBits(window, *bytes, shifted.get());
+  internal::ExtractBits(window, bytes, shifted.get());
   return TensorBytes(ToCord(std::move(shifted), size));
 }
 
@@ -89,7 +87,7 @@ void Cutter::FinishMeasuring() {
 absl::Status Cutter::MeasureAll(int threads) {
   if (!measuring_) return absl::OkStatus();
   const PieceList list = pieces();
-  NARROWCAST_RETURN_IF_ERROR(
+  ABSL_RETURN_IF_ERROR(
       ParallelFor(list.size(), threads, [&](int64_t index) { return Measure(list[index]); }));
   FinishMeasuring();
   return absl::OkStatus();
@@ -152,19 +150,18 @@ absl::Status Cutter::DepositShifted(const PieceTask& done) {
   const TensorBytes target = whole_.output.Subrange(window.offset, window.size);
   std::vector<uint8_t> bytes(window.size);
   const absl::MutexLock lock(mutex_);  // A neighbour shares the first or the last byte.
-  NARROWCAST_RETURN_IF_ERROR(target.CopyTo(bytes.data()));
+  ABSL_RETURN_IF_ERROR(target.CopyTo(bytes.data()));
   internal::DepositBits(window, IsLast(done.piece), done.shifted_output.data(), bytes.data());
   return target.CopyFrom(bytes.data());
 }
 
 absl::Status Cutter::FindRangeError(const Task& task) {
   std::vector<uint8_t> scratch;
-  const absl::StatusOr<const uint8_t*> input = task.input.Flat(scratch);
-  if (!input.ok()) return input.status();
+  ABSL_ASSIGN_OR_RETURN(const uint8_t* const input, task.input.Flat(scratch));
   absl::Status error =
       task.has_scales()
-          ? cpu::internal::FindScaledRangeError(task.scaled, *input, task.scales)
-          : cpu::internal::FindRangeError(task.scaled.cast, *input, task.scaled.grid.elements);
+          ? cpu::internal::FindScaledRangeError(task.scaled, input, task.scales)
+          : cpu::internal::FindRangeError(task.scaled.cast, input, task.scaled.grid.elements);
   if (error.ok()) error = absl::OutOfRangeError("an input element overflowed, and then changed");
   const absl::MutexLock lock(mutex_);
   if (range_error_.ok() || task.scaled.cast.first_index < range_error_piece_) {

@@ -21,7 +21,7 @@
 #include "absl/synchronization/mutex.h"
 #include "narrowcast/engine/cutting/measurement.h"
 #include "narrowcast/engine/cutting/pieces.h"
-#include "narrowcast/engine/cutting/tile_copy.h"
+#include "narrowcast/engine/cutting/tiling.h"
 #include "narrowcast/engine/cutting/totals.h"
 #include "narrowcast/engine/task.h"
 

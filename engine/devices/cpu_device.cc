@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "absl/strings/str_cat.h"
 #include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/kernels.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::engine {
 namespace {
@@ -54,11 +54,10 @@ class CpuLane final : public Lane {
       const Cast& cast = task->scaled.cast;
       if (task->has_scales()) {
         const absl::Time start = absl::Now();
-        const absl::StatusOr<const uint8_t*> input = task->input.Flat(scratch_);
-        if (!input.ok()) return input.status();
+        ABSL_ASSIGN_OR_RETURN(const uint8_t* const input, task->input.Flat(scratch_));
         report.staging += absl::Now() - start;
         task->counts =
-            cpu::internal::ConvertScaled(task->scaled, *input, task->output.host(), task->scales,
+            cpu::internal::ConvertScaled(task->scaled, input, task->output.host(), task->scales,
                                          task->report_error ? &task->error_sums : nullptr);
       } else if (task->input.host() != nullptr) {
         task->counts = cpu::internal::KernelFor(cast)(cast, task->input.host(), task->output.host(),

@@ -7,6 +7,7 @@
 #include "narrowcast/engine/devices/stream_copy.h"
 #include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/checks/resolve_scaled.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::engine {
 namespace {
@@ -81,7 +82,7 @@ absl::Status CudaBatch::Stage(std::span<Task* const> tasks, const LaneBuffers& b
   }
   download_end_ = used_;
   for (Placed& placed : counted_) {
-    if (absl::Status status = StageInput(placed, buffers_.device); !status.ok()) return status;
+    ABSL_RETURN_IF_ERROR(StageInput(placed, buffers_.device));
     placed.counts = counts++;
     const Task& task = *placed.task;
     placed.own_launch =
@@ -205,7 +206,7 @@ absl::Status CudaBatch::StageCasts() {
   auto segment = segments_.begin();
   for (Placed& placed : casts_) {
     const Task& task = *placed.task;
-    if (absl::Status status = StageInput(placed, buffers_.pinned); !status.ok()) return status;
+    ABSL_RETURN_IF_ERROR(StageInput(placed, buffers_.pinned));
     placed.output = task.output.gpu();
     if (placed.output == nullptr) {
       placed.output = Reserve<uint8_t>(buffers_.pinned, task.output.size(), kPcieLineBytes);

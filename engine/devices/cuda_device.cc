@@ -5,10 +5,9 @@
 #include <array>
 #include <cstring>
 
-#include "absl/strings/str_cat.h"
-#include "narrowcast/engine/devices/cuda_lane.h"
 #include "narrowcast/kernels/cuda/status.h"
 #include "narrowcast/kernels/gpu_uuid.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::engine {
 namespace {
@@ -103,8 +102,7 @@ class CudaDevice final : public Device {
       std::string_view handle) const override {
     cudaIpcMemHandle_t ipc{};
     if (handle.size() != sizeof(ipc)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("cuda.ipc_handle has ", handle.size(), " bytes, but needs ", sizeof(ipc)));
+      return Invalid("cuda.ipc_handle has ", handle.size(), " bytes, but needs ", sizeof(ipc));
     }
     std::memcpy(&ipc, handle.data(), sizeof(ipc));
     void* gpu = nullptr;
@@ -148,14 +146,11 @@ absl::StatusOr<int> CountCudaDevices() {
 absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(int ordinal, int lanes,
                                                        int64_t max_batch_bytes) {
   cudaDeviceProp properties{};
-  absl::Status status = ToStatus(cudaGetDeviceProperties(&properties, ordinal), "querying the GPU");
-  if (!status.ok()) return status;
-  Device::Lanes pool;
-  while (std::ssize(pool) < lanes) {
-    absl::StatusOr<std::unique_ptr<Lane>> lane = MakeCudaLane(ordinal, max_batch_bytes);
-    status = lane.ok() ? TryLane(**lane) : lane.status();
-    if (!status.ok()) return status;
-    pool.push_back(*std::move(lane));
+  ABSL_RETURN_IF_ERROR(ToStatus(cudaGetDeviceProperties(&properties, ordinal), "querying the GPU"));
+  Device::Lanes pool(lanes);
+  for (std::unique_ptr<Lane>& lane : pool) {
+    ABSL_ASSIGN_OR_RETURN(lane, MakeCudaLane(ordinal, max_batch_bytes));
+    ABSL_RETURN_IF_ERROR(TryLane(*lane));
   }
   return std::make_unique<CudaDevice>(
       ordinal,

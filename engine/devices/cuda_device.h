@@ -11,6 +11,7 @@ namespace narrowcast::engine {
 // At least 1, or else the reason that the process sees no GPU.
 absl::StatusOr<int> CountCudaDevices();
 
+absl::StatusOr<std::unique_ptr<Lane>> MakeCudaLane(int ordinal, int64_t max_batch_bytes);
 absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(int ordinal, int lanes,
                                                        int64_t max_batch_bytes);
 

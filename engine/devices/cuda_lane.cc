@@ -1,7 +1,8 @@
-#include "narrowcast/engine/devices/cuda_lane.h"
-
+// A CUDA stream with a pinned buffer and a device buffer, all made at the start.
 #include "narrowcast/engine/devices/cuda_batch.h"
+#include "narrowcast/engine/devices/cuda_device.h"
 #include "narrowcast/kernels/cuda/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::engine {
 namespace {
@@ -32,20 +33,17 @@ class CudaLane final : public Lane {
 
   absl::StatusOr<LaneReport> Run(std::span<Task* const> tasks) override {
     const absl::Time start = absl::Now();
-    absl::Status status = ToStatus(cudaSetDevice(ordinal_), "selecting the device");
-    if (status.ok()) status = batch_.Stage(tasks, buffers_);
-    if (!status.ok()) return status;
+    ABSL_RETURN_IF_ERROR(ToStatus(cudaSetDevice(ordinal_), "selecting the device"));
+    ABSL_RETURN_IF_ERROR(batch_.Stage(tasks, buffers_));
     LaneReport report{.staging = absl::Now() - start};
 
     gpu::internal::launches_of_thread = 0;
-    status = ToStatus(batch_.Launch(stream_), "a launch");
+    ABSL_RETURN_IF_ERROR(ToStatus(batch_.Launch(stream_), "a launch"));
     report.launches = static_cast<int>(gpu::internal::launches_of_thread);
-    if (status.ok()) status = ToStatus(cudaStreamSynchronize(stream_), "a batch");
-    if (!status.ok()) return status;
+    ABSL_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(stream_), "a batch"));
 
     const absl::Time converted = absl::Now();
-    status = batch_.Collect();
-    if (!status.ok()) return status;
+    ABSL_RETURN_IF_ERROR(batch_.Collect());
     report.staging += absl::Now() - converted;
     return report;
   }
@@ -60,10 +58,10 @@ class CudaLane final : public Lane {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Lane>> MakeCudaLane(int ordinal, int64_t max_batch_bytes) {
+  // The excess is for tables.
+  const int64_t bytes = max_batch_bytes + max_batch_bytes / 8 + kLargeTaskBytes;
   auto lane = std::make_unique<CudaLane>(ordinal);
-  const absl::Status status =
-      ToStatus(lane->Allocate(LaneBufferBytes(max_batch_bytes)), "allocating a stream's buffers");
-  if (!status.ok()) return status;
+  ABSL_RETURN_IF_ERROR(ToStatus(lane->Allocate(bytes), "allocating a stream's buffers"));
   return lane;
 }
 

@@ -4,7 +4,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "narrowcast/engine/scale_store.h"
-#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cuda/convert.h"
 #include "narrowcast/kernels/cuda/scaled_sequence.h"
 #include "narrowcast/kernels/cuda/status.h"
@@ -18,9 +17,9 @@ using gpu::internal::ToStatus;
 // The current device belongs to the thread, and so to the caller's own CUDA code too.
 absl::Status OnDevice(int ordinal, absl::FunctionRef<absl::Status()> work) {
   int before = 0;
-  NARROWCAST_RETURN_IF_ERROR(ToStatus(cudaGetDevice(&before), "finding the current device"));
+  ABSL_RETURN_IF_ERROR(ToStatus(cudaGetDevice(&before), "finding the current device"));
   if (before == ordinal) return work();
-  NARROWCAST_RETURN_IF_ERROR(ToStatus(cudaSetDevice(ordinal), "selecting the device"));
+  ABSL_RETURN_IF_ERROR(ToStatus(cudaSetDevice(ordinal), "selecting the device"));
   const absl::Cleanup restore = [before] { cudaSetDevice(before); };
   return work();
 }
@@ -38,14 +37,14 @@ class StreamLauncher {
         scaled_(conversion.scaled) {}
 
   absl::Status Run() {
-    if (work_.counts) NARROWCAST_RETURN_IF_ERROR(TakeZeros(Purpose::kCounts, counts_));
+    if (work_.counts) ABSL_RETURN_IF_ERROR(TakeZeros(Purpose::kCounts, counts_));
     if (conversion_.operation == Operation::kCast) {
       return gpu::Convert(scaled_.cast, work_.input, work_.output, conversion_.elements(), counts_,
                           stream_);
     }
-    NARROWCAST_RETURN_IF_ERROR(PlaceScales());
-    NARROWCAST_RETURN_IF_ERROR(work_.scaling_on_gpu ? CopyGivenScales() : UploadGivenScales());
-    NARROWCAST_RETURN_IF_ERROR(Launch());
+    ABSL_RETURN_IF_ERROR(PlaceScales());
+    ABSL_RETURN_IF_ERROR(work_.scaling_on_gpu ? CopyGivenScales() : UploadGivenScales());
+    ABSL_RETURN_IF_ERROR(Launch());
     return conversion_.quantizes() && conversion_.has_zero_points ? PackZeroPoints()
                                                                   : absl::OkStatus();
   }
@@ -63,13 +62,13 @@ class StreamLauncher {
 
   template <typename T>
   absl::Status TakeZeros(Purpose purpose, T*& place) const {
-    NARROWCAST_RETURN_IF_ERROR(Take(purpose, DataType::kUint8, {sizeof(T)}, place));
+    ABSL_RETURN_IF_ERROR(Take(purpose, DataType::kUint8, {sizeof(T)}, place));
     return ToStatus(cudaMemsetAsync(place, 0, sizeof(T), stream_), "zeroing a result");
   }
 
   absl::Status PlaceScales() {
     if (conversion_.has_zero_points) {
-      NARROWCAST_RETURN_IF_ERROR(
+      ABSL_RETURN_IF_ERROR(
           Take(Purpose::kScratch, DataType::kInt32, {blocks()}, scales_.zero_point));
     }
     // A dequantize only reads the rest, so it can use them where they are.
@@ -78,7 +77,7 @@ class StreamLauncher {
       scales_.global_scale = static_cast<float*>(const_cast<void*>(work_.global_scale));
       return absl::OkStatus();
     }
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         Take(Purpose::kScale, scaled_.scale_type, conversion_.scale_shape, scales_.scale));
     if (!conversion_.has_global_scale) return absl::OkStatus();
     return Take(Purpose::kGlobalScale, DataType::kFloat32, {1}, scales_.global_scale);
@@ -90,8 +89,8 @@ class StreamLauncher {
       return ToStatus(cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream_),
                       "copying scales");
     };
-    NARROWCAST_RETURN_IF_ERROR(copy(work_.scale, scales_.scale, scale_bytes()));
-    NARROWCAST_RETURN_IF_ERROR(copy(work_.global_scale, scales_.global_scale, sizeof(float)));
+    ABSL_RETURN_IF_ERROR(copy(work_.scale, scales_.scale, scale_bytes()));
+    ABSL_RETURN_IF_ERROR(copy(work_.global_scale, scales_.global_scale, sizeof(float)));
     if (!request_.scaling.zero_point) return absl::OkStatus();
     return gpu::Convert({request_.scaling.zero_point->type, DataType::kInt32}, work_.zero_point,
                         scales_.zero_point, blocks(), nullptr, stream_);
@@ -103,17 +102,16 @@ class StreamLauncher {
     Conversion on_host = conversion_;
     on_host.scaled.search = {};  // Its importance lies on the GPU.
     ScaleStore store;
-    NARROWCAST_RETURN_IF_ERROR(store.Load(on_host, scaling));
+    ABSL_RETURN_IF_ERROR(store.Load(on_host, scaling));
     const Task task = store.MakeTask(request_, {}, {});
     scaled_.rule = task.scaled.rule;
     const auto upload = [this](const void* from, void* to, int64_t size) {
       if (from == nullptr) return absl::OkStatus();
       return ToStatus(gpu::internal::LaunchUpload(from, to, size, stream_), "uploading scales");
     };
-    NARROWCAST_RETURN_IF_ERROR(
-        upload(task.scales.global_scale, scales_.global_scale, sizeof(float)));
+    ABSL_RETURN_IF_ERROR(upload(task.scales.global_scale, scales_.global_scale, sizeof(float)));
     if (scaled_.rule != ScaleRule::kGiven) return absl::OkStatus();
-    NARROWCAST_RETURN_IF_ERROR(upload(task.scales.scale, scales_.scale, scale_bytes()));
+    ABSL_RETURN_IF_ERROR(upload(task.scales.scale, scales_.scale, scale_bytes()));
     return upload(task.scales.zero_point, scales_.zero_point, ByteSize(DataType::kInt32, blocks()));
   }
 
@@ -121,21 +119,21 @@ class StreamLauncher {
     gpu::internal::ScaledSequence sequence{scaled_, work_.input, work_.output, scales_, counts_};
     sequence.scales.importance = static_cast<const float*>(work_.importance);
     if (request_.report_error) {
-      NARROWCAST_RETURN_IF_ERROR(TakeZeros(Purpose::kErrorSums, sequence.error_sums));
+      ABSL_RETURN_IF_ERROR(TakeZeros(Purpose::kErrorSums, sequence.error_sums));
     }
     if (request_.scaling.importance) {
-      NARROWCAST_RETURN_IF_ERROR(TakeZeros(Purpose::kImportanceFault, sequence.importance_fault));
+      ABSL_RETURN_IF_ERROR(TakeZeros(Purpose::kImportanceFault, sequence.importance_fault));
     }
     void* scratch = nullptr;
     if (const int64_t bytes = sequence.ScratchBytes(); bytes > 0) {
-      NARROWCAST_RETURN_IF_ERROR(Take(Purpose::kScratch, DataType::kUint8, {bytes}, scratch));
+      ABSL_RETURN_IF_ERROR(Take(Purpose::kScratch, DataType::kUint8, {bytes}, scratch));
     }
     return ToStatus(sequence.Launch(scratch, stream_), "launching a scaled cast");
   }
 
   absl::Status PackZeroPoints() const {
     void* packed = nullptr;
-    NARROWCAST_RETURN_IF_ERROR(
+    ABSL_RETURN_IF_ERROR(
         Take(Purpose::kZeroPoint, scaled_.cast.to, conversion_.scale_shape, packed));
     return gpu::Convert({DataType::kInt32, scaled_.cast.to}, scales_.zero_point, packed, blocks(),
                         nullptr, stream_);
@@ -155,10 +153,9 @@ class StreamLauncher {
 
 absl::Status ConvertOnStream(const Request& request, const StreamWork& work,
                              GpuAllocator allocate) {
-  const absl::StatusOr<Conversion> conversion = Describe(request);
-  if (!conversion.ok()) return conversion.status();
+  ABSL_ASSIGN_OR_RETURN(const Conversion conversion, Describe(request));
   return OnDevice(work.ordinal,
-                  [&] { return StreamLauncher(request, *conversion, work, allocate).Run(); });
+                  [&] { return StreamLauncher(request, conversion, work, allocate).Run(); });
 }
 
 QuantizationError ReadErrorSums(const void* bytes) {

@@ -1,8 +1,5 @@
 #include "narrowcast/engine/devices/open_devices.h"
 
-#include <array>
-
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "narrowcast/engine/devices/cpu_device.h"
 #include "narrowcast/engine/devices/cuda_device.h"
@@ -12,12 +9,7 @@
 namespace narrowcast::engine {
 
 absl::StatusOr<DeviceKind> ParseDeviceKind(std::string_view name) {
-  if (name == "auto") return DeviceKind::kAuto;
-  if (name == "gpu") return DeviceKind::kGpu;
-  if (name == "cpu") return DeviceKind::kCpu;
-  return absl::InvalidArgumentError(
-      absl::StrCat("device '", absl::CHexEscape(name), "' is unknown; use auto, gpu or cpu",
-                   DidYouMean(name, std::to_array<std::string_view>({"auto", "gpu", "cpu"}))));
+  return ParseChoice<DeviceKind>("device", name, {"auto", "gpu", "cpu"});
 }
 
 absl::StatusOr<DevicePlan> PlanDevices(DeviceKind kind, int lanes, int64_t max_batch_bytes) {

@@ -1,5 +1,7 @@
-#include "narrowcast/files/npy/npy.h"
-
+// NumPy's .npy format, versions 1 to 3.
+//
+// NumPy has no name for the types of ml_dtypes, and saves them as opaque bytes, one element to a
+// byte or more. They are read and written so here too.
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -8,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "narrowcast/engine/buffer.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/packing.h"
@@ -73,9 +76,8 @@ absl::StatusOr<Header> ParseHeader(std::string_view text, const ReadOptions& opt
       !RE2::PartialMatch(text, *kOrder, &order) || !RE2::PartialMatch(text, *kShape, &dimensions)) {
     return Invalid("its .npy header is damaged: ", Quoted(text));
   }
-  const absl::StatusOr<DataType> type = TypeOf(code, options);
-  if (!type.ok()) return type.status();
-  Header header{.type = *type, .big_endian = byte_order == ">", .fortran_order = order == "True"};
+  ABSL_ASSIGN_OR_RETURN(const DataType type, TypeOf(code, options));
+  Header header{.type = type, .big_endian = byte_order == ">", .fortran_order = order == "True"};
   for (const std::string_view extent :
        absl::StrSplit(dimensions, absl::ByAnyChar(",L"), absl::SkipWhitespace())) {
     if (header.shape.size() == kMaxRank ||
@@ -143,24 +145,22 @@ absl::StatusOr<NamedTensor> DecodeNpy(const absl::Cord& bytes, const ReadOptions
   rest.remove_prefix(kLengthAt + length_bytes);
   if (length > kMaxHeaderBytes) return Invalid("its header claims an absurd ", length, " bytes");
   if (length > rest.size()) return Invalid("it is truncated in its header");
-  absl::StatusOr<Header> header = ParseHeader(rest.substr(0, length), options);
-  if (!header.ok()) return header.status();
+  ABSL_ASSIGN_OR_RETURN(Header header, ParseHeader(rest.substr(0, length), options));
   rest.remove_prefix(length);
 
-  const absl::StatusOr<int64_t> elements = ElementCount(header->shape);
-  if (!elements.ok()) return Prefixed(elements.status(), "its ");
-  const int bits = FormatOf(header->type).bits;
-  if (const int64_t needed = *elements * ByteSize(header->type, 1); std::ssize(rest) != needed) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t elements, Prefixed(ElementCount(header.shape), "its "));
+  const int bits = FormatOf(header.type).bits;
+  if (const int64_t needed = elements * ByteSize(header.type, 1); std::ssize(rest) != needed) {
     return Invalid(std::ssize(rest) < needed ? "it is truncated: it" : "it", " has ", rest.size(),
-                   " bytes of data, but shape ", ShapeToString(header->shape), " of ",
-                   Name(header->type), " needs ", needed);
+                   " bytes of data, but shape ", ShapeToString(header.shape), " of ",
+                   Name(header.type), " needs ", needed);
   }
-  absl::Cord data = header->big_endian || header->fortran_order
-                        ? Rearranged(*header, rest, *elements)
+  absl::Cord data = header.big_endian || header.fortran_order
+                        ? Rearranged(header, rest, elements)
                         : bytes.Subcord(bytes.size() - rest.size(), rest.size());
-  return NamedTensor{.type = header->type,
-                     .shape = std::move(header->shape),
-                     .data = Repacked(std::move(data), std::max(bits, 8), bits, *elements)};
+  return NamedTensor{.type = header.type,
+                     .shape = std::move(header.shape),
+                     .data = Repacked(std::move(data), std::max(bits, 8), bits, elements)};
 }
 
 absl::Cord EncodeNpy(const NamedTensor& tensor) {

@@ -1,18 +1,16 @@
-#include "narrowcast/files/npy/npz.h"
-
+// NumPy's .npz format: a zip archive with a .npy file for each tensor.
 #include <zip.h>
 
 #include <algorithm>
 #include <deque>
 #include <memory>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/byte_count.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/files/foreign_formats.h"
-#include "narrowcast/files/npy/npy.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::files {
@@ -89,12 +87,12 @@ absl::StatusOr<TensorFile> DecodeNpz(std::string_view bytes, const ReadOptions& 
     if (zip_stat_index(archive.get(), i, 0, &members[i]) != 0)
       return Invalid(zip_strerror(archive.get()));
   }
-  NARROWCAST_RETURN_IF_ERROR(RefuseOtherArchives(members));
+  ABSL_RETURN_IF_ERROR(RefuseOtherArchives(members));
   const auto unwanted = [&](const zip_stat_t& member) {
     return std::ranges::count(options.members, absl::StripSuffix(member.name, kMemberSuffix)) == 0;
   };
   if (!std::ranges::all_of(members, unwanted)) std::erase_if(members, unwanted);
-  NARROWCAST_RETURN_IF_ERROR(CheckInflation(members, bytes.size()));
+  ABSL_RETURN_IF_ERROR(CheckInflation(members, bytes.size()));
   TensorFile file{.format = FileFormat::kNpz};
   for (const zip_stat_t& member : members) {
     const absl::StatusOr<absl::Cord> data = ReadMember(archive.get(), member);

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <utility>
 
-#include "absl/status/status_macros.h"
 #include "narrowcast/files/json.h"
 #include "narrowcast/kernels/status.h"
 
@@ -114,17 +113,14 @@ absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(const File& file) {
 
 absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(std::string_view start,
                                                          int64_t file_size) {
-  const absl::StatusOr<int64_t> size = HeaderSize(start, file_size);
-  if (!size.ok()) return size.status();
-  const absl::StatusOr<Json> json =
-      ParseJsonObject(start.substr(0, *size).substr(kLengthBytes), "its header");
-  if (!json.ok()) return json.status();
+  ABSL_ASSIGN_OR_RETURN(const int64_t size, HeaderSize(start, file_size));
+  ABSL_ASSIGN_OR_RETURN(const Json json,
+                        ParseJsonObject(start.substr(0, size).substr(kLengthBytes), "its header"));
   SafetensorsHeader header;
-  for (const auto& [name, value] : json->items()) {
+  for (const auto& [name, value] : json.items()) {
     if (name != kMetadata) {
-      absl::StatusOr<SafetensorsEntry> entry = ParseEntry(name, value);
-      if (!entry.ok()) return entry.status();
-      header.entries.push_back(*std::move(entry));
+      ABSL_ASSIGN_OR_RETURN(SafetensorsEntry entry, ParseEntry(name, value));
+      header.entries.push_back(std::move(entry));
       continue;
     }
     for (const auto& [key, text] : value.items()) {
@@ -133,7 +129,7 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(std::string_view start,
       header.metadata[key] = StringOf(text);
     }
   }
-  NARROWCAST_RETURN_IF_ERROR(PlaceEntries(header.entries, *size, file_size));
+  ABSL_RETURN_IF_ERROR(PlaceEntries(header.entries, size, file_size));
   return header;
 }
 

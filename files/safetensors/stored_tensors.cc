@@ -1,9 +1,10 @@
-#include "narrowcast/files/safetensors/stored_tensors.h"
-
+// Whole .safetensors files, with what that format cannot say in their "narrowcast" metadata: which
+// tensors are packed, and which are quantized. docs/cli.md describes it.
 #include <algorithm>
 #include <array>
 #include <utility>
 
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/files/json.h"
 #include "narrowcast/files/safetensors/header.h"
@@ -76,17 +77,16 @@ absl::Status AttachScales(const std::string& name, const Json& entry, TensorsByN
 }
 
 absl::Status ApplyMetadata(std::string_view text, TensorsByName& tensors) {
-  const absl::StatusOr<Json> json = ParseJsonObject(text, "its narrowcast metadata");
-  if (!json.ok()) return json.status();
-  if (At(*json, "version") != kFormatVersion) {
-    return Invalid("its narrowcast metadata has version ", Quoted(Dump(At(*json, "version"))),
+  ABSL_ASSIGN_OR_RETURN(const Json json, ParseJsonObject(text, "its narrowcast metadata"));
+  if (At(json, "version") != kFormatVersion) {
+    return Invalid("its narrowcast metadata has version ", Quoted(Dump(At(json, "version"))),
                    ", but this release reads up to ", kFormatVersion, "; upgrade it");
   }
-  for (const auto& [name, entry] : At(*json, "packed").items()) {
-    NARROWCAST_RETURN_IF_ERROR(Unpack(name, entry, tensors));
+  for (const auto& [name, entry] : At(json, "packed").items()) {
+    ABSL_RETURN_IF_ERROR(Unpack(name, entry, tensors));
   }
-  for (const auto& [name, entry] : At(*json, "quantized").items()) {
-    NARROWCAST_RETURN_IF_ERROR(AttachScales(name, entry, tensors));
+  for (const auto& [name, entry] : At(json, "quantized").items()) {
+    ABSL_RETURN_IF_ERROR(AttachScales(name, entry, tensors));
   }
   return absl::OkStatus();
 }
@@ -116,9 +116,8 @@ class Encoder {
       notes_["version"] = kFormatVersion;
       header_.metadata[std::string(kKey)] = Dump(notes_);
     }
-    absl::StatusOr<std::string> start = LayOutSafetensors(header_);
-    if (!start.ok()) return start.status();
-    absl::Cord file(*std::move(start));
+    ABSL_ASSIGN_OR_RETURN(std::string start, LayOutSafetensors(header_));
+    absl::Cord file(std::move(start));
     for (const SafetensorsEntry& entry : header_.entries) file.Append(data_[entry.name]);
     return file;
   }
@@ -146,20 +145,19 @@ class Encoder {
 
 absl::StatusOr<TensorFile> DecodeSafetensors(const absl::Cord& bytes) {
   const std::string_view flat = bytes.TryFlat().value_or("");
-  absl::StatusOr<SafetensorsHeader> header = ParseSafetensorsHeader(flat, std::ssize(flat));
-  if (!header.ok()) return header.status();
+  ABSL_ASSIGN_OR_RETURN(SafetensorsHeader header, ParseSafetensorsHeader(flat, std::ssize(flat)));
   TensorsByName tensors;
-  for (const SafetensorsEntry& entry : header->entries) {
+  for (const SafetensorsEntry& entry : header.entries) {
     tensors[entry.name] = {.name = entry.name,
                            .type = entry.type,
                            .foreign_type = entry.foreign_type,
                            .shape = entry.shape,
                            .data = bytes.Subcord(entry.offset, entry.bytes)};
   }
-  if (const auto ours = header->metadata.extract(std::string(kKey))) {
-    NARROWCAST_RETURN_IF_ERROR(ApplyMetadata(ours.mapped(), tensors));
+  if (const auto ours = header.metadata.extract(std::string(kKey))) {
+    ABSL_RETURN_IF_ERROR(ApplyMetadata(ours.mapped(), tensors));
   }
-  TensorFile file{.format = FileFormat::kSafetensors, .metadata = std::move(header->metadata)};
+  TensorFile file{.format = FileFormat::kSafetensors, .metadata = std::move(header.metadata)};
   for (auto& [name, tensor] : tensors) file.tensors.push_back(std::move(tensor));
   return file;
 }

@@ -1,13 +1,12 @@
-#include "narrowcast/files/text/hex.h"
-
+// Bit patterns in hexadecimal, as Verilog's $readmemh and $writememh have them.
 #include <algorithm>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "narrowcast/engine/buffer.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/files/text/lines.h"
 #include "narrowcast/kernels/names.h"

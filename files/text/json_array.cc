@@ -1,10 +1,9 @@
-#include "narrowcast/files/text/json_array.h"
-
+// A tensor as JSON arrays inside arrays. NaN, Infinity and -Infinity are as Python writes them.
 #include <algorithm>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/files/json.h"
 #include "narrowcast/files/text/lines.h"

@@ -6,9 +6,9 @@
 #include <memory>
 #include <optional>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "re2/re2.h"
 
 namespace narrowcast::files {

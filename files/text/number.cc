@@ -1,6 +1,5 @@
 #include "narrowcast/files/text/number.h"
 
-#include <algorithm>
 #include <bit>
 #include <cfenv>
 #include <cstdlib>

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
-#include "narrowcast/files/text/hex.h"
 #include "narrowcast/files/text/number.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"

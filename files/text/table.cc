@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -232,15 +231,15 @@ absl::StatusOr<TextTable> TextTable::Find(Lines all, const TextOptions& options,
                   .delimiter = has_prose ? FindDelimiterBesideProse(all)
                                          : FindDelimiter(all, options.decimal_mark),
                   .spell = options.spell};
-  if (!options.columns.empty()) NARROWCAST_RETURN_IF_ERROR(PickColumns(table, options.columns));
+  if (!options.columns.empty()) ABSL_RETURN_IF_ERROR(PickColumns(table, options.columns));
   if (table.rows.size() < all.size()) {
     notes.push_back(absl::StrCat("left out what stands above the headings on line ",
                                  table.rows.front().number));
   }
   DropPandasIndex(table, notes);
-  if (table.header == nullptr) NARROWCAST_RETURN_IF_ERROR(DropTitles(table, notes));
+  if (table.header == nullptr) ABSL_RETURN_IF_ERROR(DropTitles(table, notes));
   if (!HasHeadings(table) && !options.skip_lines) {
-    NARROWCAST_RETURN_IF_ERROR(QuestionNumericHeader(table, notes));
+    ABSL_RETURN_IF_ERROR(QuestionNumericHeader(table, notes));
   }
   QuestionIdentifierColumn(table, notes);
   return table;

@@ -1,12 +1,11 @@
-#include "narrowcast/files/text/text.h"
-
+// Numbers as text or CSV. Where a file can be read in two ways, it is refused and not guessed at.
 #include <algorithm>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
-#include "narrowcast/files/text/json_array.h"
+#include "narrowcast/files/text/lines.h"
 #include "narrowcast/files/text/number.h"
 #include "narrowcast/files/text/number_list.h"
 #include "narrowcast/files/text/table.h"

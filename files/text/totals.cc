@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/strings/str_cat.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/kernels/status.h"
 #include "re2/re2.h"
@@ -91,7 +90,7 @@ absl::StatusOr<int64_t> CountDataRows(const TextTable& table, const NumberList& 
   const bool has_labels = !table.columns.empty();
   int64_t rows = all;
   while (has_labels && rows > 1 && IsLabelledAsTotals(table, table.rows[rows - 1])) --rows;
-  if (has_labels) NARROWCAST_RETURN_IF_ERROR(RefuseSubtotals(table, totals, rows));
+  if (has_labels) ABSL_RETURN_IF_ERROR(RefuseSubtotals(table, totals, rows));
   for (int64_t row = rows; row < all; ++row) {
     if (!totals.AreSumsOrMeans(row, 0, rows)) {
       return RefuseFooter(

@@ -4,10 +4,8 @@
 #include <cmath>
 #include <span>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "narrowcast/kernels/checks/resolve.h"
-#include "narrowcast/kernels/checks/resolve_search.h"
 #include "narrowcast/kernels/cpu/float_environment.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/rules/search_rule.h"
@@ -61,12 +59,11 @@ absl::StatusOr<ScaledCast> ResolveScaled(ScaledCast scaled, bool quantize) {
 
   // What is rounded is the float32 quotient or product.
   if (cast.modes.rounding == Rounding::kDefault) cast.modes.rounding = Rounding::kHalfEven;
-  const absl::StatusOr<Cast> rounded = Resolve(internal::RoundingStep(cast));
-  if (!rounded.ok()) return rounded.status();
-  cast.modes = rounded->modes;
+  ABSL_ASSIGN_OR_RETURN(const Cast rounded, Resolve(internal::RoundingStep(cast)));
+  cast.modes = rounded.modes;
 
   if (!quantize) scaled.rule = ScaleRule::kGiven;
-  if (absl::Status fits = CheckRuleFits(scaled.rule, narrow); !fits.ok()) return fits;
+  ABSL_RETURN_IF_ERROR(CheckRuleFits(scaled.rule, narrow));
   const std::span<const DataType> types = ScaleTypesFor(scaled.rule);
   if (scaled.scale_type == DataType{}) scaled.scale_type = types.front();
   if (std::ranges::find(types, scaled.scale_type) == types.end()) {
@@ -75,7 +72,7 @@ absl::StatusOr<ScaledCast> ResolveScaled(ScaledCast scaled, bool quantize) {
                    " scale's dtype must be ", absl::StrJoin(types, " or ", append_name), ", not ",
                    Name(scaled.scale_type));
   }
-  if (scaled.search.enabled()) NARROWCAST_RETURN_IF_ERROR(internal::CheckSearch(scaled));
+  if (scaled.search.enabled()) ABSL_RETURN_IF_ERROR(internal::CheckSearch(scaled));
   return scaled;
 }
 
@@ -131,8 +128,7 @@ absl::Status CheckScalePointers(const ScaledCast& scaled, const Scales& scales) 
 absl::Status CheckGivenScales(const ScaledCast& scaled, const Scales& scales) {
   const cpu::internal::DefaultFloatEnvironment environment;
   if (scales.global_scale != nullptr && !ComputesGlobalScale(scaled)) {
-    if (absl::Status status = CheckGlobalScale(scaled, *scales.global_scale); !status.ok())
-      return status;
+    ABSL_RETURN_IF_ERROR(CheckGlobalScale(scaled, *scales.global_scale));
   }
   if (scaled.rule != ScaleRule::kGiven) return CheckImportance(scaled.search, scales.importance);
 

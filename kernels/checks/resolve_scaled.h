@@ -30,5 +30,9 @@ absl::Status CheckScalePointers(const ScaledCast& scaled, const Scales& scales);
 // Checks the values that the caller gives, which must be in host memory.
 absl::Status CheckGivenScales(const ScaledCast& scaled, const Scales& scales);
 
+// These two are in resolve_search.cc. For the first, the rest of `scaled` is resolved.
+absl::Status CheckSearch(const ScaledCast& scaled);
+absl::Status CheckImportance(const Search& search, const float* values_on_host);
+
 }  // namespace internal
 }  // namespace narrowcast

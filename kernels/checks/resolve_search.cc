@@ -1,8 +1,7 @@
-#include "narrowcast/kernels/checks/resolve_search.h"
-
-#include <algorithm>
+// Checks what a quantize asks of the search.
 #include <bit>
 
+#include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/rules/search_rule.h"
 #include "narrowcast/kernels/status.h"
@@ -68,9 +67,9 @@ absl::Status CheckSearch(const ScaledCast& scaled) {
   return CheckSearchedBlocks(scaled);
 }
 
-absl::Status CheckImportance(const Search& search, const float* values) {
+absl::Status CheckImportance(const Search& search, const float* values_on_host) {
   using enum Importance::Fault;
-  const Importance importance(search, values);
+  const Importance importance(search, values_on_host);
   for (int64_t index = 0; index < WindowCount(search); ++index) {
     if (IsExactlySound(importance, index)) continue;
     const int width = importance.WidthOf(index);

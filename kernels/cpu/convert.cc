@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "narrowcast/kernels/checks/resolve.h"
 #include "narrowcast/kernels/cpu/float_environment.h"
 #include "narrowcast/kernels/cpu/kernels.h"
@@ -10,6 +9,7 @@
 #include "narrowcast/kernels/packing.h"
 #include "narrowcast/kernels/rules/cast_rule.h"
 #include "narrowcast/kernels/rules/random_words.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cpu {
 namespace internal {
@@ -64,13 +64,12 @@ absl::Status FindRangeError(const Cast& cast, const uint8_t* input, int64_t coun
 }  // namespace internal
 
 absl::StatusOr<Counts> Convert(const Cast& cast, const void* input, void* output, int64_t count) {
-  const absl::StatusOr<Cast> resolved = Resolve(cast);
-  if (!resolved.ok()) return resolved.status();
-  if (count < 0) return absl::InvalidArgumentError(absl::StrCat("count ", count, " is negative"));
+  ABSL_ASSIGN_OR_RETURN(const Cast resolved, Resolve(cast));
+  if (count < 0) return Invalid("count ", count, " is negative");
   const auto* bytes = static_cast<const uint8_t*>(input);
   const Counts counts =
-      internal::KernelFor(*resolved)(*resolved, bytes, static_cast<uint8_t*>(output), count);
-  if (BreaksErrorRule(*resolved, counts)) return internal::FindRangeError(*resolved, bytes, count);
+      internal::KernelFor(resolved)(resolved, bytes, static_cast<uint8_t*>(output), count);
+  if (BreaksErrorRule(resolved, counts)) return internal::FindRangeError(resolved, bytes, count);
   return counts;
 }
 

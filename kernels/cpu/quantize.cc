@@ -2,6 +2,7 @@
 
 #include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::cpu {
 namespace {
@@ -14,7 +15,7 @@ absl::Status Check(const absl::StatusOr<ScaledCast>& resolved, const Scales& sca
 
 absl::StatusOr<Counts> Run(const absl::StatusOr<ScaledCast>& resolved, const void* input,
                            void* output, const Scales& scales) {
-  if (absl::Status status = Check(resolved, scales); !status.ok()) return status;
+  ABSL_RETURN_IF_ERROR(Check(resolved, scales));
   const auto* bytes = static_cast<const uint8_t*>(input);
   const Counts counts =
       internal::ConvertScaled(*resolved, bytes, static_cast<uint8_t*>(output), scales);
@@ -37,7 +38,7 @@ absl::StatusOr<Counts> Dequantize(const ScaledCast& scaled, const void* input, v
 absl::StatusOr<QuantizationError> MeasureError(const ScaledCast& scaled, const void* input,
                                                const void* output, const Scales& scales) {
   const absl::StatusOr<ScaledCast> resolved = ResolveQuantize(scaled);
-  if (absl::Status status = Check(resolved, scales); !status.ok()) return status;
+  ABSL_RETURN_IF_ERROR(Check(resolved, scales));
   internal::ErrorSums sums;
   internal::AddErrors(*resolved, static_cast<const uint8_t*>(input),
                       static_cast<const uint8_t*>(output), scales, {}, sums);

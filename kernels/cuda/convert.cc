@@ -4,6 +4,7 @@
 #include "narrowcast/kernels/checks/resolve.h"
 #include "narrowcast/kernels/cuda/launch.h"
 #include "narrowcast/kernels/cuda/status.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast {
 namespace gpu {
@@ -36,11 +37,10 @@ cudaError_t LaunchTable(const CastKernel& kernel, const Segment* table, int rows
 
 absl::Status Convert(const Cast& cast, const void* input, void* output, int64_t count,
                      Counts* counts, cudaStream_t stream) {
-  const absl::StatusOr<Cast> resolved = Resolve(cast);
-  if (!resolved.ok()) return resolved.status();
-  if (count < 0) return absl::InvalidArgumentError(absl::StrCat("count ", count, " is negative"));
-  if (absl::Status status = internal::CheckCountsFor(cast, counts); !status.ok()) return status;
-  return internal::ToStatus(internal::LaunchTensor(internal::KernelFor(*resolved), *resolved, input,
+  ABSL_ASSIGN_OR_RETURN(const Cast resolved, Resolve(cast));
+  if (count < 0) return Invalid("count ", count, " is negative");
+  ABSL_RETURN_IF_ERROR(internal::CheckCountsFor(cast, counts));
+  return internal::ToStatus(internal::LaunchTensor(internal::KernelFor(resolved), resolved, input,
                                                    output, count, counts, stream),
                             "launching a cast");
 }

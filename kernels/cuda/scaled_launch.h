@@ -102,7 +102,4 @@ struct ScaledRow {
 cudaError_t LaunchStageTable(Stage stage, const ScaledProblem* problems, const ScaledRow* rows,
                              int row_count, cudaStream_t stream);
 
-// Every segment of a problem but its last has at least this many elements.
-inline constexpr int kMinScaledSegmentElements = 512;
-
 }  // namespace narrowcast::gpu::internal

@@ -1,7 +1,6 @@
 #include "narrowcast/server/log/log.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstdio>
 #include <map>
@@ -14,9 +13,7 @@
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 
@@ -24,18 +21,6 @@ namespace narrowcast::server {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr std::array<std::string_view, 4> kLevelNames = {"debug", "info", "warning", "error"};
-constexpr std::array<std::string_view, 2> kFormatNames = {"text", "json"};
-
-template <typename Enum>
-absl::StatusOr<Enum> ParseName(std::string_view flag, absl::Span<const std::string_view> names,
-                               std::string_view name) {
-  const auto* const found = std::ranges::find(names, absl::AsciiStrToLower(name));
-  if (found != names.end()) return static_cast<Enum>(found - names.begin());
-  return absl::InvalidArgumentError(absl::StrCat(flag, " '", absl::CHexEscape(name),
-                                                 "' is unknown; use ", absl::StrJoin(names, ", ")));
-}
 
 std::string AsciiJson(const Json& value) {
   return value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
@@ -52,7 +37,7 @@ std::string TextValue(const Json& value) {
 std::string FormatLine(LogFormat format, LogLevel level, std::string_view message,
                        const Json& fields) {
   const std::string time = absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), {});
-  const std::string_view level_name = kLevelNames[static_cast<size_t>(level)];
+  const std::string_view level_name = kLogLevelNames[static_cast<size_t>(level)];
   if (format == LogFormat::kJson) {
     Json line = {{"time", time}, {"level", level_name}, {"message", message}};
     line.update(fields);
@@ -165,14 +150,6 @@ class Logger final : public absl::LogSink {
 Logger* logger = nullptr;
 
 }  // namespace
-
-absl::StatusOr<LogLevel> ParseLogLevel(std::string_view name) {
-  return ParseName<LogLevel>("--log_level", kLevelNames, name);
-}
-
-absl::StatusOr<LogFormat> ParseLogFormat(std::string_view name) {
-  return ParseName<LogFormat>("--log_format", kFormatNames, name);
-}
 
 void StartLogging(LogLevel least, LogFormat format) {
   logger = new Logger(least, format);

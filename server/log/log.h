@@ -6,6 +6,7 @@
 // gRPC's own messages, go the same way.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -13,7 +14,6 @@
 #include <variant>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
 namespace narrowcast::server {
@@ -21,8 +21,8 @@ namespace narrowcast::server {
 enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
 enum class LogFormat : uint8_t { kText, kJson };
 
-absl::StatusOr<LogLevel> ParseLogLevel(std::string_view name);
-absl::StatusOr<LogFormat> ParseLogFormat(std::string_view name);
+inline constexpr auto kLogLevelNames =
+    std::to_array<std::string_view>({"debug", "info", "warning", "error"});
 
 using LogFields =
     std::vector<std::pair<std::string_view, std::variant<std::string, int64_t, double>>>;

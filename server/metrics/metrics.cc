@@ -10,9 +10,9 @@
 #include <mutex>
 #include <variant>
 
-#include "absl/strings/str_cat.h"
 #include "narrowcast/engine/process_limits.h"
 #include "narrowcast/engine/version.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/log/log.h"
 #include "narrowcast/server/metrics/gpu_monitor.h"
 #include "narrowcast/server/options.h"
@@ -266,10 +266,10 @@ Metrics::~Metrics() = default;
 absl::StatusOr<std::string> Metrics::Expose(const std::string& address,
                                             std::function<Readings()> read) {
   series_->StartReading(std::move(read));
-  absl::StatusOr<std::unique_ptr<ScrapeServer>> endpoint = ScrapeServer::Start(
-      address, [this] { return prometheus::TextSerializer().Serialize(backlog_->Collect()); });
-  if (!endpoint.ok()) return endpoint.status();
-  endpoint_ = *std::move(endpoint);
+  const auto scrape = [this] {
+    return prometheus::TextSerializer().Serialize(backlog_->Collect());
+  };
+  ABSL_ASSIGN_OR_RETURN(endpoint_, ScrapeServer::Start(address, scrape));
   return endpoint_->address();
 }
 

@@ -41,28 +41,24 @@ absl::Status RegionTable::OpenDirectory(const std::string& path) {
 
 absl::StatusOr<std::shared_ptr<const Region>> RegionTable::ShareFile(const std::string& name,
                                                                      const engine::Device& device) {
-  absl::StatusOr<std::unique_ptr<FileMapping>> file = FileMapping::Open(directory_.get(), name);
-  if (!file.ok()) return file.status();
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<FileMapping> file,
+                        FileMapping::Open(directory_.get(), name));
   auto region = std::make_shared<Region>(*this);
-  region->file_ = *std::move(file);
+  region->file_ = std::move(file);
   const int64_t size = region->file_->size();
-  NARROWCAST_RETURN_IF_ERROR(Charge(*region, size));
-  const absl::StatusOr<uint8_t*> data = region->file_->Map();
-  if (!data.ok()) return data.status();
-  absl::StatusOr<std::unique_ptr<engine::SharedMemory>> memory =
-      device.ShareHostMemory(*data, size);
-  if (!memory.ok()) return memory.status();
-  region->memory_ = *std::move(memory);
+  ABSL_RETURN_IF_ERROR(Charge(*region, size));
+  ABSL_ASSIGN_OR_RETURN(uint8_t* const data, region->file_->Map());
+  ABSL_ASSIGN_OR_RETURN(region->memory_, device.ShareHostMemory(data, size));
   return Publish(std::move(region));
 }
 
 absl::StatusOr<std::shared_ptr<const Region>> RegionTable::ShareCuda(std::string_view ipc_handle,
                                                                      const engine::Device& device) {
-  absl::StatusOr<std::unique_ptr<engine::SharedMemory>> memory = device.OpenIpcMemory(ipc_handle);
-  if (!memory.ok()) return memory.status();
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<engine::SharedMemory> memory,
+                        device.OpenIpcMemory(ipc_handle));
   auto region = std::make_shared<Region>(*this);
-  region->memory_ = *std::move(memory);
-  NARROWCAST_RETURN_IF_ERROR(Charge(*region, region->memory_->view().size));
+  region->memory_ = std::move(memory);
+  ABSL_RETURN_IF_ERROR(Charge(*region, region->memory_->view().size));
   return Publish(std::move(region));
 }
 

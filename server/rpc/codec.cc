@@ -124,7 +124,7 @@ absl::Status ParseSmall(grpc::ByteBuffer& buffer, google::protobuf::Message& mes
   constexpr int64_t kMostBytes = 4 * kKiB;
   const absl::Cleanup empty = [&] { buffer.Clear(); };
   if (std::cmp_greater(buffer.Length(), kMostBytes)) return TooLarge(kMostBytes);
-  if (IsCompressed(buffer)) NARROWCAST_RETURN_IF_ERROR(Inflate(buffer, kMostBytes));
+  if (IsCompressed(buffer)) ABSL_RETURN_IF_ERROR(Inflate(buffer, kMostBytes));
   return Parse(buffer, kMostBytes, message);
 }
 

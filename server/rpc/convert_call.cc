@@ -1,5 +1,4 @@
-#include "narrowcast/server/rpc/convert_call.h"
-
+// Serves Convert and ConvertStream. Convert is a stream of one request.
 #include <list>
 #include <optional>
 #include <utility>
@@ -7,6 +6,7 @@
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/server/rpc/exchange.h"
+#include "narrowcast/server/rpc/service.h"
 #include "narrowcast/server/rpc/timeline.h"
 
 namespace narrowcast::server {

@@ -50,17 +50,17 @@ absl::StatusOr<int64_t> Exchange::Accept() {
   const auto message_bytes = static_cast<int64_t>(message_.Length());
   if (route_.streamed) {
     v1::ConvertStreamRequest wrapper;
-    NARROWCAST_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, wrapper));
-    NARROWCAST_RETURN_IF_ERROR(Read(wrapper.piece()));
+    ABSL_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, wrapper));
+    ABSL_RETURN_IF_ERROR(Read(wrapper.piece()));
   } else {
     v1::ConvertRequest message;
-    NARROWCAST_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, message));
-    NARROWCAST_RETURN_IF_ERROR(Read(message));
+    ABSL_RETURN_IF_ERROR(Parse(message_, kMessageSlackBytes, message));
+    ABSL_RETURN_IF_ERROR(Read(message));
   }
   const auto input_bytes = static_cast<int64_t>(request_.input.data.size());
   const int64_t scale_bytes = conversion_.returned_scale_bytes();
-  NARROWCAST_RETURN_IF_ERROR(CheckSize("input.data has ", input_bytes));
-  NARROWCAST_RETURN_IF_ERROR(CheckSize(
+  ABSL_RETURN_IF_ERROR(CheckSize("input.data has ", input_bytes));
+  ABSL_RETURN_IF_ERROR(CheckSize(
       scale_bytes > 0 ? "the output and its scales would have " : "the output would have ",
       InlineOutputBytes() + scale_bytes));
   needed_bytes_ = message_bytes + InlineOutputBytes() + engine::ScaleStore::PeakBytes(conversion_);
@@ -69,12 +69,11 @@ absl::StatusOr<int64_t> Exchange::Accept() {
 
 absl::Status Exchange::Read(const v1::ConvertRequest& message) {
   record_.cast = {KnownType(message.input().dtype()), KnownType(message.output_dtype())};
-  absl::StatusOr<engine::Request> request = wire::FromProto(message);
-  if (!request.ok()) return request.status();
-  absl::StatusOr<engine::Conversion> conversion = engine::Describe(*request);
+  ABSL_ASSIGN_OR_RETURN(engine::Request request, wire::FromProto(message));
+  absl::StatusOr<engine::Conversion> conversion = engine::Describe(request);
   // A request that is refused is not kept, since nothing has been charged for it.
   if (!conversion.ok()) return conversion.status();
-  request_ = *std::move(request);
+  request_ = std::move(request);
   conversion_ = *std::move(conversion);
   record_.elements = conversion_.elements();
   return FindRegions(message);
@@ -93,7 +92,7 @@ int64_t Exchange::InlineOutputBytes() const {
 
 absl::Status Exchange::Find(const v1::RegionSpan& wanted, std::string_view field, DataType type,
                             Span& span) const {
-  NARROWCAST_RETURN_IF_ERROR(CheckRegionsOffered(backend_, route_.local));
+  ABSL_RETURN_IF_ERROR(CheckRegionsOffered(backend_, route_.local));
   span.region = backend_.regions.Find(wanted.handle());
   if (span.region == nullptr) {
     return absl::NotFoundError(absl::StrCat(field, ".handle is unknown, or has been released"));
@@ -118,10 +117,10 @@ absl::Status Exchange::FindRegions(const v1::ConvertRequest& message) {
   const v1::RegionSpan& input = message.input().region();
   const v1::RegionSpan& output = message.output_region();
   if (message.input().has_region()) {
-    NARROWCAST_RETURN_IF_ERROR(Find(input, "input.region", conversion_.cast().from, input_span_));
+    ABSL_RETURN_IF_ERROR(Find(input, "input.region", conversion_.cast().from, input_span_));
   }
   if (!message.has_output_region()) return CheckIntact();
-  NARROWCAST_RETURN_IF_ERROR(Find(output, "output_region", conversion_.cast().to, output_span_));
+  ABSL_RETURN_IF_ERROR(Find(output, "output_region", conversion_.cast().to, output_span_));
   const int64_t needed = conversion_.output_bytes();
   if (output_span_.bytes.size() < needed) {
     return Invalid("output_region has ", output.length(), " bytes, but shape ",
@@ -147,13 +146,13 @@ absl::Status Exchange::FindRegions(const v1::ConvertRequest& message) {
 
 absl::Status Exchange::CheckIntact() const {
   for (const Span* span : {&input_span_, &output_span_}) {
-    if (span->region != nullptr) NARROWCAST_RETURN_IF_ERROR(span->region->CheckIntact());
+    if (span->region != nullptr) ABSL_RETURN_IF_ERROR(span->region->CheckIntact());
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<engine::Job>> Exchange::MakeJob(engine::Job::Done done) {
-  NARROWCAST_RETURN_IF_ERROR(scales_.Load(conversion_, request_.scaling));
+  ABSL_RETURN_IF_ERROR(scales_.Load(conversion_, request_.scaling));
   engine::Task task = scales_.MakeTask(request_, input_span_.bytes, output_span_.bytes);
   if (input_span_.region == nullptr) {
     task.input =
@@ -167,7 +166,7 @@ absl::StatusOr<std::shared_ptr<engine::Job>> Exchange::MakeJob(engine::Job::Done
 }
 
 absl::StatusOr<int64_t> Exchange::WriteReply(const engine::JobResult& result) {
-  NARROWCAST_RETURN_IF_ERROR(CheckIntact());
+  ABSL_RETURN_IF_ERROR(CheckIntact());
   engine::Result whole = scales_.TakeResult(request_, conversion_, result.totals,
                                             NamesOf(backend_.batcher.devices(), result.devices));
   whole.output = {request_.to, std::move(request_.input.shape),
@@ -178,9 +177,9 @@ absl::StatusOr<int64_t> Exchange::WriteReply(const engine::JobResult& result) {
   if (route_.streamed) {
     v1::ConvertStreamResponse wrapper;
     *wrapper.mutable_piece() = std::move(response);
-    NARROWCAST_RETURN_IF_ERROR(Serialize(wrapper, message_));
+    ABSL_RETURN_IF_ERROR(Serialize(wrapper, message_));
   } else {
-    NARROWCAST_RETURN_IF_ERROR(Serialize(response, message_));
+    ABSL_RETURN_IF_ERROR(Serialize(response, message_));
   }
 
   record_.counts = result.totals.counts;

@@ -1,9 +1,9 @@
-#include "narrowcast/server/rpc/health.h"
-
+// gRPC's standard health service.
 #include <optional>
 
 #include "grpc/health/v1/health.pb.h"
 #include "narrowcast/server/rpc/query_call.h"
+#include "narrowcast/server/rpc/service.h"
 
 namespace narrowcast::server {
 namespace {

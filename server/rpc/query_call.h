@@ -20,9 +20,9 @@ class QueryCall final : public Call {
   // From a function of a request and `local` that gives a StatusOr of the reply.
   template <typename Request, typename Answer>
   static Handler Typed(Answer answer) {
-    return [answer](grpc::ByteBuffer& message, bool local) {
+    return [answer](grpc::ByteBuffer& message, bool local) -> absl::Status {
       Request request;
-      NARROWCAST_RETURN_IF_ERROR(ParseSmall(message, request));
+      ABSL_RETURN_IF_ERROR(ParseSmall(message, request));
       const auto reply = answer(request, local);
       return reply.ok() ? Serialize(*reply, message) : reply.status();
     };

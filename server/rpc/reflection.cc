@@ -1,5 +1,4 @@
-#include "narrowcast/server/rpc/reflection.h"
-
+// gRPC's standard reflection service, in both of its versions.
 #include <google/protobuf/descriptor.pb.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "grpc/reflection/v1/reflection.pb.h"
 #include "narrowcast/server/rpc/query_call.h"
+#include "narrowcast/server/rpc/service.h"
 #include "narrowcast/v1/converter.pb.h"
 
 namespace narrowcast::server {

@@ -1,11 +1,11 @@
-#include "narrowcast/server/rpc/region_call.h"
-
+// Serves ShareRegion. The region lasts as long as the call, so it ends when its client dies.
 #include <utility>
 
 #include "absl/strings/escaping.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/server/rpc/codec.h"
 #include "narrowcast/server/rpc/exchange.h"
+#include "narrowcast/server/rpc/service.h"
 
 namespace narrowcast::server {
 namespace {

@@ -1,7 +1,7 @@
-#include "narrowcast/server/rpc/server_info.h"
-
-#include "narrowcast/proto/engine_info.h"
+// Serves GetServerInfo.
+#include "narrowcast/proto/messages.h"
 #include "narrowcast/server/rpc/query_call.h"
+#include "narrowcast/server/rpc/service.h"
 
 namespace narrowcast::server {
 namespace {

@@ -3,18 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "narrowcast/server/rpc/convert_call.h"
-#include "narrowcast/server/rpc/health.h"
-#include "narrowcast/server/rpc/reflection.h"
-#include "narrowcast/server/rpc/region_call.h"
-#include "narrowcast/server/rpc/server_info.h"
-
 namespace narrowcast::server {
 namespace {
 
 struct Method {
   std::string_view path;
-  std::shared_ptr<Call> (*make)(Backend&, grpc::GenericCallbackServerContext&);
+  MakeCall* make;
 };
 
 constexpr auto kMethods = std::to_array<Method>({

@@ -7,6 +7,11 @@
 
 namespace narrowcast::server {
 
+// What starts a call of each method.
+using MakeCall = std::shared_ptr<Call>(Backend&, grpc::GenericCallbackServerContext&);
+MakeCall MakeConvertCall, MakeConvertStreamCall, MakeRegionCall, MakeServerInfoCall;
+MakeCall MakeHealthCheckCall, MakeHealthWatchCall, MakeReflectionCall;
+
 class Service final : public grpc::CallbackGenericService {
  public:
   enum class Methods : uint8_t { kAll, kHealthAndReflection };

@@ -10,8 +10,8 @@
 #include <cstring>
 #include <system_error>
 
-#include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/proto/tls_files.h"
 
 namespace narrowcast::server {
@@ -91,10 +91,9 @@ class TlsStream final : public ByteStream {
         offset = offset + taken == from[0].iov_len ? 0 : offset + taken;
         if (offset == 0) from = from.subspan(1);
       }
-      const absl::StatusOr<Progress> progress =
-          Outcome(SSL_write(tls_.get(), record.data(), static_cast<int>(size)));
-      if (!progress.ok()) return progress.status();
-      if (*progress != Progress::kDone) break;
+      ABSL_ASSIGN_OR_RETURN(const Progress progress,
+                            Outcome(SSL_write(tls_.get(), record.data(), static_cast<int>(size))));
+      if (progress != Progress::kDone) break;
       total += size;
     }
     return total;

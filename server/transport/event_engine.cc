@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/transport/poller.h"
 #include "narrowcast/server/transport/socket_listener.h"
 
@@ -64,10 +65,9 @@ void FuseGrpcFilters() { setenv("GRPC_EXPERIMENTS", "fuse_filters", /*overwrite=
 
 absl::Status InstallEventEngine(int threads, std::unique_ptr<ReceivePool> pool) {
   const std::shared_ptr<ee::EventEngine> stock = ee::CreateEventEngine();
-  absl::StatusOr<std::unique_ptr<Poller>> poller = Poller::Start(threads, stock);
-  if (!poller.ok()) return poller.status();
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Poller> poller, Poller::Start(threads, stock));
   ee::SetDefaultEventEngine(
-      std::make_shared<TurnEngine>(stock, std::move(pool), *std::move(poller)));
+      std::make_shared<TurnEngine>(stock, std::move(pool), std::move(poller)));
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::server {
 
@@ -17,7 +18,7 @@ absl::StatusOr<std::unique_ptr<Poller>> Poller::Start(int threads,
   if (epoll_ctl(poller->readers_.get(), EPOLL_CTL_ADD, poller->stop_.get(), &stop) != 0) {
     return absl::ErrnoToStatus(errno, "cannot make an epoll set");
   }
-  if (absl::Status status = poller->AwaitWriters(); !status.ok()) return status;
+  ABSL_RETURN_IF_ERROR(poller->AwaitWriters());
   while (threads-- > 0) poller->threads_.emplace_back(&Poller::Poll, poller.get());
   return poller;
 }

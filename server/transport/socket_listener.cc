@@ -12,6 +12,7 @@
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
+#include "narrowcast/kernels/status.h"
 #include "narrowcast/server/transport/listening_socket.h"
 #include "narrowcast/server/transport/socket_endpoint.h"
 
@@ -72,9 +73,8 @@ class SocketListener final : public ee::EventEngine::Listener {
 
   absl::StatusOr<int> Bind(const SocketAddress& address) override {
     if (!acceptor_->stop.valid()) return absl::ResourceExhaustedError("too many open files");
-    absl::StatusOr<Descriptor> socket = ListenOn(address);
-    if (!socket.ok()) return socket.status();
-    const int port = PortOf(LocalAddressOf(acceptor_->sockets.emplace_back(*std::move(socket))));
+    ABSL_ASSIGN_OR_RETURN(Descriptor socket, ListenOn(address));
+    const int port = PortOf(LocalAddressOf(acceptor_->sockets.emplace_back(std::move(socket))));
     return std::max(port, 1);  // A Unix socket has none, and gRPC takes 0 for a failure.
   }
 

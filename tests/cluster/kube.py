@@ -10,7 +10,7 @@ import yaml
 from cluster.images import CHART, IMAGE
 from cluster.node import ADDRESS
 from cluster.programs import STATE, output_of
-from cluster.waiting import wait_until
+from harness.processes import wait_until
 
 KUBECONFIG = f"--kubeconfig={STATE}/kubeconfig"
 GROUPS = {"deployments": "apis/apps/v1", "jobs": "apis/batch/v1"}

@@ -6,7 +6,7 @@ import yaml
 
 from cluster.images import CHART
 from cluster.programs import output_of
-from cluster.waiting import wait_until
+from harness.processes import wait_until
 from tests.cluster.kube import KUBECONFIG, ON_CPU
 
 JOB = "jobs/narrowcast-loadtest"

@@ -1,6 +1,6 @@
 """Pods come and go under load, with the chart's own timing and CoreDNS's usual cache."""
 
-from cluster.waiting import wait_until
+from harness.processes import wait_until
 from tests.cluster.kube import ON_CPU
 
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from cluster.images import CHART
-from cluster.waiting import wait_until
+from harness.processes import wait_until
 from tests.cluster.kube import ON_CPU, ONE_REPLICA
 
 

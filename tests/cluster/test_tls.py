@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from cluster.waiting import wait_until
+from harness.processes import wait_until
 from tests.cluster.kube import ON_CPU, ONE_REPLICA, SERVER
 from tests.deploy.certificates import issue
 

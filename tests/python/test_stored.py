@@ -98,7 +98,7 @@ def test_pickle_np_savez_and_torch_save_bring_a_quantized_back(tmp_path, scheme)
 
 
 def test_a_result_that_the_first_release_saved_with_its_error_still_loads(tmp_path, monkeypatch):
-    q = narrowcast.quantize(torch.from_numpy(X), "nvfp4", report_error=True)
+    q = narrowcast.quantize(torch.from_numpy(X), "int8", report_error=True)
     as_released = type("QuantizationError", (), {"__module__": "narrowcast._results"})
     old = dataclasses.replace(q, error=as_released())
     vars(old.error).update(vars(q.error))

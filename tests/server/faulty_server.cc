@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "absl/time/clock.h"
-#include "narrowcast/engine/devices/cuda_lane.h"
+#include "narrowcast/engine/devices/cuda_device.h"
 #include "narrowcast/server/run.h"
 #include "narrowcast/tests/support/fake_device.h"
 

@@ -7,7 +7,6 @@
 // the real server's transport, which shows what is theirs and what converting costs.
 #include <grpcpp/server_builder.h>
 
-#include <iostream>
 #include <map>
 
 #include "absl/log/check.h"

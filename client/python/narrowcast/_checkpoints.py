@@ -13,7 +13,6 @@ from narrowcast._wire import DATA_TYPES
 
 Path = str | os.PathLike[str]
 
-_DEVICES = ("auto", "gpu", "cpu")  # In the order of engine::DeviceKind.
 _LOG = logging.getLogger("narrowcast")
 
 
@@ -29,8 +28,6 @@ def _rewrite(
 ) -> dict[str, Any]:
     from tqdm.auto import tqdm
 
-    if device not in _DEVICES:
-        raise InvalidArgumentError(f"device is {device!r}, but must be auto, gpu or cpu")
     with tqdm(
         total=1.0,
         disable=None if progress is None else not progress,
@@ -40,7 +37,7 @@ def _rewrite(
         text = engine.rewrite_checkpoint(
             os.fsencode(model),
             os.fsencode(output),
-            json.dumps(options | {"device": _DEVICES.index(device)}),
+            json.dumps(options | {"device": str(device)}),
             lambda share: bar.update(share - bar.n),
         )
     summary: dict[str, Any] = json.loads(text)

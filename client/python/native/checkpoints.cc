@@ -1,7 +1,7 @@
 // Quantizes and dequantizes checkpoint folders, as the CLI does.
-#include "absl/status/status_macros.h"
 #include "narrowcast/checkpoint/folder/summary.h"
 #include "narrowcast/client/python/native/functions.h"
+#include "narrowcast/engine/devices/open_devices.h"
 #include "narrowcast/engine/local_converter.h"
 #include "narrowcast/kernels/status.h"
 
@@ -54,23 +54,19 @@ absl::StatusOr<checkpoint::Plan> MakePlan(const checkpoint::Source& source,
 }
 
 absl::StatusOr<std::string> RunCheckpointCall(const CheckpointCall& call) {
+  ABSL_ASSIGN_OR_RETURN(const engine::DeviceKind device,
+                        engine::ParseDeviceKind(call.options.at("device").get<std::string>()));
   const bool dry_run = call.options.at("dry_run");
-  if (!dry_run) NARROWCAST_RETURN_IF_ERROR(checkpoint::Workspace::CheckUsable(call.output));
+  if (!dry_run) ABSL_RETURN_IF_ERROR(checkpoint::Workspace::CheckUsable(call.output));
   ABSL_ASSIGN_OR_RETURN(const auto source, checkpoint::Folder::Open(call.input, call.output));
   ABSL_ASSIGN_OR_RETURN(checkpoint::Plan plan, MakePlan(source, call.options));
   checkpoint::Summary summary{source, plan};
   if (!dry_run) {
-    const absl::Time start = absl::Now();
-    ABSL_ASSIGN_OR_RETURN(
-        const auto converter,
-        engine::OpenLocalConverter({call.options.at("device").get<engine::DeviceKind>(), 1}));
-    ABSL_ASSIGN_OR_RETURN(summary.where, converter->DeviceNames());
+    ABSL_ASSIGN_OR_RETURN(const auto converter, engine::OpenLocalConverter({device, 1}));
+    const auto report = [&](double share) { return ReportProgress(call.on_progress, share); };
     ABSL_ASSIGN_OR_RETURN(
         summary.rewritten,
-        checkpoint::Rewrite(source, plan, {call.output, converter.get(), [&](double share) {
-                                             return ReportProgress(call.on_progress, share);
-                                           }}));
-    summary.elapsed = absl::Now() - start;
+        checkpoint::Rewrite(source, plan, {call.output, converter.get(), report}));
   }
   return files::Dump(ToJson(summary));
 }

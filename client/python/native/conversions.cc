@@ -85,9 +85,8 @@ absl::Status DeliverScales(const engine::Scaling& scaling, PyObject* allocate) {
                                         {Purpose::kGlobalScale, &scaling.global_scale}}) {
     if (!tensor->has_value()) continue;
     const auto& [type, shape, data] = **tensor;
-    const absl::StatusOr<void*> address = CallAllocator(allocate, purpose, type, shape);
-    if (!address.ok()) return address.status();
-    engine::CopyFromCord(data, *address);
+    ABSL_ASSIGN_OR_RETURN(void* const address, CallAllocator(allocate, purpose, type, shape));
+    engine::CopyFromCord(data, address);
   }
   return absl::OkStatus();
 }

@@ -9,7 +9,6 @@
 
 #include <memory>
 #include <optional>
-#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"

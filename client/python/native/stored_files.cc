@@ -6,8 +6,8 @@
 #include "narrowcast/client/python/native/functions.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/conversion.h"
+#include "narrowcast/files/codecs.h"
 #include "narrowcast/files/file.h"
-#include "narrowcast/files/safetensors/stored_tensors.h"
 
 namespace narrowcast::python {
 namespace {
@@ -93,10 +93,9 @@ PyObject* ReadFile(PyObject* arguments) {
   const char* path = nullptr;
   if (PyArg_ParseTuple(arguments, "y", &path) == 0) return nullptr;
   const absl::StatusOr<absl::Cord> bytes = WithoutGil([&]() -> absl::StatusOr<absl::Cord> {
-    const absl::StatusOr<files::File> opened = files::File::Open(path, O_RDONLY);
-    if (!opened.ok()) return opened.status();
+    ABSL_ASSIGN_OR_RETURN(const files::File opened, files::File::Open(path, O_RDONLY));
     // Not mapped, or a file that is truncated meanwhile would kill the interpreter.
-    return opened->size() > 0 ? opened->ReadAt(0, opened->size()) : opened->ReadAll();
+    return opened.size() > 0 ? opened.ReadAt(0, opened.size()) : opened.ReadAll();
   });
   if (!bytes.ok()) return Raise(bytes.status());
   const absl::StatusOr<files::TensorFile> file = files::DecodeSafetensors(*bytes);
