@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "narrowcast/engine/batching/batcher.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/server/regions/file_mapping.h"

@@ -15,7 +15,6 @@
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/server/log/log.h"
 #include "narrowcast/server/metrics/gpu_monitor.h"
-#include "narrowcast/server/options.h"
 #include "narrowcast/server/sharded.h"
 
 namespace narrowcast::server {

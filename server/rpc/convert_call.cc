@@ -3,7 +3,6 @@
 #include <optional>
 #include <utility>
 
-#include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/server/rpc/exchange.h"
 #include "narrowcast/server/rpc/service.h"

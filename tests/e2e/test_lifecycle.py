@@ -168,7 +168,7 @@ def test_restarting_each_of_three_replicas_under_load_fails_no_call(start_server
         load.send_signal(signal.SIGINT)
         report = load.communicate()[0].decode()
     assert load.returncode == 0, report
-    assert '"failures": 0' in report
+    assert json.loads(report)["failures"] == 0
 
 
 @pytest.mark.parametrize("fate", ["killed", "frozen"])

@@ -17,7 +17,11 @@ MIB = 2**20
 
 
 @pytest.mark.memory
-def test_256_calls_of_16_mib_stay_within_twice_a_budget_of_256_mib(start_server, build_dir):
+def test_256_calls_of_16_mib_stay_within_twice_a_budget_of_256_mib(
+    start_server, build_dir, transport
+):
+    # Only our own sockets count their receive buffers, which may take half as much again.
+    most_counted = {"grpc": 256 * MIB, "native": 384 * MIB}[transport]
     server = start_server("--max_inflight_bytes=256MiB")
     idle, stub = server.memory(), Stub(server.address)
     with ThreadPoolExecutor() as threads:
@@ -33,7 +37,7 @@ def test_256_calls_of_16_mib_stay_within_twice_a_budget_of_256_mib(start_server,
         most_queued = 0
         while not load.done():
             assert stub.is_serving()
-            assert server.metric("inflight_bytes") <= (384 + 16) * MIB
+            assert server.metric("inflight_bytes") <= most_counted
             most_queued = max(most_queued, server.metric("queued_calls"))
             time.sleep(0.1)
     assert load.result()["calls"] == 512

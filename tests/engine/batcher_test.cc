@@ -310,7 +310,7 @@ TEST(BatcherWorkTest, APairWithNoVectorKernelIsCutByItsWorkAndNotItsBytes) {
 
 TEST(OpenDevicesTest, AGpuThatCannotBeUsedIsAnErrorThatNamesTheWayOut) {
   EXPECT_THAT(OpenDevices({.gpus = 1, .lanes = 1, .max_batch_bytes = int64_t{1} << 50}),
-              FailsWith(StatusCode::kFailedPrecondition, "--device=cpu"));
+              FailsWith(StatusCode::kFailedPrecondition, "or the device cpu"));
 }
 
 }  // namespace
