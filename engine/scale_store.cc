@@ -58,7 +58,7 @@ Scales ScaleStore::pointers() {
 absl::Status ScaleStore::LoadZeroPoints(const Tensor& given) {
   absl::Cord data = given.data;
   // Away from zero, so that no fraction passes for the 0 that a float target needs.
-  const Cast widen{given.type, DataType::kInt32, Rounding::kAwayFromZero};
+  const Cast widen{given.type, DataType::kInt32, {Rounding::kAwayFromZero}};
   const absl::StatusOr<Counts> counts =
       cpu::Convert(widen, data.Flatten().data(), zero_points_.data(), std::ssize(zero_points_));
   if (counts.ok() && *counts != Counts{}) {

@@ -166,7 +166,7 @@ absl::Status ReadAs(DataType type, NamedTensor& tensor) {
   std::vector<absl::Cord> results;
   for (const Rounding rounding :
        {integer ? Rounding::kFloor : Rounding::kHalfEven, Rounding::kCeil}) {
-    const Cast cast{tensor.type, type, rounding, Overflow::kError};
+    const Cast cast{tensor.type, type, {rounding, Overflow::kError}};
     engine::Buffer output = engine::Allocate(ByteSize(type, count));
     absl::Status status = cpu::Convert(cast, input, output.get(), count).status();
     results.push_back(engine::ToCord(std::move(output), ByteSize(type, count)));

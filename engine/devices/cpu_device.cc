@@ -108,7 +108,7 @@ double CpuWorkPerElement(const ScaledCast& scaled) {
     return cpu::internal::KernelFor(cast) == cpu::internal::ConvertGeneral ? kScalarElement : 0;
   }
   const bool slow =
-      scalar({cast.from, DataType::kFloat32, Rounding::kHalfEven, Overflow::kNonfinite}) ||
+      scalar({cast.from, DataType::kFloat32, {Rounding::kHalfEven, Overflow::kNonfinite}}) ||
       scalar(internal::RoundingStep(cast));
   return (slow ? kScalarElement : 0) +
          kBlock * static_cast<double>(grid.blocks) / static_cast<double>(grid.elements);

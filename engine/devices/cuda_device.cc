@@ -123,8 +123,9 @@ class CudaDevice final : public Device {
 absl::Status TryLane(Lane& lane) {
   std::array<uint8_t, sizeof(float)> input{};
   uint8_t output = 0;
-  Task task{.scaled = {.cast = {DataType::kFloat32, DataType::kInt8, Rounding::kTowardZero,
-                                Overflow::kSaturate},
+  Task task{.scaled = {.cast = {DataType::kFloat32,
+                                DataType::kInt8,
+                                {Rounding::kTowardZero, Overflow::kSaturate}},
                        .grid = {.extent = {1}, .elements = 1}},
             .input = {input.data(), std::ssize(input)},
             .output = {&output, 1}};

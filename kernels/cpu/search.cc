@@ -180,7 +180,8 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
   const int64_t all_rows = scaled.grid.elements / columns;
   const int64_t band_rows = DivideUp(kBandElements, kPanelRows * columns) * kPanelRows;
   const int64_t row_blocks = DivideUp(columns, width);
-  const Cast widen{scaled.cast.from, DataType::kFloat32, Rounding::kHalfEven, Overflow::kNonfinite};
+  const Cast widen{
+      scaled.cast.from, DataType::kFloat32, {Rounding::kHalfEven, Overflow::kNonfinite}};
   const auto searcher = std::make_unique<Searcher>(scaled, scales);
   std::vector<float> values(std::min(band_rows, all_rows) * columns);
   const auto* const value_bytes = reinterpret_cast<const uint8_t*>(values.data());

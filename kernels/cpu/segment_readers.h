@@ -28,7 +28,7 @@ void ForEachSegment(int64_t elements, Visit visit) {
 class ValueReader {
  public:
   ValueReader(DataType type, const uint8_t* data)
-      : cast_{type, DataType::kFloat32, Rounding::kHalfEven, Overflow::kNonfinite},
+      : cast_{type, DataType::kFloat32, {Rounding::kHalfEven, Overflow::kNonfinite}},
         widen_(KernelFor(cast_)),
         data_(data) {}
 

@@ -78,7 +78,7 @@ TEST_F(ClientTest, ASearchIsSentInTiles) {
 
 TEST_F(ClientTest, PackedCastsAreCutBetweenBytes) {
   const auto client = Client::Connect({.servers = {StartServer()}, .piece_bytes = 1024}).value();
-  const Cast cast{kFloat6E2m3fn, kInt2, Rounding::kFloor, Overflow::kWrap};
+  const Cast cast{kFloat6E2m3fn, kInt2, {Rounding::kFloor, Overflow::kWrap}};
   const std::vector<uint64_t> codes = RandomCodes(cast.from, 10'001, 1);
   const v1::ConvertRequest request =
       CastRequest(MakeTensor(cast.from, {10'001}, CordOf(oracle::Pack(cast.from, codes))), cast.to,
@@ -95,7 +95,7 @@ TEST_F(ClientTest, PackedCastsAreCutBetweenBytes) {
 TEST_F(ClientTest, ASeedIsDrawnOnceForAllPiecesAndReported) {
   const auto client = Client::Connect({.servers = {StartServer()}, .piece_bytes = 1024}).value();
   for (const int64_t count : {50, 5001}) {
-    Cast cast{kFloat32, kInt8, Rounding::kStochastic, Overflow::kSaturate};
+    Cast cast{kFloat32, kInt8, {Rounding::kStochastic, Overflow::kSaturate}};
     const std::vector<uint64_t> codes = RandomCodes(cast.from, count, 1);
     const v1::ConvertRequest request =
         CastRequest(MakeTensor(cast.from, {count}, CordOf(oracle::Pack(cast.from, codes))), cast.to,

@@ -59,8 +59,9 @@ class BatcherTest : public testing::Test {
     const auto memory = std::make_shared<std::vector<uint8_t>>(5 * elements);
     std::promise<absl::StatusOr<JobResult>> promise;
     Submitted submitted{.result = promise.get_future(), .memory = memory};
-    Task task{.scaled = {.cast = {DataType::kFloat32, DataType::kInt8, Rounding::kTowardZero,
-                                  Overflow::kSaturate},
+    Task task{.scaled = {.cast = {DataType::kFloat32,
+                                  DataType::kInt8,
+                                  {Rounding::kTowardZero, Overflow::kSaturate}},
                          .grid = {.extent = {elements}, .elements = elements}},
               .input = {memory->data(), 4 * elements},
               .output = {memory->data() + 4 * elements, elements}};
@@ -298,11 +299,11 @@ TEST(BatcherWorkTest, APairWithNoVectorKernelIsCutByItsWorkAndNotItsBytes) {
   std::vector<uint8_t> memory(kElements / 2);
   std::promise<absl::StatusOr<JobResult>> result;
   batcher.Submit(std::make_shared<Job>(
-      Task{
-          .scaled = {.cast = {DataType::kInt2, DataType::kUint2, Rounding::kFloor, Overflow::kWrap},
-                     .grid = {.extent = {kElements}, .elements = kElements}},
-          .input = {memory.data(), kElements / 4},
-          .output = {memory.data() + kElements / 4, kElements / 4}},
+      Task{.scaled =
+               {.cast = {DataType::kInt2, DataType::kUint2, {Rounding::kFloor, Overflow::kWrap}},
+                .grid = {.extent = {kElements}, .elements = kElements}},
+           .input = {memory.data(), kElements / 4},
+           .output = {memory.data() + kElements / 4, kElements / 4}},
       [&](const absl::StatusOr<JobResult>& done) { result.set_value(done); }));
   EXPECT_THAT(result.get_future().get(), IsOk());
   EXPECT_GT(batches, 10);

@@ -217,7 +217,7 @@ TEST_P(JobTest, RoundingModesOfOnePairShareATunedLaunch) {
   std::vector<Cast> casts;
   for (const Rounding rounding :
        {Rounding::kTowardZero, Rounding::kHalfUp, Rounding::kAddHalfFloor}) {
-    casts.push_back({DataType::kFloat32, DataType::kInt8, rounding, Overflow::kSaturate});
+    casts.push_back({DataType::kFloat32, DataType::kInt8, {rounding, Overflow::kSaturate}});
   }
   const auto prefix = [&](size_t i) {
     return std::vector(codes.begin(), codes.begin() + static_cast<int>(i * 49));
@@ -234,8 +234,8 @@ TEST_P(JobTest, RoundingModesOfOnePairShareATunedLaunch) {
 TEST_P(JobTest, TheErrorRuleNamesTheFirstElementWhicheverPieceEndsFirst) {
   std::vector<uint64_t> codes(2'000'000, 1);
   for (size_t i = 777'777; i < codes.size(); i += 1001) codes[i] = 300;
-  Trial& trial =
-      AddCast({DataType::kInt32, DataType::kInt8, Rounding::kTowardZero, Overflow::kError}, codes);
+  Trial& trial = AddCast(
+      {DataType::kInt32, DataType::kInt8, {Rounding::kTowardZero, Overflow::kError}}, codes);
   SubmitAll();
   EXPECT_THAT(trial.Await(), FailsWith(absl::StatusCode::kOutOfRange, "element 777777 is 300"));
 }

@@ -98,9 +98,11 @@ TEST_P(SimdCastTest, WritesAnOutputLargerThanTheCachesAtAnyAlignment) {
 
 TEST_P(SimdCastTest, RoundsStochasticallyFromAnyIndexAndAroundTheCaches) {
   for (const auto& [first_index, count] : {std::pair(1, 700), {2, 700}, {3, 2'200'000}}) {
-    const Cast cast{
-        kFloat32, kBfloat16,  Rounding::kStochastic, Overflow::kNonfinite, Subnormals::kKeep,
-        5,        first_index};
+    const Cast cast{kFloat32,
+                    kBfloat16,
+                    {Rounding::kStochastic, Overflow::kNonfinite, Subnormals::kKeep},
+                    5,
+                    first_index};
     const Bytes input = oracle::Pack(kFloat32, RandomCodes(kFloat32, count, 1));
     EXPECT_TRUE(Tuned(cast, input, count, 2).bytes == General(cast, input, count, 0).bytes);
   }
@@ -152,10 +154,10 @@ TEST(KnownTrapsTest, IntegersSaturateAndNanIsZero) {
 }
 
 TEST(KnownTrapsTest, HalfUpIsNotAddHalfFloor) {
-  EXPECT_EQ(CastOne<int32_t>({kFloat32, kInt32, Rounding::kHalfUp}, 0.49999997F), 0);
-  EXPECT_EQ(CastOne<int32_t>({kFloat32, kInt32, Rounding::kHalfUp}, 8388609.0F), 8388609);
-  EXPECT_EQ(CastOne<int32_t>({kFloat32, kInt32, Rounding::kAddHalfFloor}, 0.49999997F), 1);
-  EXPECT_EQ(CastOne<int32_t>({kFloat32, kInt32, Rounding::kAddHalfFloor}, 8388609.0F), 8388610);
+  EXPECT_EQ(CastOne<int32_t>({kFloat32, kInt32, {Rounding::kHalfUp}}, 0.49999997F), 0);
+  EXPECT_EQ(CastOne<int32_t>({kFloat32, kInt32, {Rounding::kHalfUp}}, 8388609.0F), 8388609);
+  EXPECT_EQ(CastOne<int32_t>({kFloat32, kInt32, {Rounding::kAddHalfFloor}}, 0.49999997F), 1);
+  EXPECT_EQ(CastOne<int32_t>({kFloat32, kInt32, {Rounding::kAddHalfFloor}}, 8388609.0F), 8388610);
 }
 
 TEST(KnownTrapsTest, WideValuesRoundOnce) {
@@ -169,7 +171,7 @@ TEST(KnownTrapsTest, WideValuesRoundOnce) {
 }
 
 TEST(KnownTrapsTest, E4m3OverflowsOnlyPastTheTie) {
-  const Cast nonfinite{kFloat32, kFloat8E4m3fn, Rounding::kDefault, Overflow::kNonfinite};
+  const Cast nonfinite{kFloat32, kFloat8E4m3fn, {Rounding::kDefault, Overflow::kNonfinite}};
   EXPECT_EQ(CastOne<uint8_t>({kFloat32, kFloat8E4m3fn}, 464.0F), 0x7E);
   EXPECT_EQ(CastOne<uint8_t>({kFloat32, kFloat8E4m3fn}, 465.0F), 0x7E);
   EXPECT_EQ(CastOne<uint8_t>(nonfinite, 464.0F), 0x7E);
@@ -184,7 +186,7 @@ TEST(ErrorRuleTest, NamesTheFirstElementAtFault) {
   const std::vector<float> input = {1, NAN, 300.5, INFINITY};
   std::vector<uint16_t> output(input.size());
   const auto convert_to = [&](DataType to) {
-    return cpu::Convert({kFloat32, to, Rounding::kDefault, Overflow::kError}, input.data(),
+    return cpu::Convert({kFloat32, to, {Rounding::kDefault, Overflow::kError}}, input.data(),
                         output.data(), 4);
   };
   EXPECT_THAT(convert_to(kInt8), FailsWith(absl::StatusCode::kOutOfRange, "element 1 is nan"));

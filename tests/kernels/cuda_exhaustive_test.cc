@@ -139,7 +139,7 @@ TEST_F(ExhaustiveTest, ConvertsAndCountsMoreThanTwoToTheThirtyTwoElements) {
     cudaMemcpy(input.data() + i * kPeriod * 4, period.data(), kPeriod * 4, cudaMemcpyDefault);
   }
   for (const Rounding rounding : {Rounding::kHalfUp, Rounding::kHalfOdd}) {  // Tuned, then general.
-    const Cast cast{kFloat32, kInt8, rounding, Overflow::kSaturate};
+    const Cast cast{kFloat32, kInt8, {rounding, Overflow::kSaturate}};
     const oracle::Result expected = oracle::Convert({cast}, codes)[0];
     const DeviceBuffer counts{Bytes(sizeof(Counts))};
     cudaMemset(output.data(), 0xA5, kPeriod * kRepeats);

@@ -19,8 +19,8 @@ TEST(ResolveTest, AcceptsJustTheCastsThatHaveAMeaning) {
     for (const DataType to : oracle::AllTypes()) {
       const std::vector<Cast> meaningful = oracle::AllCasts(from, to);
       for (int i = 0; i < 14 * 5; ++i) {
-        const Cast cast{from, to, static_cast<Rounding>(1 + i / 5),
-                        static_cast<Overflow>(1 + i % 5)};
+        const Cast cast{
+            from, to, {static_cast<Rounding>(1 + i / 5), static_cast<Overflow>(1 + i % 5)}};
         const auto alike = [&](const Cast& other) {
           return other.modes.rounding == cast.modes.rounding &&
                  other.modes.overflow == cast.modes.overflow;
@@ -34,15 +34,17 @@ TEST(ResolveTest, AcceptsJustTheCastsThatHaveAMeaning) {
 
 TEST(ResolveTest, FillsInTheDefaults) {
   EXPECT_THAT(Resolve({kFloat32, kInt8}),
-              IsOkAndHolds(Cast{kFloat32, kInt8, Rounding::kTowardZero, Overflow::kSaturate}));
-  EXPECT_THAT(Resolve({kFloat32, kFloat8E5m2}),
-              IsOkAndHolds(Cast{kFloat32, kFloat8E5m2, Rounding::kHalfEven, Overflow::kSaturate}));
+              IsOkAndHolds(Cast{kFloat32, kInt8, {Rounding::kTowardZero, Overflow::kSaturate}}));
+  EXPECT_THAT(
+      Resolve({kFloat32, kFloat8E5m2}),
+      IsOkAndHolds(Cast{kFloat32, kFloat8E5m2, {Rounding::kHalfEven, Overflow::kSaturate}}));
   EXPECT_THAT(Resolve({kInt32, kFloat16}),
-              IsOkAndHolds(Cast{kInt32, kFloat16, Rounding::kHalfEven, Overflow::kNonfinite}));
+              IsOkAndHolds(Cast{kInt32, kFloat16, {Rounding::kHalfEven, Overflow::kNonfinite}}));
 }
 
 TEST(ResolveTest, GivesTheReasonForARefusal) {
-  EXPECT_THAT(Resolve({kFloat16, kInt8, Rounding::kAddHalfFloor}), Refuses("not float16 to int8"));
+  EXPECT_THAT(Resolve({kFloat16, kInt8, {Rounding::kAddHalfFloor}}),
+              Refuses("not float16 to int8"));
   EXPECT_THAT(Resolve({kFloat32, kFloat16, {.overflow = Overflow::kWrap}}),
               Refuses("output is float16"));
   EXPECT_THAT(Resolve({kFloat32, kFloat4E2m1fn, {.overflow = Overflow::kNonfinite}}),

@@ -143,7 +143,7 @@ std::vector<Cast> AllCasts(DataType from, DataType to) {
   for (const auto& [mode, subnormals] : {std::pair(Rounding::kCeil, kFlushInputs),
                                          {Rounding::kHalfEven, kFlushOutputs},
                                          {Rounding::kAwayFromZero, kFlush}}) {
-    casts.push_back({from, to, mode, Overflow::kSaturate, subnormals});
+    casts.push_back({from, to, {mode, Overflow::kSaturate, subnormals}});
   }
   return casts;
 }

@@ -57,8 +57,9 @@ class CaseMaker {
                           kFloat8E5m2fnuz, kFloat6E2m3fn, kFloat6E3m2fn, kFloat8E4m3, kFloat8E3m4,
                           kFloat8E4m3b11fnuz});
     const bool quantize = !OneIn(4);
-    case_.cast = {quantize ? wide : narrow_, quantize ? narrow_ : wide, Rounding::kHalfEven,
-                  quantize ? Overflow::kSaturate : Overflow::kNonfinite};
+    case_.cast = {quantize ? wide : narrow_,
+                  quantize ? narrow_ : wide,
+                  {Rounding::kHalfEven, quantize ? Overflow::kSaturate : Overflow::kNonfinite}};
     if (OneIn(narrow_ == kFloat4E2m1fn ? 3 : 10)) {
       case_.cast.modes.rounding = Rounding::kStochastic;
       case_.cast.seed = random_();
