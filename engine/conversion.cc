@@ -162,13 +162,17 @@ absl::Status ReadImportance(const Tensor& importance, Search& search) {
     return Invalid("importance is ", Name(importance.type), ", but must be float32");
   }
   const Shape& shape = importance.shape;
-  search.window = shape.size() == 3 && shape[2] > 1 ? shape[2] : 1;
+  const int64_t columns = search.columns;
+  search.window = shape.size() > 1 && shape.back() > 1 ? shape.back() : 1;
   const int64_t window = search.window;
   const int64_t windows = internal::WindowCount(search);
-  if (shape == (window == 1 ? Shape{windows} : Shape{windows, window, window}))
+  if (shape == (window == 1 ? Shape{windows} : Shape{windows, window, window}) ||
+      (window == columns && shape == Shape{columns, columns})) {
     return absl::OkStatus();
-  return Invalid("importance has shape ", ShapeToString(shape), ", but needs [", search.columns,
-                 "], or [ceil(", search.columns, " / W), W, W] for windows of W columns");
+  }
+  return Invalid("importance has shape ", ShapeToString(shape), ", but needs [", columns, "], [",
+                 columns, ", ", columns, "], or [ceil(", columns,
+                 " / W), W, W] for windows of W columns");
 }
 
 absl::StatusOr<Conversion> Describe(const Request& request) {

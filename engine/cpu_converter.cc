@@ -25,13 +25,15 @@ absl::StatusOr<Result> CpuConverter::Run(const Request& request, const Conversio
                                          absl::Span<uint8_t> output) {
   ScaleStore scales;
   ABSL_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
+  const auto most_threads = [this] { return threads_ > 0 ? threads_ : UsableCores(); };
+  if (internal::HasWideWindow(conversion.scaled.search)) scales.FactorWideWindow(most_threads());
   Cutter cutter(scales.MakeTask(request, TensorBytes(request.input.data),
                                 {output.data(), std::ssize(output)}));
 
   const ScaledCast& scaled = cutter.whole().scaled;
   const Cost cost = Cost::OnLane(cutter.whole(), CpuWorkPerElement(scaled));
   auto threads = static_cast<int>(cost.Of({.grid = scaled.grid}) / kWeightPerThread);
-  if (threads > 1) threads = std::min(threads, threads_ > 0 ? threads_ : UsableCores());
+  if (threads > 1) threads = std::min(threads, most_threads());
   // A search is cut even on one thread, so that a tile's factors stay in the cache.
   const bool searches = scaled.search.enabled();
   if (searches || threads > 1) cutter.Cut(cost, searches ? kTileWeight : kPieceWeight);

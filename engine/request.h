@@ -34,9 +34,10 @@ struct Scaling {
   std::optional<Tensor> range;
   // Tries several scales for each block, and keeps the best. A dequantize ignores it.
   bool search = false;
-  // Implies `search`. For an input whose last dimension is K it is float32, and either [K], the
-  // mean square of each column's activation, or [ceil(K / W), W, W], the activations' second
-  // moments within each window of W columns. With moments, rounding errors are also fed back.
+  // Implies `search`. For an input whose last dimension is K it is float32, and has one of three
+  // shapes. [K] is the mean square of each column's activation. [K, K] is the activations' second
+  // moments, and [ceil(K / W), W, W] is those within each window of W columns. With moments,
+  // rounding errors are also fed back.
   std::optional<Tensor> importance;
 };
 

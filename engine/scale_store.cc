@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "narrowcast/engine/parallel_for.h"
 #include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
@@ -20,8 +21,12 @@ int64_t ScaleStore::PeakBytes(const Conversion& conversion) {
   const int64_t per_block = ByteSize(scaled.scale_type, 1) +
                             (conversion.has_zero_points ? kZeroPointBytes : 0) +
                             (scaled.rule == ScaleRule::kGiven ? 0 : int64_t{sizeof(Range)});
-  return scaled.grid.blocks * per_block +
-         ByteSize(DataType::kFloat32, internal::ImportanceElements(scaled.search));
+  int64_t floats = internal::ImportanceElements(scaled.search);
+  if (internal::HasWideWindow(scaled.search)) {
+    constexpr int64_t kScratchPerColumn = 256;  // To factor, or for one thread to round.
+    floats += kScratchPerColumn * scaled.search.window;
+  }
+  return scaled.grid.blocks * per_block + ByteSize(DataType::kFloat32, floats);
 }
 
 absl::Status ScaleStore::Load(const Conversion& conversion, const Scaling& given) {
@@ -46,6 +51,18 @@ absl::Status ScaleStore::Load(const Conversion& conversion, const Scaling& given
   if (status.ok()) status = internal::CheckGivenScales(scaled_, pointers());
   if (status.ok() && given.range) status = ComputeFromRanges(*given.range);
   return Prefixed(status, ScalingPrefix(conversion.operation));
+}
+
+void ScaleStore::FactorWideWindow(int threads) {
+  if (!internal::HasWideWindow(scaled_.search) || scaled_.grid.elements == 0) return;
+  const auto for_each = [threads](int64_t count, absl::FunctionRef<void(int64_t)> body) {
+    ParallelFor(count, threads, [body](int64_t index) {
+      body(index);
+      return absl::OkStatus();
+    }).IgnoreError();
+  };
+  factor_ = std::make_unique<cpu::internal::Factor>(
+      internal::Importance(scaled_.search, importance_.data()), 0, for_each);
 }
 
 Scales ScaleStore::pointers() {
@@ -94,6 +111,7 @@ Task ScaleStore::MakeTask(const Request& request, TensorBytes input, TensorBytes
           .output = std::move(output),
           .scales = pointers(),
           .origin = {request.scaling.rule, given_ranges_.empty() ? nullptr : given_ranges_.data()},
+          .factor = factor_.get(),
           .report_error = request.report_error};
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,11 @@ class ScaleStore {
   // given ranges are computed here, and the task then says that they are given.
   absl::Status Load(const Conversion& conversion, const Scaling& given);
 
+  // After Load, for a task that is to run in this process: factors a wide window once for all its
+  // pieces, which can take seconds. It does nothing for any other conversion. PeakBytes leaves the
+  // factor out: it is smaller than the given importance, which the caller may free beforehand.
+  void FactorWideWindow(int threads);
+
   // The task for the whole tensor.
   Task MakeTask(const Request& request, TensorBytes input, TensorBytes output);
 
@@ -44,6 +50,7 @@ class ScaleStore {
   bool has_global_scale_ = false;
   float global_scale_ = 1;
   std::vector<float> importance_;
+  std::unique_ptr<cpu::internal::Factor> factor_;
   std::vector<internal::Range> given_ranges_;
 };
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "narrowcast/engine/tensor_bytes.h"
+#include "narrowcast/kernels/cpu/factor.h"
 #include "narrowcast/kernels/rules/search_rule.h"
 #include "narrowcast/kernels/rules/square_sum.h"
 
@@ -24,6 +25,7 @@ struct Task {
   TensorBytes output;
   Scales scales;  // In host memory, and already checked.
   ScaleOrigin origin;
+  const cpu::internal::Factor* factor = nullptr;  // Of a wide window, which all pieces share.
   bool report_error = false;
 
   // Whatever runs the task sets its counts, and any error: a device as exact sums, and a server as

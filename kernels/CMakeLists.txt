@@ -2,8 +2,8 @@
 add_library(narrowcast_cpu STATIC
   bit_copy.cc block_grid.cc names.cc schemes.cc spelling.cc rules/square_sum.cc
   checks/resolve.cc checks/resolve_scaled.cc checks/resolve_search.cc
-  cpu/convert.cc cpu/error_report.cc cpu/float_ops.cc cpu/quantize.cc cpu/scaled_kernels.cc
-  cpu/search.cc cpu/search_ops.cc cpu/tuned_casts.cc)
+  cpu/convert.cc cpu/error_report.cc cpu/factor.cc cpu/float_ops.cc cpu/quantize.cc
+  cpu/scaled_kernels.cc cpu/search.cc cpu/search_ops.cc cpu/tuned_casts.cc)
 target_compile_features(narrowcast_cpu PUBLIC cxx_std_20)
 target_link_libraries(narrowcast_cpu PUBLIC absl::status_macros absl::statusor absl::strings PRIVATE hwy::hwy)
 

@@ -37,8 +37,9 @@ struct Search {
 
   int64_t width = 0;    // Of a block: 16, 32, 64 or 128.
   int64_t columns = 0;  // The tensor's last dimension.
-  // 0 with no importance, 1 if that is a vector, or else the width of its windows of moments. With
-  // those, each rounding error is also passed on to the columns that are not yet rounded.
+  // 0 with no importance, 1 if that is a vector, or else the width of its windows of moments, which
+  // may be `columns`. With moments, each rounding error is also passed on to the columns that are
+  // not yet rounded.
   int64_t window = 0;
 };
 

@@ -1,7 +1,6 @@
 #include "narrowcast/reference/output_error.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "narrowcast/engine/buffer.h"
@@ -17,10 +16,6 @@ absl::StatusOr<OutputError> OutputError::For(const engine::Tensor& importance, i
   OutputError error;
   error.search_.columns = columns;
   ABSL_RETURN_IF_ERROR(engine::ReadImportance(importance, error.search_));
-  if (error.search_.window > internal::kMaxWindow) {
-    return Invalid("importance has windows of ", error.search_.window, " columns, but the most is ",
-                   internal::kMaxWindow);
-  }
   error.moments_.resize(internal::ImportanceElements(error.search_));
   engine::CopyFromCord(importance.data, error.moments_.data());
   ABSL_RETURN_IF_ERROR(internal::CheckImportance(error.search_, error.moments_.data()));
@@ -54,7 +49,7 @@ QuantizationError OutputError::Result() const {
 
 double OutputError::Energy(const float* row) const {
   const internal::Importance moments(search_, moments_.data());
-  std::array<float, internal::kMaxWindow> above;  // Of H v, from the entries above the diagonal.
+  std::vector<float> above(search_.window);  // Of H v, from the entries above the diagonal.
   double energy = 0;
   for (int64_t index = 0; index < internal::WindowCount(search_); ++index, row += search_.window) {
     const int width = moments.WidthOf(index);

@@ -12,6 +12,7 @@
 #include "narrowcast/client/cpp/piece_messages.h"
 #include "narrowcast/client/cpp/piece_streams.h"
 #include "narrowcast/client/cpp/region_leases.h"
+#include "narrowcast/kernels/rules/search_rule.h"
 #include "narrowcast/kernels/status.h"
 #include "narrowcast/proto/grpc_status.h"
 #include "narrowcast/proto/messages.h"
@@ -177,13 +178,15 @@ struct Client::State {
     ABSL_ASSIGN_OR_RETURN(const engine::Request request, wire::FromProto(message));
     ABSL_ASSIGN_OR_RETURN(const engine::Conversion conversion, engine::Describe(request));
     ABSL_RETURN_IF_ERROR(LearnServerLimit(retries));
+    // Every piece of whole rows is sent with all the moments, and the server factors them anew.
+    const int64_t piece_bytes = internal::HasWideWindow(conversion.scaled.search)
+                                    ? server_limit.load()
+                                    : std::min<int64_t>(options.piece_bytes, server_limit);
     const int64_t size = conversion.output_bytes();
     engine::Buffer owned = output == nullptr ? engine::AllocateOnHugePages(size) : nullptr;
-    ABSL_ASSIGN_OR_RETURN(
-        engine::Result result,
-        internal::StreamPieces(*channels, retries, request, conversion,
-                               std::min<int64_t>(options.piece_bytes, server_limit),
-                               owned ? owned.get() : output));
+    ABSL_ASSIGN_OR_RETURN(engine::Result result,
+                          internal::StreamPieces(*channels, retries, request, conversion,
+                                                 piece_bytes, owned ? owned.get() : output));
     if (owned) result.output.data = engine::ToCord(std::move(owned), size);
     return wire::ToProto(result);
   }

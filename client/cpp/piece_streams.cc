@@ -176,8 +176,16 @@ absl::StatusOr<engine::Result> StreamPieces(Channels& channels, const Retries& r
   ABSL_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
   engine::Cutter cutter(scales.MakeTask(request, engine::TensorBytes(request.input.data),
                                         {output, conversion.output_bytes()}));
-  cutter.Cut(engine::Cost::OnWire(cutter.whole()), piece_bytes - kPartialBlockBytes);
+  const engine::Cost cost = engine::Cost::OnWire(cutter.whole());
+  cutter.Cut(cost, piece_bytes - kPartialBlockBytes);
   ABSL_RETURN_IF_ERROR(cutter.MeasureAll(kMeasuringThreads));
+  if (HasWideWindow(conversion.scaled.search) && conversion.elements() > 0 &&
+      cost.Of(cutter.PieceAt(0)) > piece_bytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "importance has ", request.scaling.importance->data.size(),
+        " bytes, which leaves no room for rows in the server's largest message of ", piece_bytes,
+        "; quantize without a server, give windows of moments, or raise the server's limit"));
+  }
 
   SharedCall call(request, cutter);
   Backlog backlog(call.pieces());

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "narrowcast/engine/cpu_converter.h"
 #include "narrowcast/engine/scale_store.h"
 
 namespace narrowcast::engine {
@@ -18,6 +19,9 @@ absl::StatusOr<std::string> BatchingConverter::DeviceNames() {
 
 absl::StatusOr<Result> BatchingConverter::Run(const Request& request, const Conversion& conversion,
                                               absl::Span<uint8_t> output) {
+  if (internal::HasWideWindow(conversion.scaled.search)) {
+    return CpuConverter().ConvertInto(request, output);
+  }
   ScaleStore scales;
   ABSL_RETURN_IF_ERROR(scales.Load(conversion, request.scaling));
   absl::StatusOr<JobResult> outcome;

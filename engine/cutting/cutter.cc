@@ -106,6 +106,7 @@ void Cutter::PrepareResults(PieceTask& prepared) const {
   task.scaled = whole_.scaled;
   task.scaled.cast.first_index += piece.first_element;
   task.scaled.grid = piece.grid;
+  task.factor = whole_.factor;
   task.report_error = whole_.report_error;
   if (whole_.has_scales()) {
     task.scales = cpu::internal::ScalesFrom(whole_.scaled, whole_.scales, piece.first_block);

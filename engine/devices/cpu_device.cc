@@ -56,9 +56,9 @@ class CpuLane final : public Lane {
         const absl::Time start = absl::Now();
         ABSL_ASSIGN_OR_RETURN(const uint8_t* const input, task->input.Flat(scratch_));
         report.staging += absl::Now() - start;
-        task->counts =
-            cpu::internal::ConvertScaled(task->scaled, input, task->output.host(), task->scales,
-                                         task->report_error ? &task->error_sums : nullptr);
+        task->counts = cpu::internal::ConvertScaled(
+            task->scaled, input, task->output.host(), task->scales,
+            task->report_error ? &task->error_sums : nullptr, task->factor);
       } else if (task->input.host() != nullptr) {
         task->counts = cpu::internal::KernelFor(cast)(cast, task->input.host(), task->output.host(),
                                                       task->scaled.grid.elements);
@@ -94,11 +94,16 @@ double CpuWorkPerElement(const ScaledCast& scaled) {
     constexpr double kSearch = 10;
     constexpr double kFeedback = 7;
     constexpr double kFactorColumn = 1000;
+    constexpr double kWideColumn = 0.03;
     // Rows are searched 16 at a time, however few there are.
     const auto rows = static_cast<double>(grid.elements) / static_cast<double>(search.columns);
-    const bool feedback = internal::HasFeedback(search);
-    return (kSearch + (feedback ? kFeedback : 0)) * std::max(1.0, 16 / rows) +
-           (feedback ? kFactorColumn / rows : 0);
+    const double idle = std::max(1.0, 16 / rows);
+    if (!internal::HasFeedback(search)) return kSearch * idle;
+    // A wide window has been factored already.
+    if (internal::HasWideWindow(search)) {
+      return (kSearch + kFeedback + kWideColumn * static_cast<double>(search.window)) * idle;
+    }
+    return (kSearch + kFeedback) * idle + kFactorColumn / rows;
   }
   // Scaling happens in float32, with a cast on either side of it.
   const auto scalar = [](const Cast& step) {

@@ -17,11 +17,11 @@ absl::Status CheckSearchedBlocks(const ScaledCast& scaled) {
   if (columns % kQuad != 0) {
     return Invalid("search needs a last dimension that is a multiple of 4, not ", columns);
   }
-  if (window < 0 || (window > 1 && (window > kMaxWindow || window % width != 0))) {
+  const bool fits_blocks = window <= kMaxWindow && window % width == 0;
+  if (window < 0 || (window > 1 && window != columns && !fits_blocks)) {
     return Invalid("importance has windows of ", window,
-                   " columns, but they must be a multiple of "
-                   "the block's ",
-                   width, ", and at most ", kMaxWindow);
+                   " columns, but they must be the whole row, ", "or a multiple of the block's ",
+                   width, " and at most ", kMaxWindow);
   }
   const BlockGrid& grid = scaled.grid;
   if (grid.elements == 0) return absl::OkStatus();
@@ -73,19 +73,21 @@ absl::Status CheckImportance(const Search& search, const float* values_on_host) 
   for (int64_t index = 0; index < WindowCount(search); ++index) {
     if (IsExactlySound(importance, index)) continue;
     const int width = importance.WidthOf(index);
-    for (int entry = 0; entry < width * width; ++entry) {
-      const int row = entry / width;
-      const int column = entry % width;
+    for (int64_t entry = 0; entry < int64_t{width} * width; ++entry) {
+      const auto row = static_cast<int>(entry / width);
+      const auto column = static_cast<int>(entry % width);
       const Importance::Fault fault = importance.FaultAt(index, row, column);
       if (fault == kNone) continue;
-      return Invalid("importance",
-                     ShapeToString(HasFeedback(search) ? Shape{index, row, column} : Shape{index}),
-                     " is ", importance.Entry(index, row, column),
-                     fault == kNotFinite  ? ", but must be finite"
-                     : fault == kNegative ? ", but a mean square cannot be negative"
-                                          : absl::StrCat(", and its mirror image is ",
-                                                         importance.Entry(index, column, row),
-                                                         ", but moments must be symmetric"));
+      const Shape place = HasWideWindow(search) ? Shape{row, column}
+                          : HasFeedback(search) ? Shape{index, row, column}
+                                                : Shape{index};
+      return Invalid(
+          "importance", ShapeToString(place), " is ", importance.Entry(index, row, column),
+          fault == kNotFinite ? ", but must be finite"
+          : fault == kNegative
+              ? ", but a mean square cannot be negative"
+              : absl::StrCat(", and its mirror image is ", importance.Entry(index, column, row),
+                             ", but moments must be symmetric"));
     }
   }
   return absl::OkStatus();

@@ -127,7 +127,7 @@ Scales ScalesFrom(const ScaledCast& scaled, const Scales& scales, int64_t block)
 }
 
 Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* output,
-                     const Scales& scales, ErrorSums* sums) {
+                     const Scales& scales, ErrorSums* sums, const Factor* whole_row) {
   const DefaultFloatEnvironment environment;
   const auto apply = [sums](const ScaledCast& part, const uint8_t* from, uint8_t* to,
                             const Scales& own) {
@@ -144,7 +144,9 @@ Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* ou
     FillEmptyBlocks(scaled, scales);
     return {};
   }
-  if (scaled.search.enabled()) return SearchAndQuantize(scaled, input, output, scales, sums);
+  if (scaled.search.enabled()) {
+    return SearchAndQuantize(scaled, input, output, scales, sums, whole_row);
+  }
   const int64_t block_row = BlockRows(grid, 0, 1).grid.elements;
   int64_t rows_per_piece = DivideUp(kCachedElements, block_row);
   if (block_row % kQuad != 0) rows_per_piece = DivideUp(rows_per_piece, kQuad) * kQuad;

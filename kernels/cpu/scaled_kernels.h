@@ -6,6 +6,7 @@
 #include <span>
 
 #include "absl/status/status.h"
+#include "narrowcast/kernels/cpu/factor.h"
 #include "narrowcast/kernels/rules/search_rule.h"
 #include "narrowcast/kernels/rules/square_sum.h"
 
@@ -15,9 +16,10 @@ using narrowcast::internal::ErrorSums;
 using narrowcast::internal::Range;
 
 // The whole of a quantize or a dequantize. A quantize adds its error to `sums`, unless that is
-// null.
+// null. If the importance is one window, `whole_row` may give its factor, which saves computing it.
 Counts ConvertScaled(const ScaledCast& scaled, const uint8_t* input, uint8_t* output,
-                     const Scales& scales, ErrorSums* sums = nullptr);
+                     const Scales& scales, ErrorSums* sums = nullptr,
+                     const Factor* whole_row = nullptr);
 
 // Merges each block's elements into its entry of `ranges`.
 void MeasureRanges(const ScaledCast& scaled, const uint8_t* input, Range* ranges);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
 #include <vector>
 
 #include "narrowcast/kernels/cpu/kernels.h"
@@ -14,51 +13,32 @@ namespace {
 
 using namespace narrowcast::internal;
 
-void FactorWindow(const Importance& importance, int64_t index, WindowFactor& factor) {
-  const int width = importance.WidthOf(index);
-  for (int column = 0; column < width; ++column) {
-    const int rank = importance.RankOf(index, column);
-    factor.order[rank] = column;
-    factor.weight[rank] = importance.Entry(index, column, column);
-  }
-  const float largest = importance.Entry(index, factor.order[0], factor.order[0]);
-  const auto moments = std::make_unique<float[][kMaxWindow]>(kMaxWindow);
-  float trace = 0;
-  for (int j = 0; j < width; ++j) {
-    for (int i = 0; i <= j; ++i) {
-      moments[j][i] = importance.Moment(index, factor.order[i], factor.order[j]) / largest;
-    }
-    trace += moments[j][j];
-  }
-  const float damping = kDamping * (trace / static_cast<float>(width));
-  for (int j = 0; j < width; ++j) moments[j][j] += damping;
-  if (!BestSearchOps().factor(moments.get(), width, 0.5F * damping)) return;
-  for (int k = 0; k < width; ++k) {
-    for (int j = 0; j < k; ++j) factor.u[j][k] = moments[k][j];
-    factor.weight[k] = static_cast<double>(moments[k][k]) * largest;
-  }
-}
-
 // Takes a tensor through the search a few rows at a time.
 class Searcher {
  public:
-  Searcher(const ScaledCast& scaled, const Scales& scales)
+  Searcher(const ScaledCast& scaled, const Scales& scales, const Factor* whole_row)
       : search_(scaled.search),
         recipe_(scaled),
         candidates_(scaled),
         global_(GlobalScaleOrOne(scales)),
         columns_(search_.columns),
-        factors_(HasFeedback(search_) ? WindowCount(search_) : 0),
-        trials_(candidates_.scales() + 1) {
+        step_(HasFeedback(search_) ? search_.window : search_.width),
+        trials_(candidates_.scales() + 1),
+        chosen_(DivideUp(step_, search_.width)),
+        panel_(chosen_.size() * search_.width),
+        errors_(HasFeedback(search_) ? step_ : 0) {
     const Importance importance(search_, scales.importance);
     float largest = 0;
     for (int64_t column = 0; column < search_.columns; ++column) {
       if (column % search_.width == 0) largest = importance.LargestInBlock(column);
       columns_[column] = {importance.WeightOf(column, largest), sqrtf(importance.OfColumn(column))};
     }
-    for (int64_t index = 0; index < std::ssize(factors_); ++index) {
-      FactorWindow(importance, index, factors_[index]);
+    if (whole_row == nullptr && HasFeedback(search_)) {
+      for (int64_t index = 0; index < WindowCount(search_); ++index) {
+        own_factors_.emplace_back(importance, index, InTurn);
+      }
     }
+    factors_ = whole_row != nullptr ? whole_row : own_factors_.data();
   }
 
   const ColumnWeights* columns() const { return columns_.data(); }
@@ -69,10 +49,9 @@ class Searcher {
            std::vector<float>& noise) {
     const int64_t stride = search_.columns;
     const int64_t row_blocks = DivideUp(stride, search_.width);
-    const int64_t step = HasFeedback(search_) ? search_.window : search_.width;
-    for (int64_t start = 0; start < stride; start += step) {
-      const auto width = static_cast<int>(std::min(step, stride - start));
-      if (width < step || rows < kPanelRows) panel_ = {};
+    for (int64_t start = 0; start < stride; start += step_) {
+      const auto width = static_cast<int>(std::min(step_, stride - start));
+      if (width < step_ || rows < kPanelRows) std::ranges::fill(panel_, PerRow{});
       for (int row = 0; row < rows; ++row) {
         for (int i = 0; i < width; ++i) panel_[i][row] = values[row * stride + start + i];
       }
@@ -80,23 +59,21 @@ class Searcher {
         SearchBlock(start, offset, rows, (start + offset) / search_.width, row_blocks, ranges,
                     scales);
       }
-      if (HasFeedback(search_))
-        FeedBack(factors_[start / step], width, rows, values + start, noise);
+      if (HasFeedback(search_)) FeedBack(factors_[start / step_], rows, values + start, noise);
     }
   }
 
  private:
   // `corner` is where the panel's values came from.
-  void FeedBack(const WindowFactor& factor, int width, int rows, float* corner,
-                std::vector<float>& noise) {
-    const WindowRounding window{.factor = &factor,
-                                .width = width,
-                                .chosen = chosen_.data(),
-                                .block_width = static_cast<int>(search_.width),
-                                .integers = candidates_.integers(),
-                                .largest_finite = recipe_.largest_finite()};
-    const RowNoise alone = ops_.round_window(window, /*feeds=*/false, panel_);
-    const RowNoise fed = ops_.round_window(window, /*feeds=*/true, panel_);
+  void FeedBack(const Factor& factor, int rows, float* corner, std::vector<float>& noise) {
+    const int width = factor.width;
+    const auto [alone, fed] = ops_.round_window({.factor = &factor,
+                                                 .chosen = chosen_.data(),
+                                                 .block_width = static_cast<int>(search_.width),
+                                                 .integers = candidates_.integers(),
+                                                 .largest_finite = recipe_.largest_finite(),
+                                                 .errors = errors_.data()},
+                                                panel_.data());
     for (int row = 0; row < rows; ++row) {
       const bool gains = fed[row] < alone[row];
       noise.push_back(static_cast<float>(std::sqrt(gains ? fed[row] : alone[row])));
@@ -158,22 +135,25 @@ class Searcher {
     }
   }
 
-  Panel panel_{};
-  std::array<Trial, kMaxWindow / kSearchRun> chosen_{};
   const SearchOps& ops_ = BestSearchOps();
   const Search search_;
   const ScaleRecipe recipe_;
   const Candidates candidates_;
   const float global_;
   std::vector<ColumnWeights> columns_;
-  std::vector<WindowFactor> factors_;
+  const int64_t step_;  // The columns that are taken at once: a window, or else a block.
   std::vector<Trial> trials_;
+  std::vector<Trial> chosen_;
+  std::vector<PerRow> panel_;  // Those columns of some rows. Zeros fill a partial block.
+  std::vector<BothWays<PerRow>> errors_;
+  std::vector<Factor> own_factors_;
+  const Factor* factors_ = nullptr;  // One for each window.
 };
 
 }  // namespace
 
 Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t* output,
-                         const Scales& scales, ErrorSums* sums) {
+                         const Scales& scales, ErrorSums* sums, const Factor* whole_row) {
   // A band is widened, measured, searched and rounded while it is in the second-level cache.
   constexpr int64_t kBandElements = 16384;
   const auto& [width, columns, window] = scaled.search;
@@ -182,7 +162,7 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
   const int64_t row_blocks = DivideUp(columns, width);
   const Cast widen{
       scaled.cast.from, DataType::kFloat32, {Rounding::kHalfEven, Overflow::kNonfinite}};
-  const auto searcher = std::make_unique<Searcher>(scaled, scales);
+  Searcher searcher(scaled, scales, whole_row);
   std::vector<float> values(std::min(band_rows, all_rows) * columns);
   const auto* const value_bytes = reinterpret_cast<const uint8_t*>(values.data());
   std::vector<Range> ranges;
@@ -204,7 +184,7 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
       KernelFor(widen)(widen, from, reinterpret_cast<uint8_t*>(values.data()), rows * columns);
     }
     for (int64_t row = 0; row < rows; row += kPanelRows) {
-      searcher->Run(
+      searcher.Run(
           &values[row * columns], static_cast<int>(std::min<int64_t>(kPanelRows, rows - row)),
           &ranges[row * row_blocks], ScalesFrom(scaled, band_scales, row * row_blocks), noise);
     }
@@ -213,7 +193,7 @@ Counts SearchAndQuantize(const ScaledCast& scaled, const uint8_t* input, uint8_t
                               .scale_type = scaled.scale_type};
     counts += ConvertScaled(rounding, value_bytes, to, band_scales);
     if (sums == nullptr) continue;
-    AddErrors(band, from, to, band_scales, {window > 0 ? searcher->columns() : nullptr, noise},
+    AddErrors(band, from, to, band_scales, {window > 0 ? searcher.columns() : nullptr, noise},
               *sums);
   }
   return counts;

@@ -14,7 +14,9 @@ using narrowcast::internal::kInfinityBits;
 using narrowcast::internal::kRoundingAnchor;
 using narrowcast::internal::kSearchRun;
 
-static_assert(kPanelRows % kMaxLanes == 0);
+constexpr int kTile = Triangle::kTile;
+
+static_assert(kPanelRows % kMaxLanes == 0 && kTile % kMaxLanes == 0);
 
 HWY_INLINE Floats LoadRows(const PerRow& rows, size_t first) {
   return hn::Load(kF32, rows.data() + first);
@@ -65,7 +67,7 @@ template <int kVariants>
 PerRow SearchIn(const BlockSearch& search) {
   constexpr int kSums = HWY_MAX(kVariants, 1);
   const int runs = search.width / kSearchRun;
-  Panel units;
+  std::array<PerRow, kMaxWindow> units;
   PerRow sums[kMaxWindow / kSearchRun][kSums];
   PerRow chosen;
   for (size_t first = 0; first < kPanelRows; first += hn::Lanes(kF32)) {
@@ -109,26 +111,59 @@ PerRow SearchBlock(const BlockSearch& search) {
   return search.variants == 2 ? SearchIn<2>(search) : SearchIn<3>(search);
 }
 
-bool Factor(float (*moments)[kMaxWindow], int width, float least_pivot) {
+bool EliminateStrip(Triangle& moments, const Strip& strip, float least_pivot) {
   const auto lanes = static_cast<int>(hn::Lanes(kF32));
-  alignas(64) float u[kMaxWindow] = {};
-  for (int k = width - 1; k >= 0; --k) {
-    const float pivot = moments[k][k];
+  for (int k = strip.end - 1; k >= strip.start; --k) {
+    float* const column = moments.column(k);
+    const float pivot = column[k];
     if (!(pivot >= least_pivot)) return false;
-    for (int i = 0; i < k; i += lanes) {
-      hn::Store(hn::Div(hn::LoadU(kF32, moments[k] + i), hn::Set(kF32, pivot)), kF32, u + i);
+    std::array<float, kStripColumns> inner;  // Its moments with the strip's other columns.
+    std::copy(column + strip.start, column + k, inner.begin());
+    for (int top = 0; top < strip.start; top += kTile) {
+      std::copy_n(column + top, kTile, strip.tiles[top / kTile].moments[strip.end - 1 - k]);
     }
-    // What a vector does past the diagonal is never read.
-    for (int j = 0; j < k; ++j) {
-      const Floats moment = hn::Set(kF32, moments[k][j]);
+    // What a vector does under the diagonal is never read.
+    for (int i = 0; i < k; i += lanes) {
+      hn::StoreU(hn::Div(hn::LoadU(kF32, column + i), hn::Set(kF32, pivot)), kF32, column + i);
+    }
+    column[k] = pivot;
+    for (int top = 0; top < strip.start; top += kTile) {
+      std::copy_n(column + top, kTile, strip.tiles[top / kTile].u[strip.end - 1 - k]);
+    }
+    for (int j = strip.start; j < k; ++j) {
+      float* const other = moments.column(j);
+      const Floats moment = hn::Set(kF32, inner[j - strip.start]);
       for (int i = 0; i <= j; i += lanes) {
-        hn::StoreU(hn::Sub(hn::LoadU(kF32, moments[j] + i), hn::Mul(hn::Load(kF32, u + i), moment)),
-                   kF32, moments[j] + i);
+        const Floats share = hn::Mul(hn::LoadU(kF32, column + i), moment);
+        hn::StoreU(hn::Sub(hn::LoadU(kF32, other + i), share), kF32, other + i);
       }
     }
-    std::copy_n(u, k, moments[k]);
   }
   return true;
+}
+
+void UpdateColumns(Triangle& moments, const Strip& strip, int tile_column) {
+  constexpr int kHeld = 8;  // Columns, of which one vector each stays in a register.
+  const StripTile& own = strip.tiles[tile_column];
+  std::array<float*, kTile> columns;
+  for (int j = 0; j < kTile; ++j) columns[j] = moments.column(tile_column * kTile + j);
+  for (int i = 0; i < (tile_column + 1) * kTile; i += static_cast<int>(hn::Lanes(kF32))) {
+    const StripTile& rows = strip.tiles[i / kTile];
+    for (int left = 0; left < kTile; left += kHeld) {
+      Floats held[kHeld];
+      HWY_UNROLL(8)
+      for (int j = 0; j < kHeld; ++j) held[j] = hn::LoadU(kF32, columns[left + j] + i);
+      for (int k = 0; k < strip.end - strip.start; ++k) {
+        const Floats u = hn::Load(kF32, rows.u[k] + i % kTile);
+        HWY_UNROLL(8)
+        for (int j = 0; j < kHeld; ++j) {
+          held[j] = hn::Sub(held[j], hn::Mul(u, hn::Set(kF32, own.moments[k][left + j])));
+        }
+      }
+      HWY_UNROLL(8)
+      for (int j = 0; j < kHeld; ++j) hn::StoreU(held[j], kF32, columns[left + j] + i);
+    }
+  }
 }
 
 HWY_INLINE Floats Dequantized(Floats value, const Trial& chosen, bool integers, size_t first) {
@@ -140,66 +175,78 @@ HWY_INLINE Floats Dequantized(Floats value, const Trial& chosen, bool integers, 
                  scale);
 }
 
-RowNoise NoiseOf(const Panel& residuals, const WindowRounding& window) {
-  RowNoise noise{};
-  for (int k = 0; k < window.width; ++k) {
-    for (int row = 0; row < kPanelRows; ++row) {
-      const double residual = residuals[k][row];
-      noise[row] += residual * residual * window.factor->weight[k];
+// Rounds one column of some rows in one way. `sum` is the input with the earlier errors passed on
+// to it. Returns the column's own error.
+HWY_INLINE Floats RoundColumn(const WindowRounding& window, const Trial& chosen, Floats input,
+                              Floats sum, Floats rounded, size_t first, PerRow& residuals) {
+  const Floats restored = Dequantized(rounded, chosen, window.integers, first);
+  const auto overflows = hn::Gt(hn::Abs(restored), hn::Set(kF32, window.largest_finite));
+  const auto counts = hn::And(hn::IsFinite(input), hn::IsFinite(LoadRows(chosen.scale, first)));
+  const Floats residual = hn::IfThenElse(overflows, hn::Inf(kF32), hn::Sub(sum, restored));
+  hn::Store(hn::IfThenElseZero(counts, residual), kF32, residuals.data() + first);
+  const Floats error = hn::Sub(input, restored);
+  return hn::IfThenElseZero(hn::And(hn::IsFinite(error), hn::IsFinite(rounded)), error);
+}
+
+HWY_INLINE void AddNoise(const PerRow& residuals, double weight, RowNoise& noise) {
+  for (int row = 0; row < kPanelRows; ++row) {
+    const double residual = residuals[row];
+    noise[row] += residual * residual * weight;
+  }
+}
+
+// Both ways go through the factor together, since a wide one comes from memory.
+BothWays<RowNoise> RoundWindow(const WindowRounding& window, PerRow* columns) {
+  // So many columns take in the earlier errors together, from registers. Widths are whole quads.
+  constexpr int kChunk = narrowcast::internal::kQuad;
+  const Factor& factor = *window.factor;
+  BothWays<PerRow>* const errors = window.errors;
+  BothWays<RowNoise> noise{};
+  for (int start = 0; start < factor.width; start += kChunk) {
+    std::array<const float*, kChunk> u;
+    for (int i = 0; i < kChunk; ++i) u[i] = factor.u.column(start + i);
+    std::array<BothWays<PerRow>, kChunk> residuals;
+    for (size_t first = 0; first < kPanelRows; first += hn::Lanes(kF32)) {
+      Floats alone[kChunk];
+      Floats fed[kChunk];
+      const auto pass_on = [&](int from, int first_taker) HWY_ATTR {
+        const Floats error_alone = LoadRows(errors[from].alone, first);
+        const Floats error_fed = LoadRows(errors[from].fed, first);
+        HWY_UNROLL(4)
+        for (int i = first_taker; i < kChunk; ++i) {
+          const Floats share = hn::Set(kF32, u[i][from]);
+          alone[i] = hn::Add(alone[i], hn::Mul(error_alone, share));
+          fed[i] = hn::Add(fed[i], hn::Mul(error_fed, share));
+        }
+      };
+      HWY_UNROLL(4)
+      for (int i = 0; i < kChunk; ++i) {
+        alone[i] = fed[i] = LoadRows(columns[factor.order[start + i]], first);
+      }
+      for (int j = 0; j < start; ++j) pass_on(j, 0);
+      HWY_UNROLL(4)
+      for (int i = 0; i < kChunk; ++i) {
+        const int column = factor.order[start + i];
+        const Trial& chosen = window.chosen[column / window.block_width];
+        const Floats input = LoadRows(columns[column], first);
+        hn::Store(RoundColumn(window, chosen, input, alone[i], input, first, residuals[i].alone),
+                  kF32, errors[start + i].alone.data() + first);
+        hn::Store(RoundColumn(window, chosen, input, fed[i], fed[i], first, residuals[i].fed), kF32,
+                  errors[start + i].fed.data() + first);
+        hn::Store(fed[i], kF32, columns[column].data() + first);
+        pass_on(start + i, i + 1);
+      }
+    }
+    for (int i = 0; i < kChunk; ++i) {
+      AddNoise(residuals[i].alone, factor.weight[start + i], noise.alone);
+      AddNoise(residuals[i].fed, factor.weight[start + i], noise.fed);
     }
   }
   return noise;
 }
 
-template <bool kFeeds>
-RowNoise RoundIn(const WindowRounding& window, Panel& panel) {
-  const WindowFactor& factor = *window.factor;
-  // So many columns take in the earlier errors together, from registers. Widths are whole quads.
-  constexpr int kChunk = narrowcast::internal::kQuad;
-  Panel errors;
-  Panel residuals;
-  for (size_t first = 0; first < kPanelRows; first += hn::Lanes(kF32)) {
-    for (int start = 0; start < window.width; start += kChunk) {
-      Floats values[kChunk];
-      const auto pass_on = [&](Floats error, int from, int first_taker) HWY_ATTR {
-        HWY_UNROLL(4)
-        for (int i = first_taker; i < kChunk; ++i) {
-          values[i] = hn::Add(values[i], hn::Mul(error, hn::Set(kF32, factor.u[from][start + i])));
-        }
-      };
-      HWY_UNROLL(4)
-      for (int i = 0; i < kChunk; ++i) values[i] = LoadRows(panel[factor.order[start + i]], first);
-      for (int j = 0; j < start; ++j) pass_on(LoadRows(errors[j], first), j, 0);
-      HWY_UNROLL(4)
-      for (int i = 0; i < kChunk; ++i) {
-        const int column = factor.order[start + i];
-        const Trial& chosen = window.chosen[column / window.block_width];
-        const Floats input = LoadRows(panel[column], first);
-        const Floats rounded = kFeeds ? values[i] : input;
-        const Floats restored = Dequantized(rounded, chosen, window.integers, first);
-        Floats error = hn::Sub(input, restored);
-        error = hn::IfThenElseZero(hn::And(hn::IsFinite(error), hn::IsFinite(rounded)), error);
-        const auto overflows = hn::Gt(hn::Abs(restored), hn::Set(kF32, window.largest_finite));
-        const auto counts =
-            hn::And(hn::IsFinite(input), hn::IsFinite(LoadRows(chosen.scale, first)));
-        const Floats residual =
-            hn::IfThenElse(overflows, hn::Inf(kF32), hn::Sub(values[i], restored));
-        hn::Store(hn::IfThenElseZero(counts, residual), kF32, residuals[start + i].data() + first);
-        hn::Store(error, kF32, errors[start + i].data() + first);
-        hn::Store(rounded, kF32, panel[column].data() + first);
-        pass_on(error, start + i, i + 1);
-      }
-    }
-  }
-  return NoiseOf(residuals, window);
-}
-
-RowNoise RoundWindow(const WindowRounding& window, bool feeds, Panel& panel) {
-  return feeds ? RoundIn<true>(window, panel) : RoundIn<false>(window, panel);
-}
-
 const SearchOps* SearchTable() {
-  static constexpr SearchOps kOps = {SearchBlock, Factor, RoundWindow};
+  static constexpr SearchOps kOps = {SearchBlock, EliminateStrip, UpdateColumns, RoundWindow};
   return &kOps;
 }
 

@@ -10,6 +10,7 @@
 
 namespace narrowcast::internal {
 
+// The widest block, and the widest window that is not a whole row.
 inline constexpr int kMaxWindow = 128;
 // A block's error is summed in order over each run of this many elements. Then neighbouring sums
 // are added in pairs, until one is left.
@@ -157,10 +158,14 @@ class Importance {
     return a < b ? Entry(index, a, b) : Entry(index, b, a);
   }
 
-  // How many columns of its window are rounded before this one: those of more importance, and
-  // equal ones to its left. Comparing bits gives an order even to values that were not checked.
+  // Columns are rounded in falling order of this, and equal ones from the left. Comparing bits
+  // gives an order even to values that were not checked.
+  NARROWCAST_HOST_DEVICE uint32_t OrderKey(int64_t index, int column) const {
+    return BitCast<uint32_t>(fabsf(Entry(index, column, column)));
+  }
+  // How many columns of its window are rounded before this one.
   NARROWCAST_HOST_DEVICE int RankOf(int64_t index, int column) const {
-    const auto bits = [&](int i) { return BitCast<uint32_t>(fabsf(Entry(index, i, i))); };
+    const auto bits = [&](int i) { return OrderKey(index, i); };
     const uint32_t own = bits(column);
     int rank = 0;
     for (int i = 0; i < WidthOf(index); ++i)
@@ -215,6 +220,9 @@ struct ColumnWeights {
 };
 
 constexpr bool HasFeedback(const Search& search) { return search.window > 1; }
+
+// Whether its one window is a row too wide for a WindowFactor. Only the CPU has kernels for that.
+constexpr bool HasWideWindow(const Search& search) { return search.window > kMaxWindow; }
 
 constexpr int64_t WindowCount(const Search& search) {
   return search.window == 0 ? 0 : DivideUp(search.columns, search.window);

@@ -2,10 +2,25 @@
 
 #include <utility>
 
+#include "narrowcast/engine/devices/cpu_device.h"
 #include "narrowcast/server/transport/socket_endpoint.h"
 #include "narrowcast/server/transport/turn.h"
 
 namespace narrowcast::server {
+namespace {
+
+void InOneTurn(absl::FunctionRef<void()> callbacks) {
+  const Turn turn;
+  callbacks();
+}
+
+engine::Devices OneCpuLane() {
+  engine::Devices devices;
+  devices.push_back(engine::MakeCpuDevice(1));
+  return devices;
+}
+
+}  // namespace
 
 Backend::Backend(Options resolved, engine::Devices devices,
                  std::unique_ptr<engine::SharedMemory> received_in,
@@ -29,12 +44,11 @@ Backend::Backend(Options resolved, engine::Devices devices,
                .max_batch_delay = options.max_batch_delay,
                .launch_timeout = options.launch_timeout,
                .on_batch = [this](const engine::BatchStats& batch) { metrics.Record(batch); },
-               .around_callbacks =
-                   [](absl::FunctionRef<void()> callbacks) {
-                     const Turn turn;
-                     callbacks();
-                   },
+               .around_callbacks = InOneTurn,
                .on_fault = std::move(on_fault)}),
+      long_jobs(OneCpuLane(), {.max_batch_bytes = engine::Batcher::kMinBatchBytes,
+                               .launch_timeout = absl::InfiniteDuration(),
+                               .around_callbacks = InOneTurn}),
       slow_work(batcher, WorkingCores(options)) {}
 
 std::shared_ptr<Peer> Backend::PeerOf(const grpc::CallbackServerContext& context) const {

@@ -37,6 +37,8 @@ struct Backend {
   CallSet calls;
   // Last, since the work that they hold refers to the rest.
   engine::Batcher batcher;
+  // One CPU lane for feedback along whole rows, which would keep other calls from their lanes.
+  engine::Batcher long_jobs;
   SlowWork slow_work;
 };
 

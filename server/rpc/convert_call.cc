@@ -179,6 +179,8 @@ class ConvertCall final : public Call {
       receiving_ = !route_.streamed;
     }
     if (route_.streamed) Receive();
+    if (&exchange->batcher() == &backend_.long_jobs)
+      return backend_.long_jobs.Submit(*std::move(job));
     backend_.slow_work.Submit(*std::move(job));
   }
 
@@ -275,7 +277,7 @@ class ConvertCall final : public Call {
     }
     for (const Request& request : requests) {
       const std::shared_ptr<engine::Job> job = request.outcome ? nullptr : request.job.lock();
-      if (job != nullptr) backend_.batcher.Cancel(job, absl::CancelledError());
+      if (job != nullptr) request.exchange->batcher().Cancel(job, absl::CancelledError());
     }
   }
 

@@ -34,14 +34,14 @@ absl::Status Exchange::Inflate() {
   return server::Inflate(message_, backend_.options.max_message_bytes + kMessageSlackBytes);
 }
 
-// MakeJob copies and checks each given scale and any importance, and computes those for given
-// ranges or empty blocks.
+// MakeJob copies and checks each given scale and any importance, factors a wide window, and
+// computes the scales for given ranges or empty blocks.
 bool Exchange::is_slow_to_prepare() const {
   constexpr int64_t kMostQuickBlocks = 4096;
   const bool touches_blocks = conversion_.scaled.rule == ScaleRule::kGiven ||
                               conversion_.has_ranges || conversion_.elements() == 0;
   constexpr int64_t kMostQuickImportance = int64_t{1} << 17;
-  return compressed() ||
+  return compressed() || has_wide_window() ||
          internal::ImportanceElements(conversion_.scaled.search) > kMostQuickImportance ||
          (touches_blocks && conversion_.scaled.grid.blocks > kMostQuickBlocks);
 }
@@ -76,7 +76,13 @@ absl::Status Exchange::Read(const v1::ConvertRequest& message) {
   request_ = std::move(request);
   conversion_ = *std::move(conversion);
   record_.elements = conversion_.elements();
-  return FindRegions(message);
+  ABSL_RETURN_IF_ERROR(FindRegions(message));
+  if (has_wide_window() &&
+      (input_span_.bytes.home() != nullptr || output_span_.bytes.home() != nullptr)) {
+    return absl::UnimplementedError(
+        "feedback along whole rows runs on the CPU, so it takes no region of GPU memory");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Exchange::CheckSize(std::string_view what, int64_t bytes) const {
@@ -153,6 +159,8 @@ absl::Status Exchange::CheckIntact() const {
 
 absl::StatusOr<std::shared_ptr<engine::Job>> Exchange::MakeJob(engine::Job::Done done) {
   ABSL_RETURN_IF_ERROR(scales_.Load(conversion_, request_.scaling));
+  request_.scaling.importance.reset();
+  scales_.FactorWideWindow(/*threads=*/1);
   engine::Task task = scales_.MakeTask(request_, input_span_.bytes, output_span_.bytes);
   if (input_span_.region == nullptr) {
     task.input =
@@ -168,7 +176,7 @@ absl::StatusOr<std::shared_ptr<engine::Job>> Exchange::MakeJob(engine::Job::Done
 absl::StatusOr<int64_t> Exchange::WriteReply(const engine::JobResult& result) {
   ABSL_RETURN_IF_ERROR(CheckIntact());
   engine::Result whole = scales_.TakeResult(request_, conversion_, result.totals,
-                                            NamesOf(backend_.batcher.devices(), result.devices));
+                                            NamesOf(batcher().devices(), result.devices));
   whole.output = {request_.to, std::move(request_.input.shape),
                   engine::ToCord(std::move(output_), InlineOutputBytes())};
   request_ = {};

@@ -46,6 +46,10 @@ class Exchange {
   int64_t needed_bytes() const { return needed_bytes_; }
   // Once that memory has been granted.
   absl::StatusOr<std::shared_ptr<engine::Job>> MakeJob(engine::Job::Done done);
+  // Which the job is for.
+  engine::Batcher& batcher() const {
+    return has_wide_window() ? backend_.long_jobs : backend_.batcher;
+  }
   // Returns the memory that the reply holds.
   absl::StatusOr<int64_t> WriteReply(const engine::JobResult& result);
 
@@ -58,6 +62,7 @@ class Exchange {
     engine::TensorBytes bytes;
   };
 
+  bool has_wide_window() const { return internal::HasWideWindow(conversion_.scaled.search); }
   absl::Status Find(const v1::RegionSpan& wanted, std::string_view field, DataType type,
                     Span& span) const;
   absl::Status Read(const v1::ConvertRequest& message);

@@ -74,6 +74,11 @@ TEST_P(ConverterTest, ASearchThatIsCutIntoTilesGivesWhatTheWholeDoes) {
   }
 }
 
+TEST_P(ConverterTest, WholeRowsThatShareAFactorGiveWhatTheWholeDoes) {
+  const engine::Request request = WholeRowRequest(500, 420);
+  ExpectSameSearch(converter_->Convert(request).value(), SearchWhole(request));
+}
+
 TEST_P(ConverterTest, AScalarStaysOneAndAnEmptyTensorGetsItsScale) {
   const engine::Result scalar =
       converter_

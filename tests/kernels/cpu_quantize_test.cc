@@ -35,7 +35,9 @@ absl::StatusOr<oracle::ScaledResult> RunOnCpu(const oracle::ScaledCase& problem)
 using SimdQuantizeTest = SimdTest;
 
 TEST_P(SimdQuantizeTest, SearchesAsTheWidestVectorsDo) {
-  for (const engine::Request& request : SearchRequests(21, 292)) {
+  std::vector<engine::Request> requests = SearchRequests(21, 292);
+  requests.push_back(WholeRowRequest(21, 292));
+  for (const engine::Request& request : requests) {
     const engine::Result own = SearchWhole(request);
     hwy::SetSupportedTargetsForTest(0);
     ExpectSameSearch(own, SearchWhole(request));

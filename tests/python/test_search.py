@@ -1,3 +1,5 @@
+import subprocess
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 import narrowcast
 from narrowcast._kinds import kind_of
+from tests.conftest import running
 from tests.python.samples import WIDE_FLOATS, bits, near_the_top, parts
 from tests.support import search_reference
 
@@ -47,12 +50,14 @@ def search_cases(draw):
     activations = activations_for(shape[1], random, draw(st.sampled_from([512, 512, 3])))
     activations[:, : draw(st.sampled_from([0, 0, 5, 128]))] = 0
     activations *= draw(st.sampled_from([1, 1e-18, 1e15]))
-    window = draw(st.sampled_from([0, 1, width, 128, 128, min(3 * width, 128)]))
+    window = draw(st.sampled_from([0, 1, width, 128, 128, min(3 * width, 128), *[shape[1]] * 2]))
     importance = moments_of(activations, window) if window else None
     if window == 1:
         importance = importance.reshape(-1)
     elif window and draw(st.integers(0, 9)) == 5:  # No longer positive semidefinite.
         importance[0, 1, 2] = importance[0, 2, 1] = 50 * importance.max()
+    if window == shape[1] and draw(st.booleans()):
+        importance = importance[0]
     options = {"dtype": dtype, "rule": rule, "block_shape": (1, width)}
     if dtype != "float4_e2m1fn":
         options["scale_dtype"] = draw(st.sampled_from(["float32", "bfloat16", "float16"]))
@@ -135,6 +140,60 @@ def test_each_step_lowers_the_error_that_the_report_gives(scheme):
         assert q.error.max_abs_error == pytest.approx(np.abs(error).max())
 
 
+@pytest.mark.parametrize("scheme", ["nvfp4", "int4-group128-asym"])
+def test_whole_rows_leave_less_error_than_windows_and_the_same_bits_on_any_threads(
+    scheme, monkeypatch
+):
+    random = np.random.default_rng(4)
+    x = random.standard_t(5, (700, 640)).astype(np.float32)
+    activations = activations_for(640, random, 2048)
+    moments = moments_of(activations, 640)[0]
+    whole, windowed = (
+        narrowcast.quantize(x, scheme, importance=each, report_error=True)
+        for each in (moments, moments_of(activations, 128))
+    )
+    errors = [narrowcast.dequantize(q).astype(np.float64) - x for q in (whole, windowed)]
+    assert (
+        np.square(activations @ errors[0].T).sum()
+        < 0.8 * np.square(activations @ errors[1].T).sum()
+    )
+    damped = moments + 0.01 * moments.diagonal().mean() * np.eye(640)
+    ratio = (moments.diagonal() * x**2).sum() / (errors[0] @ damped * errors[0]).sum()
+    assert whole.error.snr_db == pytest.approx(10 * np.log10(ratio), abs=0.01)
+    for threads in ("1", "5"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        assert parts(narrowcast.quantize(x, scheme, importance=moments)) == parts(whole)
+
+
+def test_a_server_takes_whole_rows_while_their_moments_fit_in_a_message(build_dir, tmp_path):
+    random = np.random.default_rng(5)
+    with (
+        running(build_dir / "bin/narrowcast-server", "--max_message_bytes=4MiB") as server,
+        narrowcast.Client(server.address) as client,
+    ):
+
+        def by_cli(x, moments):
+            np.save(tmp_path / "x.npy", x)
+            np.save(tmp_path / "moments.npy", moments)
+            command = [build_dir / "bin/narrowcast", "quantize", "x.npy", "-o", "q.safetensors"]
+            command += ["--scheme=nvfp4", "--calibration=moments.npy", "--server", server.address]
+            return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+        # These leave room for under 200 rows.
+        x = random.standard_t(5, (500, 896)).astype(np.float32)
+        moments = moments_of(activations_for(896, random), 896)[0]
+        wanted = parts(narrowcast.quantize(x, "nvfp4", importance=moments))
+        assert parts(client.quantize(x, "nvfp4", importance=moments)) == wanted
+        assert by_cli(x, moments).returncode == 0
+        assert [parts(q) for q in narrowcast.load(tmp_path / "q.safetensors").values()] == [wanted]
+
+        x, moments = np.ones((4, 1024), np.float32), np.eye(1024, dtype=np.float32)
+        cause = "importance has 4194304 bytes, which leaves no room for rows"
+        with pytest.raises(narrowcast.ResourceExhaustedError, match=cause):
+            client.quantize(x, "nvfp4", importance=moments)
+        assert cause in by_cli(x, moments).stderr
+
+
 def test_nvfp4s_search_is_nearly_as_good_as_trying_every_scale():
     x = np.random.default_rng(2).standard_t(3, (512, 256)).astype(np.float32)
     q = narrowcast.quantize(x, "nvfp4", search=True)
@@ -159,7 +218,7 @@ def nearly_singular(width, least, count, random):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("scheme", ["nvfp4", "mxfp4", "int4-group32", "int4-group32-asym"])
-@pytest.mark.parametrize(("width", "count"), [(32, 1), (128, 1), (128, 8)])
+@pytest.mark.parametrize(("width", "count"), [(32, 1), (128, 1), (128, 8), (320, 40)])
 def test_feedback_is_never_worse_than_the_search_alone(scheme, width, count, device):
     random = np.random.default_rng(3)
     x = random.standard_t(4, (200, width)).astype(np.float32)
@@ -210,6 +269,7 @@ REFUSALS = [
     ({"importance": changed(np.ones((1, 64, 64)), (0, 9, 2), np.nan)}, "must be finite"),
     ({"importance": changed(np.ones((1, 64, 64)), (0, 9, 9), -1)}, "cannot be negative"),
     ({"importance": changed(np.ones((1, 64, 64)), (0, 9, 2), 0.5)}, "must be symmetric"),
+    ({"importance": np.ones((32, 32))}, r"but needs \[64\], \[64, 64\], or"),
     ({"scheme": "mxfp8"}, "would gain little for float8_e4m3fn"),
     ({"scheme": "int8-channel"}, "blocks of 16, 32, 64 or 128"),
     ({"block_shape": (2, 16)}, "one row high"),

@@ -171,6 +171,8 @@ def quantize(x, plain, dtype, rule, importance=None):
     """Of a matrix: its scales, its zero points, and the elements as float32, or NaN if they are."""
     x, source, grid = x.astype(F), x.dtype, Grid.of(dtype)
     columns = x.shape[1]
+    if importance is not None and importance.ndim == 2:
+        importance = importance[None]
     diagonal = np.ones(columns, F) if importance is None else importance
     if diagonal.ndim == 3:
         diagonal = importance.diagonal(axis1=1, axis2=2).reshape(-1)[:columns]

@@ -55,6 +55,21 @@ inline std::vector<engine::Request> SearchRequests(int64_t rows, int64_t columns
   return requests;
 }
 
+// With the moments of whole rows.
+inline engine::Request WholeRowRequest(int64_t rows, int64_t columns) {
+  engine::Request request = SearchRequests(rows, columns)[1];
+  std::vector<float> sizes(columns);
+  engine::CopyFromCord(request.scaling.importance->data, sizes.data());
+  std::vector<float> moments;
+  for (int64_t i = 0; i < columns; ++i) {
+    for (int64_t j = 0; j < columns; ++j) {
+      moments.push_back(sizes[i] * sizes[j] / static_cast<float>(1 + std::abs(i - j)));
+    }
+  }
+  request.scaling.importance = FloatTensor({columns, columns}, moments);
+  return request;
+}
+
 // With the CPU's kernels, and no cutting.
 inline engine::Result SearchWhole(const engine::Request& request) {
   const engine::Conversion conversion = engine::CheckAndDescribe(request).value();

@@ -100,8 +100,8 @@ class Operations(ABC):
         The other arguments override the scheme's. `value_range` is (lowest, highest), as two
         numbers or with an entry for each block, for the rule to use in place of the input's own.
         `search` tries several scales for each block. `importance` implies it, and is either the
-        mean square of each column's activation, or windows of their second moments, with which
-        rounding errors are fed back too.
+        mean square of each column's activation, or their second moments, whole or in windows, with
+        which rounding errors are fed back too.
         float64 and Python's own numbers are first rounded to float32, half to even.
         """
         kind = self._kind_of(x)

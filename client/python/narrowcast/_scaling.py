@@ -14,6 +14,8 @@ from narrowcast._errors import InvalidArgumentError, unknown_name
 from narrowcast._operands import Shape, as_numpy
 from narrowcast._wire import TABLES
 
+_WIDEST_WINDOW = 128
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -100,6 +102,13 @@ class Scaling:
         """What dequantizes a Quantized whose values have this shape."""
         block = resolve_block(shape, q.block_shape)
         return Scaling(False, block, None, None, q.scale, q.zero_point, q.global_scale)
+
+    def has_wide_window(self, shape: Shape) -> bool:
+        """Whether errors are fed along whole rows that are wider than a GPU's windows."""
+        columns = shape[-1]
+        if self.importance is None or columns <= _WIDEST_WINDOW:
+            return False
+        return tuple(np.shape(self.importance)) in ((columns, columns), (1, columns, columns))
 
     def on_host(self, shape: Shape) -> dict[str, Array]:
         """The given tensors by field name. All but global_scale have an entry for each block."""

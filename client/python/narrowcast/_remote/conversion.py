@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from narrowcast._dtypes import Array, bits_of, fill_tensor, name_of, numpy_type, read_tensor
-from narrowcast._errors import Error, InvalidArgumentError
+from narrowcast._errors import Error, InvalidArgumentError, ResourceExhaustedError
 from narrowcast._kinds import NUMPY
 from narrowcast._modes import Modes
 from narrowcast._operands import Shape, as_numpy, is_cuda, is_torch, shape_of, storage_of
 from narrowcast._operations import Request, Result
 from narrowcast._remote import cuda
 from narrowcast._remote.call import Call
-from narrowcast._remote.pieces import Piece, cut, cut_tiles, measure
+from narrowcast._remote.pieces import Piece, cut, cut_rows, cut_tiles, measure
 from narrowcast._remote.transport import Transport
 from narrowcast._results import Counts, ErrorReport
 from narrowcast._scaling import Scaling, as_float32, scale_shape
@@ -39,6 +39,7 @@ class Conversion:
         self._importance = None if importance is None else as_float32(importance)
         # In elements of the input, of which one of importance takes the room of two.
         self._size = math.prod(self.x.shape) + 2 * getattr(self._importance, "size", 0)
+        self._whole_rows = bool(self.scaling and self.scaling.has_wide_window(shape_of(self.x)))
         self._replies: list[tuple[Piece, Message]] = []
 
     def run(self, out: Any = None) -> Result:
@@ -67,7 +68,8 @@ class Conversion:
                 raise Error(f"the server is too old for {what}; upgrade it", "UNIMPLEMENTED")
 
     def _convert(self, out: Any) -> Any:
-        if self.transport.shared and is_cuda(self.x) and math.prod(self.x.shape) > 0:
+        in_place = self.transport.shared and not self._whole_rows
+        if in_place and is_cuda(self.x) and math.prod(self.x.shape) > 0:
             return self._run_on_gpu(out)
         x = as_numpy(self.x).reshape(shape_of(self.x))
         if out is None:
@@ -116,14 +118,19 @@ class Conversion:
         """A request that cannot be cut as it stands goes whole, for the server to say why."""
         *outer, columns = shape
         width, given = block[-1], self._importance
+        if given is not None and given.shape == (columns, columns):
+            given = self._importance = given[None]
         window = given.shape[-1] if given is not None and given.ndim == 3 else 1
         windows = -(-columns // max(window, 1))
         fits = given is None or given.shape in ((columns,), (windows, window, window))
-        fits &= width > 0 and set(block[:-1]) <= {1} and (window == 1 or window % width == 0)
-        if not fits or self._size <= limit or 0 in shape:
+        fits &= width > 0 and (window in (1, columns) or window % width == 0)
+        if not fits or set(block[:-1]) - {1} or self._size <= limit or 0 in shape:
             return [Piece()]
         # Of a stack of matrices, each is cut by itself.
-        tiles = cut_tiles((outer[-1] if outer else 1, columns), width, window, limit)
+        matrix = (outer[-1] if outer else 1, columns)
+        tiles = (
+            cut_rows(matrix, limit) if self._whole_rows else cut_tiles(matrix, width, window, limit)
+        )
         return [
             replace(
                 tile,
@@ -143,8 +150,18 @@ class Conversion:
         room = self.transport.piece_bytes
         if self._size * per_element <= min(room, _SMALL_BYTES):
             return self._size
-        room = min(room, self.transport.info(self.call).limits.max_message_bytes)
-        return max(int((room - 2 * _BLOCK_BYTES) / per_element), 1)
+        most = self.transport.info(self.call).limits.max_message_bytes
+        if self._importance is None or not self._whole_rows:
+            return max(int((min(room, most) - 2 * _BLOCK_BYTES) / per_element), 1)
+        # Every piece of whole rows is sent with all the moments, and the server factors them anew.
+        limit = int((most - self._importance.nbytes - 2 * _BLOCK_BYTES) / per_element)
+        if limit < x.shape[-1]:
+            raise ResourceExhaustedError(
+                f"importance has {self._importance.nbytes} bytes, which leaves no room for rows in "
+                f"the server's largest message of {most}; quantize without a server, give windows "
+                "of moments, or raise the server's limit"
+            )
+        return limit
 
     def _map(self, work: Callable[[Piece], T], pieces: list[Piece]) -> list[T]:
         """Raises the earliest piece's error, once no thread can touch the tensors any more."""

@@ -52,6 +52,17 @@ def cut(shape: Shape, block: Shape, limit: int) -> tuple[list[Piece], bool]:
     return pieces, size <= most and math.prod(sizes[:axis]) == 1
 
 
+def cut_rows(shape: Shape, limit: int) -> list[Piece]:
+    """Cuts a matrix into whole rows."""
+    rows, columns = shape
+    down = limit // columns
+    return [
+        Piece(place, place, top * columns)
+        for top in range(0, rows, down)
+        for place in [(slice(top, top + down), slice(None))]
+    ]
+
+
 def cut_tiles(shape: Shape, width: int, window: int, limit: int) -> list[Piece]:
     """Cuts a matrix for a search in blocks of `width`, whose importance has windows of `window`.
 
