@@ -16,6 +16,7 @@ OUR_RECIPES = {
     "search": "--search",
     "own samples": "calibrated on\nits own samples",
     "text": "calibrated\non text",
+    "compress": "compress",
 }
 PEER_RECIPES = {
     "rtn": "plain",
@@ -41,7 +42,7 @@ def draw_throughput(rates: dict[str, dict[str, float]], figure: Figure) -> None:
 
 
 def draw_quality(results: dict[str, dict[str, dict[str, list[float]]]], figure: Figure) -> None:
-    """`results` has the divergence and the seconds by model, recipe and scheme. A bar spans all
+    """`results` has the divergences and the seconds by model, recipe and scheme. A bar spans all
     of a recipe's times, and lies at the models' mean divergence."""
     panels = figure.subplots(1, 2, sharey=True)
     above: dict[str, Any] = {"xytext": (0, 6), "va": "bottom"}
@@ -50,7 +51,7 @@ def draw_quality(results: dict[str, dict[str, dict[str, list[float]]]], figure: 
     for axes, scheme in zip(panels, ("nvfp4", "int4-group64"), strict=True):
         for tool, recipes, colour, side in tools:
             for recipe, label in recipes.items():
-                times = [time for rows in results.values() for _, time in rows[recipe].values()]
+                times = [time for rows in results.values() for *_, time in rows[recipe].values()]
                 share = geometric_mean(
                     rows[recipe][scheme][0] / rows["plain"][scheme][0] for rows in results.values()
                 )

@@ -12,7 +12,7 @@ add_library(narrowcast_checkpoint STATIC ${built_in_sweep_table}
   layouts/packed_integer.cc
   plan/findings.cc plan/form.cc plan/layer_scheme.cc plan/loader_config.cc plan/plan.cc
   plan/selection.cc plan/targets.cc
-  run/compare.cc run/in_memory.cc run/matrix_reader.cc run/steps.cc
+  run/compare.cc run/in_memory.cc run/matrix_reader.cc run/rounded.cc run/steps.cc
   run/transpose.cc
   folder/folder.cc folder/journal.cc folder/other_files.cc folder/rewrite.cc folder/summary.cc
   folder/workspace.cc)

@@ -11,8 +11,8 @@ target_link_libraries(narrowcast_load PUBLIC narrowcast_client PRIVATE nlohmann_
 
 add_executable(narrowcast
   cli/bench_command.cc cli/checkpoint_command.cc cli/compare_command.cc cli/comparison_report.cc
-  cli/connection.cc cli/info_command.cc cli/input_watch.cc cli/main.cc cli/reference_commands.cc
-  cli/report.cc cli/tensor_command.cc cli/tensor_io.cc cli/tensor_requests.cc cli/usage.cc)
+  cli/connection.cc cli/info_command.cc cli/input_watch.cc cli/main.cc cli/model_commands.cc
+  cli/reference_commands.cc cli/report.cc cli/tensor_command.cc cli/tensor_io.cc cli/tensor_requests.cc cli/usage.cc)
 target_link_libraries(narrowcast PRIVATE narrowcast_checkpoint narrowcast_formats narrowcast_reference
                       narrowcast_load narrowcast_engine
                       narrowcast_allocator absl::log_initialize CLI11::CLI11 indicators::indicators)

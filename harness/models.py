@@ -1,5 +1,8 @@
-"""The published models that are downloaded, and a text to run them on."""
+"""The published models that are downloaded, and texts to run them on."""
 
+import argparse
+import dataclasses
+import inspect
 import pydoc_data.topics
 from pathlib import Path
 
@@ -33,3 +36,8 @@ def reference_text() -> str:
     topics overlap, so each paragraph is taken once."""
     topics = "\n\n".join(body for _, body in sorted(pydoc_data.topics.topics.items()))
     return "\n\n".join(dict.fromkeys(topics.split("\n\n")))
+
+
+def source_code() -> str:
+    """Two modules of Python's own library, as a text that is unlike the reference."""
+    return "\n".join(inspect.getsource(module) for module in (argparse, dataclasses))

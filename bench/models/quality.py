@@ -1,4 +1,4 @@
-"""What the search and feedback gain, beside llm-compressor's recipes, from written checkpoints."""
+"""How faithful each of our recipes is, beside llm-compressor's, from written checkpoints."""
 
 import json
 import math
@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from bench.models.checkpoints import SCHEMES, load_as_float32
 from bench.report import chosen, print_table
-from harness.models import download, reference_text
+from harness.models import download, reference_text, source_code
 from harness.processes import timed
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
@@ -26,9 +27,13 @@ FORMATS = ["nvfp4", "int4-group64", "mxfp4"]
 LENGTH = 1024
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
-OURS = ["plain", "search", "own samples", "text"]
+OURS = ["plain", "search", "own samples", "text", "compress"]
+CALIBRATED = ["own samples", "text"]
 # A word of these picks a modifier or an observer.
 PEERS = ["awq gptq imatrix", "gptq imatrix", "gptq", "mse", "rtn"]
+
+# The KL divergence on text like the calibration's and on code, and the seconds to write the model.
+Outcome = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,16 @@ class Trial:
         return time.perf_counter() - start
 
     def run_ours(self, scheme: str, recipe: str, target: Path) -> float:
+        if recipe == "compress":
+            compress = [
+                sys.executable,
+                "-m",
+                "narrowcast._models.compress",
+                self.model,
+                "-o",
+                target,
+            ]
+            return timed([*compress, "--scheme", scheme, f"--data={self.work}/calibration.txt"])[0]
         options = {"plain": [], "search": ["--search"]}
         extra = options.get(recipe, [f"--calibration={self.calibration(recipe)}"])
         command = [self.program, "quantize", self.model, "-o", target, "--scheme", scheme]
@@ -90,22 +105,23 @@ class Trial:
         return time.perf_counter() - start
 
     @torch.no_grad()
-    def divergence(self, folder: Path) -> float:
+    def divergences(self, folder: Path) -> list[float]:
         original, quantized = (load_as_float32(each, DEVICE) for each in (self.model, folder))
-        means = []
-        for row in self.tokens("evaluation")[:32].to(DEVICE).split(1):
-            wanted, got = (model(row).logits.log_softmax(-1) for model in (original, quantized))
-            means.append(float((wanted.exp() * (wanted - got)).sum(-1).mean()))
-        return sum(means) / len(means)
 
-    def run(self, scheme: str, recipe: str) -> tuple[float, float]:
-        """The KL divergence, and the seconds that it took to write the checkpoint."""
+        def of_row(row: torch.Tensor) -> float:
+            wanted, got = (model(row).logits.log_softmax(-1) for model in (original, quantized))
+            return float((wanted.exp() * (wanted - got)).sum(-1).mean())
+
+        texts = (self.tokens(part)[:32].to(DEVICE) for part in ("evaluation", "code"))
+        return [fmean(map(of_row, rows.split(1))) for rows in texts]
+
+    def run(self, scheme: str, recipe: str) -> Outcome:
         with tempfile.TemporaryDirectory(dir=self.work) as folder:
             write = self.run_ours if recipe in OURS else self.run_peer
             seconds = write(scheme, recipe, Path(folder, "model"))
-            divergence = self.divergence(Path(folder, "model"))
-        print(json.dumps([self.model.name, recipe, scheme, divergence, seconds]), flush=True)
-        return divergence, seconds
+            like, unlike = self.divergences(Path(folder, "model"))
+        print(json.dumps([self.model.name, recipe, scheme, like, unlike, seconds]), flush=True)
+        return like, unlike, seconds
 
 
 def peer_scheme(scheme: str, recipe: str) -> Any:
@@ -130,41 +146,42 @@ def run(build_dir: Path) -> None:
     )
     schemes = chosen("NARROWCAST_SCHEMES", FORMATS)
     jobs, context = int(os.getenv("NARROWCAST_JOBS", "1")), multiprocessing.get_context("spawn")
-    results: dict[str, dict[str, dict[str, tuple[float, float]]]] = {}
+    results: dict[str, dict[str, dict[str, Outcome]]] = {}
     with tempfile.TemporaryDirectory() as work, ProcessPoolExecutor(jobs, context) as pool:
         text = reference_text()
         Path(work, "calibration.txt").write_text(text[: 2 * len(text) // 3])
         Path(work, "evaluation.txt").write_text(text[2 * len(text) // 3 :])
+        Path(work, "code.txt").write_text(source_code())
         trials = {m: Trial(build_dir / "bin/narrowcast", download(m), Path(work)) for m in models}
         calibrating = {
             (model, recipe): pool.submit(trial.calibrate, recipe)
             for model, trial in trials.items()
-            for recipe in OURS[2:]
+            for recipe in CALIBRATED
             if recipe in recipes
         }
         running = {}
         for recipe in recipes:
             for model, trial in trials.items():
-                before = calibrating[model, recipe].result() if recipe in OURS[2:] else 0
+                before = calibrating[model, recipe].result() if recipe in CALIBRATED else 0
                 for scheme in schemes:
                     running[pool.submit(trial.run, scheme, recipe)] = model, recipe, scheme, before
         for job in as_completed(running):
             model, recipe, scheme, before = running[job]
             if recipe in PEERS and job.exception():
                 print(f"llm-compressor's {recipe} failed for {scheme}: {job.exception()!r}")
-                divergence, seconds = math.nan, math.nan
+                like = unlike = seconds = math.nan
             else:
-                divergence, seconds = job.result()
+                like, unlike, seconds = job.result()
             own = results.setdefault(Path(model).name, {}).setdefault(recipe, {})
-            own[scheme] = divergence, before + seconds
+            own[scheme] = like, unlike, before + seconds
     (build_dir / "quality.json").write_text(json.dumps(results))
     for model, rows in results.items():
         print_table(
-            f"{model}: KL divergence from the original, and seconds, with {jobs} jobs at once; "
-            "`python -m bench.chart` draws it",
+            f"{model}: KL divergence from the original on like text / on code, and seconds, with "
+            f"{jobs} jobs at once; `python -m bench.chart` draws it",
             ["recipe", *schemes],
             (
-                [recipe, *("{:.4f} ({:.0f} s)".format(*rows[recipe][s]) for s in schemes)]
+                [recipe, *("{:.4f} / {:.4f} ({:.0f} s)".format(*rows[recipe][s]) for s in schemes)]
                 for recipe in recipes
             ),
         )

@@ -1,5 +1,6 @@
 #include "narrowcast/checkpoint/folder/rewrite.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,9 +48,9 @@ absl::StatusOr<OutputShards> LayOut(const Folder& source, const Plan& plan) {
   return shards;
 }
 
-// Changes if the weights or anything that is done to them has. Another release may round otherwise.
-std::string Fingerprint(const Folder& source, const Plan& plan,
-                        const std::vector<std::string>& headers) {
+// Another release may round otherwise.
+std::string FingerprintOf(const Folder& source, const Plan& plan,
+                          const std::vector<std::string>& headers) {
   absl::crc32c_t crc = absl::ComputeCrc32c(absl::StrCat(source.path.string(), plan.config_text));
   for (size_t i = 0; i < headers.size(); ++i) {
     crc = absl::ExtendCrc32c(crc, absl::StrCat(headers[i], source.shards[i].stamp));
@@ -57,6 +58,10 @@ std::string Fingerprint(const Folder& source, const Plan& plan,
   for (const Step& step : plan.steps) {
     if (step.scheme)
       crc = absl::ExtendCrc32c(crc, absl::StrCat(Name(step.scheme->rule), step.scheme->search));
+    for (const auto& [matrix, path] : step.rounded) {
+      const absl::StatusOr<File> file = File::Open(path, O_RDONLY);
+      crc = absl::ExtendCrc32c(crc, file.ok() ? file->Stamp() : "");
+    }
   }
   if (plan.calibration) crc = absl::ExtendCrc32c(crc, plan.calibration->stamp());
   return absl::StrCat("narrowcast-", kVersion, "-journal-", crc);
@@ -244,19 +249,24 @@ absl::Status FinishFiles(const Folder& source, const Plan& plan, const Workspace
 
 }  // namespace
 
+absl::StatusOr<std::string> Fingerprint(const Folder& source, const Plan& plan) {
+  ABSL_ASSIGN_OR_RETURN(const OutputShards shards, LayOut(source, plan));
+  return FingerprintOf(source, plan, shards.headers);
+}
+
 absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,
                                   const RewriteOptions& options) {
   const absl::Time start = absl::Now();
   ABSL_ASSIGN_OR_RETURN(std::string devices, options.converter->DeviceNames());
   ABSL_ASSIGN_OR_RETURN(const OutputShards shards, LayOut(source, plan));
   ABSL_ASSIGN_OR_RETURN(const Workspace workspace,
-                        Workspace::Open(options.output, Fingerprint(source, plan, shards.headers),
+                        Workspace::Open(options.output, FingerprintOf(source, plan, shards.headers),
                                         OutputNames(source)));
   ABSL_RETURN_IF_ERROR(PrepareShards(source, shards, workspace));
   ABSL_ASSIGN_OR_RETURN(Rewritten rewritten,
                         Progress(source, plan, shards.places, options, workspace).Run());
   ABSL_RETURN_IF_ERROR(FinishFiles(source, plan, workspace));
-  ABSL_RETURN_IF_ERROR(workspace.Publish());
+  if (options.publishes) ABSL_RETURN_IF_ERROR(workspace.Publish());
   rewritten.where = std::move(devices);
   rewritten.elapsed = absl::Now() - start;
   return rewritten;

@@ -18,6 +18,9 @@ struct RewriteOptions {
   // Called on the calling thread, a few times a second, with the share that is done. It returns
   // false to stop the run, which can then be resumed.
   std::function<bool(double)> on_progress;
+  // If not, the whole checkpoint stays in Workspace::StagingIn(output), where the caller can check
+  // it. The same run again then only verifies it, and publishes it.
+  bool publishes = true;
 };
 
 struct Rewritten {
@@ -26,6 +29,9 @@ struct Rewritten {
   std::string where;  // The devices' names. It is empty only if nothing has run.
   absl::Duration elapsed;
 };
+
+// Changes if the weights do, or anything that is done to them.
+absl::StatusOr<std::string> Fingerprint(const Folder& source, const Plan& plan);
 
 absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,
                                   const RewriteOptions& options);

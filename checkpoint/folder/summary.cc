@@ -58,7 +58,8 @@ files::Json ToJson(const Summary& summary) {
              {"shape", step.input.shape},
              {"scheme", step.scheme ? step.scheme->name : Name(step.output.type)}});
     const auto result = summary.rewritten.results.find(index);
-    if (!step.scheme || result == summary.rewritten.results.end()) continue;
+    if (!step.scheme || !step.rounded.empty() || result == summary.rewritten.results.end())
+      continue;
     layer["snr_db"] = result->second.snr_db();
     layer["max_abs_error"] = result->second.max_abs_error;
   }

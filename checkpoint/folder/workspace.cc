@@ -18,7 +18,6 @@ namespace fs = std::filesystem;
 using files::File;
 using files::Quoted;
 
-constexpr std::string_view kPartial = ".narrowcast-partial";
 constexpr std::string_view kPublishing = "publishing\n";
 
 absl::Status StatusOf(const std::error_code& error, std::string_view action, const fs::path& path) {
@@ -63,18 +62,18 @@ absl::Status Workspace::CheckUsable(const fs::path& output) {
                    " file, but a checkpoint is written as a folder of safetensors; name a folder");
   }
   const std::vector<fs::path> names = NamesIn(output);
-  return names.empty() || std::ranges::count(names, kPartial) > 0 ? absl::OkStatus()
-                                                                  : Occupied(output);
+  return names.empty() || std::ranges::count(names, kPartialFolder) > 0 ? absl::OkStatus()
+                                                                        : Occupied(output);
 }
 
 absl::StatusOr<Workspace> Workspace::Open(const fs::path& output, const std::string& fingerprint,
                                           std::set<fs::path> names) {
   ABSL_RETURN_IF_ERROR(CheckUsable(output));
   std::error_code error;
-  fs::create_directories(output / kPartial, error);
+  fs::create_directories(output / kPartialFolder, error);
   ABSL_RETURN_IF_ERROR(StatusOf(error, "create", output));
-  ABSL_ASSIGN_OR_RETURN(File journal,
-                        File::Open(output / kPartial / "journal", O_RDWR | O_CREAT | O_APPEND));
+  ABSL_ASSIGN_OR_RETURN(
+      File journal, File::Open(output / kPartialFolder / "journal", O_RDWR | O_CREAT | O_APPEND));
   if (flock(journal.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return absl::FailedPreconditionError("another run is writing to " + Quoted(output.string()));
   }
@@ -82,8 +81,6 @@ absl::StatusOr<Workspace> Workspace::Open(const fs::path& output, const std::str
   ABSL_RETURN_IF_ERROR(workspace.Resume(fingerprint));
   return workspace;
 }
-
-fs::path Workspace::staging() const { return output_ / kPartial / "files"; }
 
 absl::Status Workspace::Resume(const std::string& fingerprint) {
   ABSL_ASSIGN_OR_RETURN(const absl::Cord bytes, journal_.ReadAt(0, journal_.size()));
@@ -140,7 +137,8 @@ absl::Status Workspace::Publish() const {
     ABSL_RETURN_IF_ERROR(Move(staging() / name, output_ / name));
   }
   std::error_code error;
-  fs::remove_all(output_ / kPartial, error);  // On NFS the open journal may keep it, harmlessly.
+  fs::remove_all(output_ / kPartialFolder,
+                 error);  // On NFS the open journal may keep it, harmlessly.
   return absl::OkStatus();
 }
 

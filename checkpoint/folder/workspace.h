@@ -15,6 +15,9 @@
 
 namespace narrowcast::checkpoint {
 
+// The caller may keep work of its own in there. It goes once the output is published.
+inline constexpr std::string_view kPartialFolder = ".narrowcast-partial";
+
 class Workspace {
  public:
   // Refuses a folder that holds anything but such a run, and a name that promises a file.
@@ -24,6 +27,11 @@ class Workspace {
   static absl::StatusOr<Workspace> Open(const std::filesystem::path& output,
                                         const std::string& fingerprint,
                                         std::set<std::filesystem::path> names);
+
+  // Where the files lie until they are published.
+  static std::filesystem::path StagingIn(const std::filesystem::path& output) {
+    return output / kPartialFolder / "files";
+  }
 
   const JournalEntries& earlier() const { return earlier_; }
 
@@ -38,7 +46,7 @@ class Workspace {
             std::set<std::filesystem::path> names)
       : output_(std::move(output)), journal_(std::move(journal)), names_(std::move(names)) {}
 
-  std::filesystem::path staging() const;
+  std::filesystem::path staging() const { return StagingIn(output_); }
   absl::Status Resume(const std::string& fingerprint);
   absl::Status TakeBackPublished() const;
 

@@ -45,7 +45,8 @@ absl::Status ApplyRule(const QuantizeOptions& options, std::vector<SchemeChoice>
                  choices.back().scheme.name);
 }
 
-absl::Status ApplySearch(files::SpellOption spell, std::vector<SchemeChoice>& choices) {
+absl::Status ApplySearch(const QuantizeOptions& options, std::vector<SchemeChoice>& choices) {
+  const files::SpellOption spell = options.spell;
   bool used = false;
   for (auto& [pattern, scheme] : choices) {
     used |= scheme.search = !IsEightBit(scheme);
@@ -53,7 +54,7 @@ absl::Status ApplySearch(files::SpellOption spell, std::vector<SchemeChoice>& ch
     return Invalid("a search under ", spell("rule"), " absmax gives negative scales, which some ",
                    "loaders misread; leave out ", spell("rule"));
   }
-  if (used) return absl::OkStatus();
+  if (used || !options.searches()) return absl::OkStatus();
   return Invalid(spell("search"), " and ", spell("calibration"), " are for the 4-bit schemes; ",
                  "they would gain little for ", choices.back().scheme.name);
 }
@@ -148,7 +149,7 @@ absl::StatusOr<std::vector<SchemeChoice>> ParseSchemes(const QuantizeOptions& op
   }
   if (otherwise) choices.push_back({"", *otherwise});
   if (!options.rule.empty()) ABSL_RETURN_IF_ERROR(ApplyRule(options, choices));
-  if (options.searches()) ABSL_RETURN_IF_ERROR(ApplySearch(options.spell, choices));
+  if (options.searches() || options.compressed) ABSL_RETURN_IF_ERROR(ApplySearch(options, choices));
   ABSL_RETURN_IF_ERROR(files::NamePatterns::Parse(options.ignore).status());
   ABSL_RETURN_IF_ERROR(files::NamePatterns::Parse(options.include).status());
   ABSL_RETURN_IF_ERROR(ParseLoaders(options).status());

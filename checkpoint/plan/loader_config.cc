@@ -155,6 +155,7 @@ Json QuantizationConfig(const Source& source, const Architecture& architecture, 
   if (form.untested) record["untested"] = true;
   if (options.searches()) record["search"] = true;
   if (!options.calibration.empty()) record["calibrated"] = true;
+  if (options.compressed) record["compressed"] = true;
   return config;
 }
 

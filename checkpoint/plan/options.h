@@ -19,6 +19,8 @@ struct QuantizeOptions {
   std::vector<std::string> include;
   bool search = false;
   std::string calibration;  // The path of a file. It implies `search`.
+  // The caller is to round the matrices itself. Any 4-bit one that it leaves gets the search.
+  bool compressed = false;
   // The output must be right in each of these. If there are none, it must be right in one loader
   // and wrong in none.
   std::vector<std::string> loaders;

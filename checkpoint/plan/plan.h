@@ -1,6 +1,8 @@
 // What becomes of each weight of a checkpoint. Making a plan reads no weights.
 #pragma once
 
+#include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +22,8 @@ struct Step {
   Encoding output;
   std::optional<LayerScheme> scheme;  // If the output is quantized.
   std::vector<size_t> fused;          // The steps that share its global scale, itself too.
+  // By their numbers, the matrices that the caller has rounded. Each is a file with one tensor.
+  std::map<int64_t, std::filesystem::path> rounded;
 };
 
 struct Plan {

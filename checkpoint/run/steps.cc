@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "narrowcast/checkpoint/run/rounded.h"
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/byte_count.h"
 #include "narrowcast/kernels/block_runs.h"
@@ -42,7 +43,7 @@ absl::StatusOr<std::optional<QuantizationError>> StepRunner::Join(size_t index, 
 absl::StatusOr<bool> StepRunner::DoPieces(size_t index, Worker& worker) {
   const Step& step = plan_.steps[index];
   Shared& shared = shared_[index];
-  ABSL_ASSIGN_OR_RETURN(const float global_scale, SharedGlobalScale(step, worker));
+  ABSL_ASSIGN_OR_RETURN(const float global_scale, SharedGlobalScale(step, worker.reader));
   bool last = false;
   if (step.IsCopy()) {
     last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
@@ -91,6 +92,11 @@ absl::Status StepRunner::WritePlain(const Step& step, const Part& band, Worker& 
 absl::Status StepRunner::QuantizeBand(size_t index, const Part& band, float global_scale,
                                       Worker& worker) {
   const Step& step = plan_.steps[index];
+  if (const int64_t matrix = band.row / step.output.matrix_rows; step.rounded.contains(matrix)) {
+    if (band.row % step.output.matrix_rows > 0)
+      return absl::OkStatus();  // Its first band does all.
+    return StoreRounded(step, matrix, global_scale, worker.output, worker.writer);
+  }
   const DataType type = step.input.type;
   const int64_t columns = band.matrix.columns();
   ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(band.matrix, type));
@@ -142,7 +148,7 @@ absl::Status StepRunner::QuantizePiece(size_t index, const Part& piece, absl::Co
   return absl::OkStatus();
 }
 
-absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, Worker& worker) {
+absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, MatrixReader& reader) {
   for (const size_t member : step.fused) {
     Weight weight = plan_.steps[member].input;
     // The largest magnitude does not depend on the order, so it is read as it is stored.
@@ -151,7 +157,7 @@ absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, Worker& wo
     Shared& shared = shared_[member];
     shared.measuring.Join(std::ssize(pieces), [&](int64_t number) -> absl::Status {
       const Matrix& matrix = pieces[number].matrix;
-      ABSL_ASSIGN_OR_RETURN(absl::Cord data, worker.reader.Read(matrix, weight.type));
+      ABSL_ASSIGN_OR_RETURN(absl::Cord data, reader.Read(matrix, weight.type));
       const internal::Range range =
           cpu::internal::MeasureTensor({.cast = {.from = weight.type},
                                         .grid = {.elements = matrix.rows() * matrix.columns()},

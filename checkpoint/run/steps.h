@@ -36,6 +36,8 @@ class StepRunner {
 
   // Does what is left of a step. Only the thread that completes it gets its result.
   absl::StatusOr<std::optional<QuantizationError>> Join(size_t index, Worker& worker);
+  // From the largest magnitude among the steps that are fused with it.
+  absl::StatusOr<float> SharedGlobalScale(const Step& step, MatrixReader& reader);
 
  private:
   // What the threads share of one step.
@@ -55,7 +57,6 @@ class StepRunner {
   absl::Status QuantizeBand(size_t index, const Part& band, float global_scale, Worker& worker);
   absl::Status QuantizePiece(size_t index, const Part& piece, absl::Cord data, float global_scale,
                              Worker& worker);
-  absl::StatusOr<float> SharedGlobalScale(const Step& step, Worker& worker);
   absl::Status Advance(int64_t bytes) const;
 
   const Plan& plan_;

@@ -14,6 +14,7 @@
 #include "narrowcast/client/cli/arguments.h"
 #include "narrowcast/client/cli/connection.h"
 #include "narrowcast/client/cli/input_watch.h"
+#include "narrowcast/client/cli/model_commands.h"
 #include "narrowcast/client/cli/usage.h"
 #include "narrowcast/engine/version.h"
 #include "narrowcast/kernels/names.h"
@@ -224,6 +225,8 @@ bool NamesCheckpoint(const std::string& input) {
 }
 
 int Run(int argc, char** argv) {
+  if (const absl::Status status = HandOverModelCommand(argc, argv); !status.ok())
+    return Finish(status);
   Arguments arguments;
   CLI::App app("Converts tensors between number formats, exactly.", "narrowcast");
   app.set_version_flag("--version", absl::StrCat("narrowcast ", kVersion));
@@ -237,6 +240,9 @@ int Run(int argc, char** argv) {
   AddTensorOptions(*AddCommand(app, "dequantize",
                                "Turn a quantized checkpoint or file back into floats", arguments),
                    arguments.tensor, Operation::kDequantize);
+  for (const auto& [name, summary] : kModelCommands) {  // Only so that the help lists them.
+    app.add_subcommand(std::string(name), std::string(summary))->disabled();
+  }
   CLI::App& compare = *AddCommand(
       app, "compare", "Compare two checkpoints or two files; exits as cmp does", arguments);
   compare.add_option("IN", arguments.tensor.inputs, "The reference, and then the other")

@@ -62,7 +62,8 @@ def test_only_the_codec_uses_internals_of_grpc_and_protobuf(root):
 def test_only_the_models_part_of_the_package_imports_transformers(root):
     package = root / "client/python/narrowcast"
     others = set(sources(package, [".py"])) - set(sources(package / "_models", [".py"]))
-    assert mentions(others, r"^ *(?:from|import) (transformers|narrowcast\._models)") == []
+    inner = r"^ *(?:from|import) (transformers|narrowcast\._models(?!\.calls ))"
+    assert mentions(others, inner) == []
 
 
 def test_tests_import_no_benchmark(root):

@@ -70,6 +70,7 @@ def test_its_commands_shrink_a_model_and_serve(python, tmp_path):
     cli = python.with_name("narrowcast")
     run(cli, "quantize", "model", "-o", "small", "--scheme=nvfp4", cwd=tmp_path, env=ENV)
     assert (tmp_path / "small/model.safetensors").stat().st_size < 256 * 256
+    assert run(cli, "compress", "--help", env=ENV).startswith("usage: narrowcast compress")
     script = "import sys, narrowcast; print(narrowcast.Client(sys.argv[1]).convert([300], 'int8'))"
     with running(python.with_name("narrowcast-server")) as server:
         assert run(python, "-c", script, server.address, cwd="/", env=ENV) == "[127]"

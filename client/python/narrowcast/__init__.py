@@ -14,6 +14,7 @@ from narrowcast._errors import (
 )
 from narrowcast._files import load, save
 from narrowcast._in_process import convert, dequantize, quantize
+from narrowcast._models.calls import compress, evaluate
 from narrowcast._operands import pack
 from narrowcast._packed import Packed
 from narrowcast._reference import Identification, identify, vectors
@@ -42,9 +43,11 @@ __all__ = [
     "Tls",
     "UnavailableError",
     "__version__",
+    "compress",
     "convert",
     "dequantize",
     "dequantize_checkpoint",
+    "evaluate",
     "identify",
     "load",
     "pack",

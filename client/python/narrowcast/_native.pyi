@@ -45,10 +45,21 @@ def write_file(
     shape, the scale, the zero point and the global scale."""
 
 def read_file(path: bytes, /) -> list[tuple[str, Stored, int, Shape, Stored, Stored, Stored]]: ...
-def rewrite_checkpoint(
-    model: bytes, output: bytes, options: str, on_progress: Callable[[float], object], /
-) -> str:
-    """The options and the summary that it returns are JSON. With the option "to" it dequantizes."""
+def plan_checkpoint(
+    model: bytes, output: bytes, options: str, spell: Callable[[str], str], /
+) -> object:
+    """The options are JSON, and with "to" the plan dequantizes. `spell` is given other options that
+    a refusal proposes, as JSON, and says how the user would give them."""
+
+def describe_plan(plan: object, /) -> str:
+    """Returns JSON, with the steps that quantize."""
+
+def read_planned_input(plan: object, step: int, row: int, rows: int, columns: int, /) -> Stored:
+    """The first columns of some rows, which must lie in one of the step's matrices."""
+
+def planned_global_scale(plan: object, step: int, /) -> float | None: ...
+def write_checkpoint(plan: object, options: str, on_progress: Callable[[float], object], /) -> str:
+    """The options and the summary that it returns are JSON."""
 
 def make_vectors(source: int, target: int, /) -> tuple[int, bytearray]:
     """Returns their count, and their packed bytes."""

@@ -16,7 +16,11 @@ PyObject* ReadDlpack(PyObject* arguments);
 PyObject* WriteFile(PyObject* arguments);
 PyObject* ReadFile(PyObject* arguments);
 
-PyObject* RewriteCheckpoint(PyObject* arguments);
+PyObject* PlanCheckpoint(PyObject* arguments);
+PyObject* DescribePlan(PyObject* arguments);
+PyObject* ReadPlannedInput(PyObject* arguments);
+PyObject* PlannedGlobalScale(PyObject* arguments);
+PyObject* WriteCheckpoint(PyObject* arguments);
 
 PyObject* MakeVectors(PyObject* arguments);
 PyObject* IdentifyRule(PyObject* arguments);

@@ -46,6 +46,15 @@ PyObject* ShapeTuple(ShapeView shape) {
   return tuple.release();
 }
 
+PyObject* StoredTensor(const std::optional<engine::Tensor>& tensor) {
+  if (!tensor) Py_RETURN_NONE;
+  PyObject* const bytes =
+      PyByteArray_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(tensor->data.size()));
+  if (bytes == nullptr) return nullptr;
+  engine::CopyFromCord(tensor->data, PyByteArray_AsString(bytes));
+  return Py_BuildValue("iNN", static_cast<int>(tensor->type), ShapeTuple(tensor->shape), bytes);
+}
+
 PyObject* Raise(const absl::Status& status) {
   if (PyErr_Occurred() != nullptr) return nullptr;
   const Owned errors(PyImport_ImportModule("narrowcast._errors"));

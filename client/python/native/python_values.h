@@ -39,6 +39,8 @@ int ReadShape(PyObject* object, void* shape);
 int ReadOperand(PyObject* object, void* operand);
 
 PyObject* ShapeTuple(ShapeView shape);
+// (type, shape, a copy of its bytes), or None.
+PyObject* StoredTensor(const std::optional<engine::Tensor>& tensor);
 
 // Raises the narrowcast.Error for a status that is not OK, unless Python has already raised one.
 PyObject* Raise(const absl::Status& status);

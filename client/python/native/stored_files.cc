@@ -48,16 +48,6 @@ int ReadEntry(PyObject* entry, files::NamedTensor& tensor) {
   return status.ok() ? 1 : 0;
 }
 
-// A copy, so that it outlives the file.
-PyObject* StoredTensor(const std::optional<engine::Tensor>& tensor) {
-  if (!tensor) Py_RETURN_NONE;
-  PyObject* const bytes =
-      PyByteArray_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(tensor->data.size()));
-  if (bytes == nullptr) return nullptr;
-  engine::CopyFromCord(tensor->data, PyByteArray_AsString(bytes));
-  return Py_BuildValue("iNN", static_cast<int>(tensor->type), ShapeTuple(tensor->shape), bytes);
-}
-
 PyObject* StoredEntry(const files::NamedTensor& tensor) {
   if (!tensor.foreign_type.empty()) {
     return Raise(Invalid("tensor ", files::Quoted(tensor.name), " is ",

@@ -4,15 +4,19 @@ transformers makes up for much that is missing: it gives weights random values, 
 tokenizer with no words. Neither fails later, so both are checked here.
 """
 
+import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from logging import getLogger
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
+from narrowcast._models.calls import DEVICES
 from narrowcast._models.shards import checked_shards
 from narrowcast._models.text.text_files import read_json_object, refuse_lfs_pointer
 
@@ -33,8 +37,28 @@ def gpu_limits(device: str, most: int | None) -> dict[int, int]:
     """The bytes of weights that each GPU may take. It is empty for a run on the CPU."""
     gpus = range(torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0)
     if device == "gpu" and not gpus:
-        raise ValueError("--device is gpu, but torch finds none")
+        raise ValueError("the device is to be a GPU, but torch finds none")
     return {gpu: torch.cuda.mem_get_info(gpu)[0] * 3 // 4 if most is None else most for gpu in gpus}
+
+
+@contextmanager
+def running_on(asked: str) -> Iterator[str]:
+    """Gives torch's name for the device. Meanwhile gradients are off, and transformers is quiet."""
+    if asked not in DEVICES:
+        raise ValueError(f"device must be one of {', '.join(DEVICES)}, not {asked!r}")
+    device = f"cuda:{torch.cuda.current_device()}" if gpu_limits(asked, 0) else "cpu"
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    quiet_transformers()
+    try:
+        with torch.no_grad():
+            yield device
+    except torch.OutOfMemoryError:
+        raise ValueError("the GPU is out of memory; give fewer or shorter samples") from None
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
 
 
 @contextmanager
@@ -51,6 +75,17 @@ def _loading(what: str) -> Iterator[None]:
         if "conversion of the weights" in cause:  # It refers to a report that is not shown.
             cause = "weights that it must join, such as a layer's experts, are missing or misshapen"
         raise ValueError(f"transformers cannot load {what}: {cause}") from None
+
+
+@contextmanager
+def _without_notice_of_offloading() -> Iterator[None]:
+    """accelerate warns of weights on disk, which is where they were asked to be."""
+    logger = getLogger("accelerate.big_modeling")
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = disabled
 
 
 def _check_weights(report: dict[str, Any]) -> None:
@@ -72,7 +107,7 @@ def _check_weights(report: dict[str, Any]) -> None:
 
 
 class ModelFolder:
-    """A checkpoint of a model that takes text. Only `load_model` reads the weights themselves."""
+    """A checkpoint of a model that takes text. Only the two `load_` methods read weights."""
 
     def __init__(self, path: Path) -> None:
         if not path.is_dir():
@@ -87,7 +122,6 @@ class ModelFolder:
         if paired or self._class.main_input_name != "input_ids":
             raise ValueError(f"only a model that runs on text alone can be calibrated; {_SEARCH}")
         self.shards = checked_shards(path)
-        self.tokenizer = self._load_tokenizer()
 
     @property
     def can_sample(self) -> bool:
@@ -98,8 +132,28 @@ class ModelFolder:
         positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
         return int(min(n for n in (positions, self.tokenizer.model_max_length) if n and n > 0))
 
+    @property
+    def vocabulary_size(self) -> int | None:
+        return getattr(self.config.get_text_config(), "vocab_size", None)
+
+    @property
+    def narrow_dtype(self) -> torch.dtype:
+        """Never float16, whose range the activations of many models exceed."""
+        return torch.float32 if self.config.dtype == torch.float32 else torch.bfloat16
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return bool(self._tokenizer_files())
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self._load_tokenizer()
+
+    def require_tokenizer(self) -> None:
+        _ = self.tokenizer
+
     def check_tokens(self, tokens: torch.Tensor) -> None:
-        known = getattr(self.config.get_text_config(), "vocab_size", None)
+        known = self.vocabulary_size
         if known and (largest := int(tokens.max())) >= known:
             raise ValueError(
                 f"the tokenizer gives token {largest}, but the model has only {known} tokens; "
@@ -111,15 +165,24 @@ class ModelFolder:
         # Most CPUs are much slower in 16 bits, but a large model fits only so. Widening doubles the
         # weights, and the margin beyond that is for the copies that stacking experts makes.
         widens = not gpus and 2.5 * sum(shard.stat().st_size for shard in self.shards) < host_bytes
-        # Never float16, whose range the activations of many models exceed.
-        dtype = torch.float32 if widens or self.config.dtype == torch.float32 else torch.bfloat16
-        with _loading("the model"):
+        return self.load_placed(
+            torch.float32 if widens else self.narrow_dtype,
+            device_map="auto",
+            max_memory=gpus | {"cpu": host_bytes},
+            offload_folder=offload_folder,
+        )
+
+    def skeleton(self) -> Any:
+        """Its modules, with no weights in them."""
+        with _loading("the model"), torch.device("meta"):
+            return self._class(copy.deepcopy(self.config))
+
+    def load_placed(self, dtype: torch.dtype | str, **placement: Any) -> Any:
+        with _loading("the model"), _without_notice_of_offloading():
             model, report = self._class.from_pretrained(
                 self.path,
                 dtype=dtype,
-                device_map="auto",
-                max_memory=gpus | {"cpu": host_bytes},
-                offload_folder=offload_folder,
+                **placement,
                 trust_remote_code=False,
                 ignore_mismatched_sizes=True,  # So that they are in the report.
                 output_loading_info=True,
@@ -130,7 +193,7 @@ class ModelFolder:
     def _load_config(self) -> Any:
         given = read_json_object(self.path / "config.json")
         if given.get("quantization_config"):
-            raise ValueError("the checkpoint is quantized; dequantize it, and calibrate that")
+            raise ValueError("the checkpoint is quantized; dequantize it, and give that")
         model_type = given.get("model_type")
         if "auto_map" not in given and str(model_type) not in transformers.CONFIG_MAPPING:
             raise ValueError(
@@ -151,10 +214,12 @@ class ModelFolder:
             raise ValueError("`architectures` in config.json names no class of transformers")
         return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(self.config)]
 
-    def _load_tokenizer(self) -> Any:
+    def _tokenizer_files(self) -> list[Path]:
         patterns = "*token*", "vocab*", "merges*", "*.model", "tekken*"
-        files = [file for pattern in patterns for file in self.path.glob(pattern) if file.is_file()]
-        if not files:
+        return [file for pattern in patterns for file in self.path.glob(pattern) if file.is_file()]
+
+    def _load_tokenizer(self) -> Any:
+        if not (files := self._tokenizer_files()):
             raise ValueError(f"{str(self.path)!r} has no tokenizer files; {_COPY_TOKENIZER}")
         try:
             with _loading("the tokenizer"):
@@ -168,3 +233,14 @@ class ModelFolder:
                 (read_json_object if file.suffix == ".json" else refuse_lfs_pointer)(file)
             raise
         return tokenizer
+
+
+def language_model(path: Path) -> ModelFolder:
+    """One that predicts each token from those before it."""
+    folder = ModelFolder(path)
+    if not folder.can_sample:
+        raise ValueError(
+            "this command is for decoder-only models that generate text; for others, use "
+            "narrowcast-calibrate, `narrowcast quantize` and `narrowcast compare`"
+        )
+    return folder

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from accelerate.utils import align_module_device
 
-from narrowcast._models.calibrate.experts import Experts, has_stacked_experts
+from narrowcast._models.calibrate.experts import Experts
 from narrowcast._models.calibrate.moments import Moments, SumStore
+from narrowcast._models.experts import has_stacked_experts
 from narrowcast._models.stored_names import StoredNames
 from narrowcast._models.text.sequences import input_device
 

@@ -87,6 +87,7 @@ def _calibrate(options: Namespace, folder: ModelFolder, target: Path, scratch: P
 def calibrate(options: Namespace) -> None:
     quiet_transformers()
     folder = ModelFolder(options.model)
+    folder.require_tokenizer()
     target = output.checked_target(options.output, options.model, options.text)
     with output.scratch_beside(target) as scratch:
         try:

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from narrowcast._models.calibrate import run
-from tests.python.calibration.support import TOKENS, edit_json, edit_weights, entries, save_small
+from tests.python.models.support import TOKENS, edit_json, edit_weights, entries, save_small
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 DOWN = "model.layers.0.mlp.down_proj.weight"

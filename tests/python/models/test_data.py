@@ -8,7 +8,7 @@ from tokenizers import processors
 from narrowcast._models.text.chats import as_texts, to_chat
 from narrowcast._models.text.documents import read_documents
 from narrowcast._models.text.sequences import from_documents
-from tests.python.calibration.support import TOKENS, entries, numbers_tokenizer, words
+from tests.python.models.support import TOKENS, entries, numbers_tokenizer, words
 
 TEXTS = ['Привет, "мир"!\nВторая строка', "C:\\new\u2028line 😀"]  # noqa: RUF001
 RECORDS = [{"id": 7, "text": text, "url": "u"} for text in TEXTS]

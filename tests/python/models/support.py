@@ -8,6 +8,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from sweep.models import model_class, save_tiny
+
 TOKENS = torch.randint(10, 40, (8, 96), generator=torch.Generator().manual_seed(0))
 SMALL = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1}
 SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2}
@@ -50,3 +52,20 @@ def entries(path):
     assert about["version"] == 1
     tensors = load_file(path)
     return tensors | {name: tensors[first] for name, first in about["same"].items()}
+
+
+def save_with_tokenizer(model_type, folder, **changes):
+    """Every layer of it matters to its output."""
+    save_tiny(model_type, folder, **changes)
+    numbers_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def logits_in_transformers(folder, tokens=TOKENS):
+    """It loads quantized folders with compressed-tensors, which decompresses in the first pass."""
+    model_type = json.loads((folder / "config.json").read_text())["model_type"]
+    model = model_class(model_type).from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        with torch.autocast("cpu", torch.bfloat16):
+            model(input_ids=tokens[:1, :2])
+        return torch.nn.Module.float(model)(input_ids=tokens).logits.double()

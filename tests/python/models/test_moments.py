@@ -5,9 +5,14 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from sweep.models import model_class, save_tiny
+from sweep.models import model_class
 from tests.cli.checkpoints import files_in
-from tests.python.calibration.support import TOKENS, entries, numbers_tokenizer, save_small
+from tests.python.models.support import (
+    TOKENS,
+    entries,
+    save_small,
+    save_with_tokenizer,
+)
 
 # SmolLM2's width, which is not whole windows.
 ODD_WIDTH = {"hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads": 3, "head_dim": 64}
@@ -15,11 +20,7 @@ ODD_WIDTH = {"hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads"
 
 @pytest.fixture
 def model(tmp_path):
-    def save(name, **changes):
-        save_tiny(name, tmp_path / "m", **changes)
-        numbers_tokenizer().save_pretrained(tmp_path / "m")
-
-    return save
+    return lambda name, **changes: save_with_tokenizer(name, tmp_path / "m", **changes)
 
 
 def test_it_writes_the_moments_of_each_layers_inputs(model, calibrate, tmp_path):

@@ -1,3 +1,4 @@
+import importlib
 import sys
 
 import pytest
@@ -5,7 +6,7 @@ import torch
 
 from narrowcast._models.calibrate.__main__ import main
 from narrowcast._models.loading import ModelFolder
-from tests.python.calibration.support import TOKENS, save_small, words
+from tests.python.models.support import TOKENS, save_small, words
 
 
 @pytest.fixture(autouse=True)
@@ -18,10 +19,29 @@ def one_thread():
 
 
 @pytest.fixture
-def calibrate(tmp_path, monkeypatch, capsys):
-    """Calibrates the folder "m" to the file "c", and returns the notes. "text" holds TOKENS."""
+def text(tmp_path, monkeypatch):
+    """The file "text" in the working directory, which holds TOKENS."""
     (tmp_path / "text").write_text(words(TOKENS), "utf-8-sig")
     monkeypatch.chdir(tmp_path)
+    return tmp_path / "text"
+
+
+@pytest.fixture
+def command(text, monkeypatch, capsys):
+    """Runs `narrowcast compress` or `narrowcast evaluate` in this process. Returns its output."""
+
+    def run(name, *words):
+        monkeypatch.setattr(sys, "argv", ["", *words])
+        capsys.readouterr()
+        importlib.import_module(f"narrowcast._models.{name}.__main__").main()
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def calibrate(text, monkeypatch, capsys):
+    """Calibrates the folder "m" to the file "c", and returns the notes."""
 
     def run(*options):
         monkeypatch.setattr(sys, "argv", ["", "m", "-o", "c", "--length=96", *options])

@@ -16,7 +16,7 @@ from narrowcast._models.calibrate import moments, run
 from narrowcast._models.calibrate.recorder import Recorder
 from narrowcast._models.memory import available_memory
 from tests.cli.checkpoints import files_in
-from tests.python.calibration.support import entries, save_small
+from tests.python.models.support import entries, save_small
 
 
 def test_the_output_never_replaces_an_input(llama, early_refusal, tmp_path):

@@ -1,0 +1,1 @@
+"""narrowcast compress. docs/compress.md describes the method."""

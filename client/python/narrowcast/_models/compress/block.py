@@ -1,0 +1,147 @@
+"""Rounds one block, a stage at a time."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from narrowcast._models.blocks import Module, Pass
+from narrowcast._models.compress.aim import Aim
+from narrowcast._models.compress.rounding import Rounder
+from narrowcast._models.compress.stages import Arguments, Stage, find_stages, inputs_of, token_count
+from narrowcast._models.experts import Routed, StackedExperts, has_stacked_experts
+
+# Beside its own tokens, each expert is given so many from the whole layer, which together count as
+# the second number of its own. They decide for an expert that few tokens reach, and hardly matter
+# to the others.
+_SHARED_TOKENS, _SHARED_WORTH = 2048, 256
+_TOKENS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The same tokens, on their way through both models."""
+
+    tokens: int
+    original: Pass
+    quantized: Pass
+
+
+@dataclass(frozen=True)
+class _ExpertInputs:
+    """What a stack of experts gets from all batches. The quantized model does the routing."""
+
+    original: torch.Tensor
+    routed: Routed
+
+    def of_expert(self, expert: int) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+        """Its inputs in both models, and what each token's error is multiplied by."""
+        numbers, shares = self.routed.of_expert(expert)
+        count = len(self.original)
+        shared = torch.arange(0, count, max(count // _SHARED_TOKENS, 1), device=numbers.device)
+        weight = self.routed.shares.square().mean().sqrt() * math.sqrt(_SHARED_WORTH / len(shared))
+        numbers, shares = (
+            torch.cat([numbers, shared]),
+            torch.cat([shares, weight.expand(len(shared))]),
+        )
+        for some, weights in zip(
+            numbers.split(_TOKENS_AT_ONCE), shares.split(_TOKENS_AT_ONCE), strict=True
+        ):
+            yield self.original[some], self.routed.tokens[some], weights[:, None]
+
+
+class BlockRounder:
+    """`block` is rounded in place, and a copy of it stands for the original model."""
+
+    def __init__(self, name: str, block: Module, batches: list[Batch], rounder: Rounder) -> None:
+        self._name, self._block, self._batches, self._rounder = name, block, batches, rounder
+        self._original = copy.deepcopy(block)
+
+    def run(self) -> None:
+        """Then takes every batch through the block."""
+        first = self._batches[0]
+        for stage in find_stages(self._block, first.quantized.call, first.tokens):
+            if has_stacked_experts(self._block.get_submodule(stage.names[0])):
+                self._round_experts(stage)
+            else:
+                self._round_layers(stage)
+        for batch in self._batches:
+            batch.original.run_block(self._original)
+            batch.quantized.run_block(self._block)
+
+    def _inputs(
+        self, stage: Stage
+    ) -> Iterator[tuple[Batch, tuple[Arguments, Any], tuple[Arguments, Any]]]:
+        for batch in self._batches:
+            original = inputs_of(stage, self._original, batch.original.call)
+            quantized = inputs_of(stage, self._block, batch.quantized.call)
+            if original[0] and quantized[0]:
+                yield batch, original, quantized
+
+    def _round_layers(self, stage: Stage) -> None:
+        weights = {name: self._block.get_parameter(f"{name}.weight") for name in stage.names}
+        found = [
+            each
+            for name, weight in weights.items()
+            for each in self._rounder.targets.find(weight, f"{self._name}.{name}.weight")
+        ]
+        weight = weights[stage.names[0]]
+        corrects_stream = stage.stream and sum(each.target.rows for each in found) == len(weight)
+
+        def measure() -> Aim:
+            aim = Aim(f"{self._name}.{stage.names[0]}", weight.shape[1], weight.device)
+            for batch, ((x, *_), wanted), ((y, *_), got) in self._inputs(stage):
+                if not token_count(x) == token_count(y) == batch.tokens:
+                    continue
+                x, y = x.flatten(0, -2), y.flatten(0, -2)
+                if corrects_stream:
+                    aim.add_with_stream(
+                        x, y, wanted.flatten(0, -2), got.flatten(0, -2), stage.factor
+                    )
+                else:
+                    aim.add(x, y)
+            return aim
+
+        self._rounder.round(found, measure)
+
+    def _round_experts(self, stage: Stage) -> None:
+        (name,) = stage.names
+        original, experts = (
+            StackedExperts(b.get_submodule(name)) for b in (self._original, self._block)
+        )
+        inputs = cache(partial(self._expert_inputs, stage, experts))
+
+        def measure(expert: int, label: str, matrix: torch.Tensor, inner: bool) -> Aim:
+            aim = Aim(label, matrix.shape[1], matrix.device)
+            for x, y, weights in inputs().of_expert(expert):
+                if inner:
+                    x, y = original.hidden(expert, x), experts.hidden(expert, y)
+                aim.add(x * weights, y * weights)
+            return aim
+
+        for expert in range(len(experts)):
+            for part, matrix in zip(
+                (experts.first, "down_proj"), experts.matrices(expert), strict=True
+            ):
+                label = f"{self._name}.{name}.{expert}.{part}"
+                self._rounder.round(
+                    self._rounder.targets.find(matrix, label),
+                    partial(measure, expert, label, matrix, part == "down_proj"),
+                )
+
+    def _expert_inputs(self, stage: Stage, experts: StackedExperts) -> _ExpertInputs:
+        originals, routes = [], []
+        for _, ((x, *_), _), (arguments, _) in self._inputs(stage):
+            routes.append(routed := experts.route(*arguments))
+            x = x.reshape(-1, x.shape[-1])[routed.rows]
+            # A row of zeros is a token that the original model sends to another expert.
+            originals.append(torch.where(x.any(1, keepdim=True), x, routed.tokens))
+        tokens, chosen, shares = (
+            torch.cat([getattr(routed, part) for routed in routes])
+            for part in ("tokens", "chosen", "shares")
+        )
+        return _ExpertInputs(torch.cat(originals), Routed(tokens, chosen, shares, slice(None)))

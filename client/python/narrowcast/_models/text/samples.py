@@ -1,0 +1,60 @@
+"""The samples that `compress` and `evaluate` run a model on. A set of them is a list of matrices of
+tokens, since text and the model's own samples differ in length."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+
+from narrowcast._models.calls import Sampling
+from narrowcast._models.loading import ModelFolder, gpu_limits
+from narrowcast._models.memory import available_memory
+from narrowcast._models.progress import note
+from narrowcast._models.text import sequences
+from narrowcast._models.text.documents import read_documents
+
+# Many short samples cover more subjects than a few long ones, and take less time to write.
+_OWN_LENGTH = 256
+_OWN_BATCH = 8
+
+
+def from_data(folder: ModelFolder, sampling: Sampling, count: int) -> torch.Tensor:
+    """At most `count` rows, and none if there is no data."""
+    length = min(sampling.length, folder.longest_sequence)
+    if sampling.data is None:
+        return torch.empty((0, length), dtype=torch.long)
+    if length < sampling.length:
+        note(f"the model takes at most {length} tokens at once, so that is the length")
+    documents = read_documents(sampling.data, sampling.field)
+    rows = sequences.from_documents(folder.tokenizer, documents, count, length)
+    if rows.shape[1] < 2:
+        raise ValueError(f"{str(sampling.data)!r} has only one token")
+    folder.check_tokens(rows)
+    if len(rows) < sampling.samples:
+        note(f"the data gave only {len(rows)} of the {sampling.samples} sequences")
+    return rows
+
+
+def own_length(folder: ModelFolder, sampling: Sampling) -> int:
+    return min(sampling.length, folder.longest_sequence, _OWN_LENGTH)
+
+
+def from_model(
+    folder: ModelFolder, device: str, count: int, length: int, seed: int, scratch: Path
+) -> torch.Tensor:
+    """Each token needs every block, so this loads as much of the model as fits."""
+    gpus = {} if device == "cpu" else gpu_limits("gpu", None)
+    with tempfile.TemporaryDirectory(dir=scratch) as offloaded, torch.random.fork_rng(list(gpus)):
+        model = folder.load_model(gpus, available_memory() // 2, Path(offloaded))
+        torch.manual_seed(seed)
+        return sequences.from_model(model, folder.tokenizer, count, length, _OWN_BATCH)
+
+
+def in_batches(samples: list[torch.Tensor], tokens: int) -> list[torch.Tensor]:
+    """Of whole rows, and of at most so many tokens unless one row has more."""
+    return [
+        batch
+        for rows in samples
+        if len(rows) > 0
+        for batch in rows.split(max(tokens // rows.shape[1], 1))
+    ]
