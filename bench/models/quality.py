@@ -25,6 +25,7 @@ from harness.processes import timed
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
 FORMATS = ["nvfp4", "int4-group64", "mxfp4"]
 LENGTH = 1024
+COMPRESS_SAMPLES = os.getenv("NARROWCAST_SAMPLES", "128")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 OURS = ["plain", "search", "own samples", "text", "compress"]
@@ -74,7 +75,8 @@ class Trial:
                 "-o",
                 target,
             ]
-            return timed([*compress, "--scheme", scheme, f"--data={self.work}/calibration.txt"])[0]
+            compress += [f"--data={self.work}/calibration.txt", f"--samples={COMPRESS_SAMPLES}"]
+            return timed([*compress, "--scheme", scheme])[0]
         options = {"plain": [], "search": ["--search"]}
         extra = options.get(recipe, [f"--calibration={self.calibration(recipe)}"])
         command = [self.program, "quantize", self.model, "-o", target, "--scheme", scheme]

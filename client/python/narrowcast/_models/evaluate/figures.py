@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 # Bounds the memory for a long sequence over a large vocabulary.
-_POSITIONS_AT_ONCE = 256
+_POSITIONS_AT_ONCE = 64
 
 
 def _sums(original: torch.Tensor, other: torch.Tensor, following: torch.Tensor) -> torch.Tensor:
-    wanted, got = original.log_softmax(-1), other.log_softmax(-1)
+    # In float32, the divergence of two close models could come out negative.
+    wanted, got = original.double().log_softmax(-1), other.double().log_softmax(-1)
     # A token that the original rules out adds nothing.
     kl = torch.where(wanted == -math.inf, 0, wanted.exp() * (wanted - got)).sum(-1)
     agrees = original.argmax(-1) == other.argmax(-1)
