@@ -1,5 +1,6 @@
 #include "narrowcast/kernels/cuda/scaled_sequence.h"
 
+#include "absl/strings/str_cat.h"
 #include "narrowcast/kernels/cuda/search_launch.h"
 
 namespace narrowcast::gpu::internal {
@@ -83,6 +84,13 @@ cudaError_t LaunchSearched(const ScaledSequence& sequence, uint8_t* scratch, Err
 }
 
 }  // namespace
+
+absl::Status CheckWindow(const Search& search) {
+  if (!HasWideWindow(search)) return absl::OkStatus();
+  return absl::UnimplementedError(
+      absl::StrCat("feedback along rows of ", search.window,
+                   " columns runs only on the CPU; on a GPU, a window has at most ", kMaxWindow));
+}
 
 int64_t ScaledSequence::ScratchBytes() const {
   return Searches(scaled) ? SearchScratch(scaled).bytes : PlanOf(*this).scratch_bytes();

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "narrowcast/kernels/rules/search_rule.h"
+#include "narrowcast/kernels/cast.h"
 
 namespace narrowcast::gpu::internal {
 
@@ -21,14 +21,6 @@ inline absl::Status ToStatus(cudaError_t error, std::string_view action) {
 inline absl::Status CheckCountsFor(const Cast& cast, const Counts* counts) {
   if (cast.modes.overflow != Overflow::kError || counts != nullptr) return absl::OkStatus();
   return absl::InvalidArgumentError("overflow error is reported through counts, which is null");
-}
-
-inline absl::Status CheckWindow(const Search& search) {
-  if (!narrowcast::internal::HasWideWindow(search)) return absl::OkStatus();
-  return absl::UnimplementedError(
-      absl::StrCat("feedback along rows of ", search.window,
-                   " columns runs only on the CPU; on a GPU, a window has at most ",
-                   narrowcast::internal::kMaxWindow));
 }
 
 }  // namespace narrowcast::gpu::internal

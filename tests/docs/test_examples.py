@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import narrowcast
-from harness.models import EMBEDDER, MODEL, REVISIONS, download, reference_text
+from harness.models import EMBEDDER, MODEL, download, reference_text
 
 PAGES = [
     "cli",
@@ -30,9 +30,9 @@ def test_the_examples_run(page, root, build_dir, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{build_dir}/bin{os.pathsep}{os.environ['PATH']}")
     text = (root / f"docs/{page}.md").read_text().replace("localhost:50051", server.address)
-    # The checkout has no installed scripts.
-    text = text.replace("narrowcast-calibrate", "python -m narrowcast._models.calibrate")
-    text = text.replace(f'"{MODEL}",', f'"{MODEL}", revision="{REVISIONS[MODEL]}",')
+    # The checkout has no installed scripts, and the model is pinned.
+    if (command := f"narrowcast compress {MODEL}") in text:
+        text = text.replace(command, f"python -m narrowcast._models.compress {download(MODEL)}")
     monkeypatch.setenv("PYTHONPATH", str(root / "client/python"))
     blocks, names = blocks_of(text), {}
     assert blocks
