@@ -16,6 +16,10 @@ absl::StatusOr<OutputError> OutputError::For(const engine::Tensor& importance, i
   OutputError error;
   error.search_.columns = columns;
   ABSL_RETURN_IF_ERROR(engine::ReadImportance(importance, error.search_));
+  if (internal::HasWideWindow(error.search_) && error.search_.window != columns) {
+    return Invalid("importance has windows of ", error.search_.window, " columns, but the most is ",
+                   internal::kMaxWindow, " unless they are the whole row");
+  }
   error.moments_.resize(internal::ImportanceElements(error.search_));
   engine::CopyFromCord(importance.data, error.moments_.data());
   ABSL_RETURN_IF_ERROR(internal::CheckImportance(error.search_, error.moments_.data()));
