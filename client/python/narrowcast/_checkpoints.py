@@ -97,11 +97,10 @@ class Plan:
 
 
 def notes_of(summary: Mapping[str, Any]) -> list[str]:
-    left_out = summary["left_out_files"]
-    return [
-        *summary["notes"],
-        *[f"these are left out of the output: {left_out!r}"] * bool(left_out),
-    ]
+    notes = list(summary["notes"])
+    if left_out := summary["left_out_files"]:
+        notes.append(f"these are left out of the output: {left_out!r}")
+    return notes
 
 
 def _rewrite(

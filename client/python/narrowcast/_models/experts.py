@@ -64,10 +64,11 @@ class StackedExperts:
         if chosen is None:  # Llama 4 gives each expert every token, zeroed unless it is its own.
             own = x.any(1).nonzero()[:, 0]
             rows, chosen = own, own // (len(x) // len(self))
-        chosen = chosen.reshape(len(x[rows]), -1)
+        tokens = x[rows]
+        chosen = chosen.reshape(len(tokens), -1)
         if shares is None or shares.numel() != chosen.numel():
             shares = torch.ones_like(chosen)
-        return Routed(x[rows], chosen, shares.reshape(chosen.shape).float(), rows)
+        return Routed(tokens, chosen, shares.reshape(chosen.shape).float(), rows)
 
     def hidden(self, expert: int, tokens: torch.Tensor) -> Any:
         """What the expert's down projection is given."""

@@ -145,10 +145,6 @@ class ModelFolder:
     def has_tokenizer(self) -> bool:
         return bool(self._tokenizer_files())
 
-    @cached_property
-    def tokenizer(self) -> Any:
-        return self._load_tokenizer()
-
     def require_tokenizer(self) -> None:
         _ = self.tokenizer
 
@@ -218,7 +214,8 @@ class ModelFolder:
         patterns = "*token*", "vocab*", "merges*", "*.model", "tekken*"
         return [file for pattern in patterns for file in self.path.glob(pattern) if file.is_file()]
 
-    def _load_tokenizer(self) -> Any:
+    @cached_property
+    def tokenizer(self) -> Any:
         if not (files := self._tokenizer_files()):
             raise ValueError(f"{str(self.path)!r} has no tokenizer files; {_COPY_TOKENIZER}")
         try:

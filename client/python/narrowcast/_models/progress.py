@@ -18,7 +18,7 @@ class _Lines(tqdm):  # type: ignore[misc]
             print(self, file=sys.stderr)
 
 
-def progress(label: str, total: float) -> Any:
+def progress(label: str, total: int) -> Any:
     """A tqdm that shows the time left: as a bar on a terminal, and as whole lines in a log."""
     common = {"desc": label, "total": total, "leave": False, "miniters": 1}
     times = "{elapsed} so far, {remaining} left"

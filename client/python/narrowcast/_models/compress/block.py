@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -38,15 +38,19 @@ class _ExpertInputs:
     original: torch.Tensor
     routed: Routed
 
+    @cached_property
+    def _shared(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The numbers of the tokens that every expert is given, and their shares."""
+        count = len(self.original)
+        step = max(count // _SHARED_TOKENS, 1)
+        numbers = torch.arange(0, count, step, device=self.original.device)
+        share = self.routed.shares.square().mean().sqrt() * math.sqrt(_SHARED_WORTH / len(numbers))
+        return numbers, share.expand(len(numbers))
+
     def of_expert(self, expert: int) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
         """Its inputs in both models, and what each token's error is multiplied by."""
-        numbers, shares = self.routed.of_expert(expert)
-        count = len(self.original)
-        shared = torch.arange(0, count, max(count // _SHARED_TOKENS, 1), device=numbers.device)
-        weight = self.routed.shares.square().mean().sqrt() * math.sqrt(_SHARED_WORTH / len(shared))
-        numbers, shares = (
-            torch.cat([numbers, shared]),
-            torch.cat([shares, weight.expand(len(shared))]),
+        numbers, shares = map(
+            torch.cat, zip(self.routed.of_expert(expert), self._shared, strict=True)
         )
         for some, weights in zip(
             numbers.split(_TOKENS_AT_ONCE), shares.split(_TOKENS_AT_ONCE), strict=True
