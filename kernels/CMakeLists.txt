@@ -27,7 +27,9 @@ endif()
 if(NARROWCAST_CUDA)
   add_library(narrowcast_kernels STATIC
     cuda/convert.cc cuda/error_report.cu cuda/gather.cu cuda/general_cast.cu cuda/general_scaled.cu
-    cuda/quantize.cc cuda/scaled_launch.cc cuda/scaled_sequence.cc cuda/search.cu
+    cuda/quantize.cc cuda/scaled_launch.cc cuda/scaled_sequence.cc
+    cuda/search/products.cu cuda/search/scales.cu cuda/search/wide_factor.cu
+    cuda/search/wide_rows.cu cuda/search/windows.cu
     cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu cuda/upload.cu)
   # These spend their time in the optimizer, where they can run side by side.
   set_target_properties(narrowcast_kernels PROPERTIES UNITY_BUILD OFF)

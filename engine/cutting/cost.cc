@@ -25,7 +25,7 @@ Cost Cost::OnLane(const Task& task, double work_per_element) {
   }
   if (scaled.search.window > 0) cost.per_column += sizeof(internal::ColumnWeights);
   if (internal::HasWideWindow(scaled.search)) {
-    cost.per_column = 0;  // Only the CPU takes it, and there the pieces share one factor.
+    cost.per_column = 0;  // Only the CPU's lanes take it, and their pieces share one factor.
   } else if (internal::HasFeedback(scaled.search)) {
     // The values that feedback has adjusted, and the noise of a window of at least four of them.
     cost.per_element += sizeof(float) + 1;

@@ -154,7 +154,6 @@ class StreamLauncher {
 absl::Status ConvertOnStream(const Request& request, const StreamWork& work,
                              GpuAllocator allocate) {
   ABSL_ASSIGN_OR_RETURN(const Conversion conversion, Describe(request));
-  ABSL_RETURN_IF_ERROR(gpu::internal::CheckWindow(conversion.scaled.search));
   return OnDevice(work.ordinal,
                   [&] { return StreamLauncher(request, conversion, work, allocate).Run(); });
 }

@@ -50,9 +50,8 @@ Factor::Factor(const Importance& importance, int64_t window, ForEach for_each)
     for (int i = 0; i <= j; ++i)
       column[i] = importance.Moment(window, order[i], order[j]) / largest;
   });
-  float trace = 0;
-  for (int j = 0; j < width; ++j) trace += u.column(j)[j];
-  const float damping = narrowcast::internal::kDamping * (trace / static_cast<float>(width));
+  const float damping =
+      narrowcast::internal::DampingOf(width, [&](int j) { return u.column(j)[j]; });
   for (int j = 0; j < width; ++j) u.column(j)[j] += damping;
 
   const bool sound = Eliminate(u, width, 0.5F * damping, for_each);

@@ -4,8 +4,10 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "narrowcast/kernels/cast.h"
 #include "narrowcast/kernels/rules/cast_rule.h"
@@ -20,15 +22,35 @@ inline constexpr int kThreads = 256;
 // Counts the kernels that this thread has launched, for a lane to report.
 inline thread_local uint32_t launches_of_thread = 0;
 
+// Queues kernels on a stream, until one fails.
+class Launcher {
+ public:
+  explicit Launcher(cudaStream_t stream) : stream_(stream) {}
+
+  template <typename... Arguments>
+  Launcher& operator()(void (*kernel)(Arguments...), int64_t blocks, int threads,
+                       std::type_identity_t<Arguments>... arguments) {
+    if (blocks > std::numeric_limits<int32_t>::max()) error_ = cudaErrorInvalidValue;
+    if (blocks == 0 || error_ != cudaSuccess) return *this;
+    ++launches_of_thread;
+    std::array<void*, sizeof...(arguments)> places{&arguments...};
+    error_ =
+        cudaLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(static_cast<unsigned>(blocks)),
+                         dim3(threads), places.data(), 0, stream_);
+    return *this;
+  }
+
+  cudaError_t error() const { return error_; }
+
+ private:
+  cudaStream_t stream_;
+  cudaError_t error_ = cudaSuccess;
+};
+
 template <typename Work>
-cudaError_t Launch(void (*kernel)(Work), int64_t blocks, int threads, Work work,
+cudaError_t Launch(void (*kernel)(Work), int64_t blocks, int threads, const Work& work,
                    cudaStream_t stream) {
-  if (blocks == 0) return cudaSuccess;
-  if (blocks > std::numeric_limits<int32_t>::max()) return cudaErrorInvalidValue;
-  ++launches_of_thread;
-  void* argument = &work;
-  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
-                          dim3(static_cast<unsigned>(blocks)), dim3(threads), &argument, 0, stream);
+  return Launcher(stream)(kernel, blocks, threads, work).error();
 }
 
 struct alignas(64) Segment {

@@ -23,7 +23,6 @@ absl::Status Run(const absl::StatusOr<ScaledCast>& resolved, const void* input, 
   if (!resolved.ok()) return resolved.status();
   absl::Status status = narrowcast::internal::CheckScalePointers(*resolved, scales);
   status.Update(internal::CheckCountsFor(resolved->cast, counts));
-  status.Update(internal::CheckWindow(resolved->search));
   if (!status.ok()) return status;
   return internal::ToStatus(LaunchAll({*resolved, input, output, scales, counts}, stream),
                             "launching a scaled cast");

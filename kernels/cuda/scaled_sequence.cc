@@ -1,7 +1,6 @@
 #include "narrowcast/kernels/cuda/scaled_sequence.h"
 
-#include "absl/strings/str_cat.h"
-#include "narrowcast/kernels/cuda/search_launch.h"
+#include "narrowcast/kernels/cuda/search/problem.h"
 
 namespace narrowcast::gpu::internal {
 namespace {
@@ -13,26 +12,48 @@ int64_t WindowsOfAllRows(const ScaledCast& scaled) {
   return HasFeedback(search) ? scaled.grid.elements / search.columns * WindowCount(search) : 0;
 }
 
-// Where the parts of a search's scratch lie. The tensor's range is at its start.
-struct SearchScratch {
-  explicit SearchScratch(const ScaledCast& scaled) {
-    const Search& search = scaled.search;
-    const auto take = [this](int64_t count, int64_t size) {
-      return std::exchange(bytes, bytes + DivideUp(count * size, 16) * 16);
-    };
-    take(1, sizeof(Range));
-    columns = take(search.window > 0 ? search.columns : 0, sizeof(ColumnWeights));
-    factors = take(HasFeedback(search) ? WindowCount(search) : 0, sizeof(WindowFactor));
-    adjusted = take(HasFeedback(search) ? scaled.grid.elements : 0, sizeof(float));
-    window_noise = take(WindowsOfAllRows(scaled), sizeof(float));
+// Points the problem to the parts of its scratch, and returns their size. Null `scratch` only
+// measures. The tensor's range is at its start.
+int64_t PlaceScratch(const ScaledCast& scaled, uint8_t* scratch, SearchProblem& problem) {
+  const Search& search = scaled.search;
+  int64_t bytes = 16;
+  const auto take = [&]<typename T>(T*& place, int64_t count) {
+    if (scratch != nullptr) place = reinterpret_cast<T*>(scratch + bytes);
+    bytes += DivideUp(count * int64_t{sizeof(T)}, 16) * 16;
+  };
+  if (search.window > 0) take(problem.columns, search.columns);
+  if (!HasFeedback(search)) return bytes;
+  take(problem.adjusted, scaled.grid.elements);
+  take(problem.window_noise, WindowsOfAllRows(scaled));
+  if (!HasWideWindow(search)) {
+    take(problem.factors, WindowCount(search));
+    return bytes;
   }
+  WideFactor& factor = problem.wide_factor;
+  factor.size = InWholeStrips(search.columns);
+  take(factor.matrix, factor.size * factor.size);
+  take(factor.weight, search.columns);
+  take(factor.order, search.columns);
+  take(factor.rank, search.columns);
+  take(factor.state, 1);
+  take(factor.inner_moments, int64_t{kStrip} * kStrip);
+  take(factor.outer_moments, kStrip * factor.size);
+  take(factor.negated_u, kStrip * factor.size);
+  WideRows& rows = problem.wide_rows;
+  rows.lanes = InWholeStrips(2 * (scaled.grid.elements / search.columns));
+  take(rows.sums, factor.size * rows.lanes);
+  take(rows.errors, kStrip * rows.lanes);
+  take(rows.noise, rows.lanes);
+  return bytes;
+}
 
-  int64_t bytes = 0;
-  int64_t columns = 0;
-  int64_t factors = 0;
-  int64_t adjusted = 0;
-  int64_t window_noise = 0;
-};
+cudaError_t LaunchSearch(const SearchProblem& problem, cudaStream_t stream) {
+  cudaError_t error = LaunchScaleSearch(problem, stream);
+  if (error != cudaSuccess || !HasFeedback(problem.search)) return error;
+  if (!HasWideWindow(problem.search)) return LaunchWindowFeedback(problem, stream);
+  error = LaunchWideFactor(problem, stream);
+  return error == cudaSuccess ? LaunchWideFeedback(problem, stream) : error;
+}
 
 bool Searches(const ScaledCast& scaled) {
   return scaled.search.enabled() && scaled.grid.elements > 0;
@@ -49,8 +70,7 @@ ScaledPlan PlanOf(const ScaledSequence& sequence) {
 cudaError_t LaunchSearched(const ScaledSequence& sequence, uint8_t* scratch, ErrorProblem& report,
                            cudaStream_t stream) {
   const ScaledCast& scaled = sequence.scaled;
-  const SearchScratch places(scaled);
-  const SearchProblem problem{
+  SearchProblem problem{
       .input = static_cast<const uint8_t*>(sequence.input),
       .from = scaled.cast.from,
       .rows = scaled.grid.elements / scaled.search.columns,
@@ -58,11 +78,8 @@ cudaError_t LaunchSearched(const ScaledSequence& sequence, uint8_t* scratch, Err
       .scales = sequence.scales,
       .recipe = ScaleRecipe(scaled),
       .candidates = Candidates(scaled),
-      .columns = reinterpret_cast<ColumnWeights*>(scratch + places.columns),
-      .factors = reinterpret_cast<WindowFactor*>(scratch + places.factors),
-      .adjusted = reinterpret_cast<float*>(scratch + places.adjusted),
-      .window_noise = reinterpret_cast<float*>(scratch + places.window_noise),
       .fault = sequence.importance_fault};
+  PlaceScratch(scaled, scratch, problem);
   // Blocks this small are never measured beforehand, so this finds at most the global scale.
   ScaledSequence flat = sequence;
   flat.scaled.grid = *MakeBlockGrid({scaled.grid.elements}, {kSearchRun});
@@ -85,15 +102,9 @@ cudaError_t LaunchSearched(const ScaledSequence& sequence, uint8_t* scratch, Err
 
 }  // namespace
 
-absl::Status CheckWindow(const Search& search) {
-  if (!HasWideWindow(search)) return absl::OkStatus();
-  return absl::UnimplementedError(
-      absl::StrCat("feedback along rows of ", search.window,
-                   " columns runs only on the CPU; on a GPU, a window has at most ", kMaxWindow));
-}
-
 int64_t ScaledSequence::ScratchBytes() const {
-  return Searches(scaled) ? SearchScratch(scaled).bytes : PlanOf(*this).scratch_bytes();
+  SearchProblem unplaced;
+  return Searches(scaled) ? PlaceScratch(scaled, nullptr, unplaced) : PlanOf(*this).scratch_bytes();
 }
 
 cudaError_t ScaledSequence::Launch(void* scratch, cudaStream_t stream) const {

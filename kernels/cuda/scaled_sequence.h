@@ -2,14 +2,10 @@
 // conversion, and any error report.
 #pragma once
 
-#include "absl/status/status.h"
 #include "narrowcast/kernels/cuda/error_report.h"
 #include "narrowcast/kernels/cuda/scaled_launch.h"
 
 namespace narrowcast::gpu::internal {
-
-// Refuses a search that the GPU has no kernels for.
-absl::Status CheckWindow(const Search& search);
 
 // Its pointers are to GPU memory.
 struct ScaledSequence {

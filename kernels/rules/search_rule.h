@@ -191,6 +191,14 @@ class Importance {
   const float* values_;
 };
 
+// What is added to the diagonal of a window's moments, once they are in order and over the largest.
+template <typename Diagonal>
+NARROWCAST_HOST_DEVICE float DampingOf(int width, Diagonal diagonal) {
+  float trace = 0;
+  for (int j = 0; j < width; ++j) trace += diagonal(j);
+  return kDamping * (trace / static_cast<float>(width));
+}
+
 // What feedback needs of one window. Its damped moments, with the columns in `order` and over the
 // largest, are (I + U) D (I + U)^T, where U is strictly upper triangular and D diagonal. Column k
 // is then rounded from x_k + the sum over j < k of (x_j - its dequantized value) U_jk. That is
@@ -221,7 +229,7 @@ struct ColumnWeights {
 
 constexpr bool HasFeedback(const Search& search) { return search.window > 1; }
 
-// Whether its one window is a row too wide for a WindowFactor. Only the CPU has kernels for that.
+// Whether its one window is a row too wide for a WindowFactor.
 constexpr bool HasWideWindow(const Search& search) { return search.window > kMaxWindow; }
 
 constexpr int64_t WindowCount(const Search& search) {

@@ -165,6 +165,23 @@ def test_whole_rows_leave_less_error_than_windows_and_the_same_bits_on_any_threa
         assert parts(narrowcast.quantize(x, scheme, importance=moments)) == parts(whole)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("scheme", ["nvfp4", "mxfp4", "int4-group128-asym"])
+@pytest.mark.parametrize("shape", [(1, 132), (129, 256), (64, 1100), (700, 2048)])
+def test_whole_rows_of_many_strips_give_the_cpus_bits_on_the_gpu(scheme, shape):
+    random = np.random.default_rng(6)
+    x = random.standard_t(5, shape).astype(np.float32)
+    moments = moments_of(activations_for(shape[1], random), shape[1])[0]
+    q, wanted = (
+        narrowcast.quantize(t, scheme, importance=moments, report_error=True)
+        for t in (torch.tensor(x, device="cuda"), x)
+    )
+    assert (parts(q), q.error) == (parts(wanted), wanted.error)
+    moments[-1, 3] += moments.max()
+    with pytest.raises(narrowcast.InvalidArgumentError, match="must be symmetric"):
+        narrowcast.quantize(torch.tensor(x, device="cuda"), scheme, importance=moments)
+
+
 def test_a_server_takes_whole_rows_while_their_moments_fit_in_a_message(build_dir, tmp_path):
     random = np.random.default_rng(5)
     with (

@@ -64,8 +64,6 @@ class InProcess(Operations):
 
     def _run(self, request: Request, out: Any, timeout: float | None) -> Result:
         kind, scaling = request.kind, request.scaling
-        if kind.gpu is not None and scaling and scaling.has_wide_window(shape_of(request.x)):
-            return self._run_by_way_of_the_host(request)
         memory = Memory(kind)
         source = memory.operand(request.x, kind)
         direct = out is not None and _can_write_directly(request, source, out)
@@ -97,13 +95,6 @@ class InProcess(Operations):
             result.scale, result.zero_point, result.global_scale = (
                 None if tensor is None else kind.finish(tensor) for tensor in made
             )
-        return result
-
-    def _run_by_way_of_the_host(self, request: Request) -> Result:
-        result = self._run(replace(request, kind=NUMPY, x=as_numpy(request.x)), None, None)
-        for name in ("values", "scale", "zero_point", "global_scale"):
-            if (array := getattr(result, name)) is not None:
-                setattr(result, name, request.kind.wrap(array))
         return result
 
     def _run_on_gpu(

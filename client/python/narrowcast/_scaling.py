@@ -104,7 +104,7 @@ class Scaling:
         return Scaling(False, block, None, None, q.scale, q.zero_point, q.global_scale)
 
     def has_wide_window(self, shape: Shape) -> bool:
-        """Whether errors are fed along whole rows that are wider than a GPU's windows."""
+        """Whether errors are fed along whole rows that are wider than any other window."""
         columns = shape[-1]
         if self.importance is None or columns <= _WIDEST_WINDOW:
             return False

@@ -208,14 +208,14 @@ class Killed(BaseException):
 
 
 def kill_after(monkeypatch, files):
-    usual, saves = Saved.__setitem__, []
+    usual, saves = Saved.save, []
 
     def save(*arguments):
         if len(saves) == files:
             raise Killed
         saves.append(usual(*arguments))
 
-    monkeypatch.setattr(Saved, "__setitem__", save)
+    monkeypatch.setattr(Saved, "save", save)
 
 
 def test_after_a_kill_it_goes_on_to_the_same_bytes(text, tmp_path, monkeypatch, capsys):

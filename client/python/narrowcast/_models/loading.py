@@ -137,6 +137,17 @@ class ModelFolder:
         return getattr(self.config.get_text_config(), "vocab_size", None)
 
     @property
+    def cache_bytes_per_token(self) -> int | None:
+        """Of keys and values, if the config describes its attention in the usual terms."""
+        config = self.config.get_text_config()
+        try:
+            heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+            width = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
+            return int(2 * config.num_hidden_layers * heads * width * self.narrow_dtype.itemsize)
+        except (AttributeError, TypeError):
+            return None
+
+    @property
     def narrow_dtype(self) -> torch.dtype:
         """Never float16, whose range the activations of many models exceed."""
         return torch.float32 if self.config.dtype == torch.float32 else torch.bfloat16

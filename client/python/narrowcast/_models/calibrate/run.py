@@ -64,7 +64,9 @@ def _calibrate(options: Namespace, folder: ModelFolder, target: Path, scratch: P
     require_layers(model)
     if rows is None:
         torch.manual_seed(options.seed)
-        rows = sequences.from_model(model, folder.tokenizer, options.samples, length, options.batch)
+        # Sampling holds far less for each sequence than a pass over whole ones does.
+        batch = 8 * options.batch
+        rows = sequences.from_model(model, folder.tokenizer, options.samples, length, batch)
 
     with tempfile.TemporaryFile(dir=scratch) as spill:
         store = SumStore(memory // 4, spill)

@@ -13,6 +13,18 @@ import torch
 _DAMPING = 0.1
 
 
+def _add_products(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
+    """Over their rows, in float32. A GPU's tensor cores take bfloat16 as it is."""
+    if left.is_cuda and left.dtype == right.dtype == torch.bfloat16:
+        total += torch.mm(left.T, right, out_dtype=torch.float32)
+    else:
+        total.addmm_(left.float().T, right.float())
+
+
+def _weighted(rows: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
+    return rows if weights is None else rows * weights.to(rows.dtype)
+
+
 class Aim:
     """Sums over tokens, for the layers that share an input."""
 
@@ -20,13 +32,17 @@ class Aim:
         self._name = name
         self._moments = torch.zeros(columns, columns, device=device)
         self._drift = torch.zeros_like(self._moments)
-        self._pull: torch.Tensor | int = 0
+        self._pull: torch.Tensor | None = None
 
-    def add(self, original: torch.Tensor, quantized: torch.Tensor) -> None:
-        """The inputs in both models, with a row for each token."""
-        y = quantized.float()
-        self._moments.addmm_(y.T, y)
-        self._drift.addmm_((original.float() - y).T, y)
+    def add(
+        self, original: torch.Tensor, quantized: torch.Tensor, weights: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """The inputs in both models, with a row for each token, and what each token's error is
+        multiplied by. Returns the quantized model's, so multiplied."""
+        y = _weighted(quantized, weights)
+        _add_products(self._moments, y, y)
+        _add_products(self._drift, _weighted(original - quantized, weights), y)
+        return y
 
     def add_with_stream(
         self,
@@ -43,16 +59,16 @@ class Aim:
         the rest. Their errors would decide the fit, although the next norm divides them away. So a
         token whose stream is larger than the median counts for that much less.
         """
-        stream = original_stream.float()
-        size = stream.norm(dim=1, keepdim=True)
+        size = original_stream.float().norm(dim=1, keepdim=True)
         share = torch.where(size > size.median(), size.median() / size, 1)
-        y = quantized * share
-        self.add(original * share, y)
-        self._pull = self._pull + ((stream - quantized_stream) * share / factor).T @ y
+        y = self.add(original, quantized, share)
+        if self._pull is None:
+            self._pull = self._moments.new_zeros(original_stream.shape[1], y.shape[1])
+        _add_products(self._pull, _weighted(original_stream - quantized_stream, share / factor), y)
 
     def solve(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         """W', and the moments to round it with. There are none if every input was zero."""
-        pull = weights @ self._drift + self._pull
+        pull = weights @ self._drift + (0 if self._pull is None else self._pull)
         mean = self._moments.diagonal().mean()
         if not (mean.isfinite() and pull.isfinite().all()):
             raise ValueError(
@@ -61,7 +77,8 @@ class Aim:
             )
         if mean < torch.finfo(torch.float32).tiny:
             return weights, None
-        moments = (self._moments / mean + self._moments.T / mean) / 2
+        moments = self._moments / (2 * mean)
+        moments = moments + moments.T
         moments.diagonal().add_(_DAMPING)
         correction = torch.cholesky_solve(pull.T / mean, torch.linalg.cholesky(moments)).T
         return weights + correction, moments

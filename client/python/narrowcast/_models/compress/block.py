@@ -124,7 +124,7 @@ class BlockRounder:
             for x, y, weights in inputs().of_expert(expert):
                 if inner:
                     x, y = original.hidden(expert, x), experts.hidden(expert, y)
-                aim.add(x * weights, y * weights)
+                aim.add(x, y, weights)
             return aim
 
         for expert in range(len(experts)):

@@ -53,10 +53,11 @@ def _gather_samples(
     count = -(-max(asked // 2, asked - text.numel()) // length)
     if "samples" not in saved:
         count = count if holds_out_text else _with_held_out(count)
-        saved["samples"] = samples.from_model(
-            folder, device, count, length, sampling.seed, saved.scratch
+        saved.save(
+            "samples",
+            samples.from_model(folder, device, count, length, sampling.seed, saved.scratch),
         )
-    own = torch.from_numpy(saved["samples"])
+    own = saved.load("samples", "cpu")
     if not holds_out_text:
         own, held_out = _hold_out(own)
     return [text, own], held_out, "data" if holds_out_text else "sampled"

@@ -30,10 +30,10 @@ class Saved:
     def __contains__(self, key: Target | str) -> bool:
         return self.path(key).exists()
 
-    def __getitem__(self, key: Target | str) -> Any:
-        return narrowcast.load(self.path(key))["tensor"]
+    def load(self, key: Target | str, device: object) -> Any:
+        return narrowcast.load(self.path(key), device=device)["tensor"]
 
-    def __setitem__(self, key: Target | str, tensor: Any) -> None:
+    def save(self, key: Target | str, tensor: Any) -> None:
         narrowcast.save(self.path(key), {"tensor": tensor})
 
 

@@ -45,7 +45,7 @@ class Target:
 class Found:
     target: Target
     stored: torch.Tensor
-    """Its numbers in the checkpoint."""
+    """Its numbers in the checkpoint, on the model's device."""
     loaded: torch.Tensor
     """A view of its rows in the model."""
 
@@ -83,9 +83,10 @@ class Targets:
         for target in sorted(alike, key=lambda each: likeness(each.name, place[0]), reverse=True):
             if self._claimed.get(target, place) != place:
                 continue
-            stored, loaded = self._read(target, target.rows, target.columns), rows[: target.rows]
+            stored = self._read(target, target.rows, target.columns).to(rows.device)
+            loaded = rows[: target.rows]
             # Either may be in the wider type.
-            if torch.equal(stored.to(loaded.device).bfloat16(), loaded.bfloat16()):
+            if torch.equal(stored.bfloat16(), loaded.bfloat16()):
                 self._claimed[target] = place
                 return Found(target, stored, loaded)
         return None

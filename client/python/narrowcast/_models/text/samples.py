@@ -1,6 +1,7 @@
 """The samples that `compress` and `evaluate` run a model on. A set of them is a list of matrices of
 tokens, since text and the model's own samples differ in length."""
 
+import math
 import tempfile
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from narrowcast._models.text.documents import read_documents
 
 # Many short samples cover more subjects than a few long ones, and take less time to write.
 _OWN_LENGTH = 256
-_OWN_BATCH = 8
+_LEAST_OWN_BATCH = 64
+_MOST_CACHE_BYTES = 7 << 30
 
 
 def from_data(folder: ModelFolder, sampling: Sampling, count: int) -> torch.Tensor:
@@ -39,6 +41,16 @@ def own_length(folder: ModelFolder, sampling: Sampling) -> int:
     return min(sampling.length, folder.longest_sequence, _OWN_LENGTH)
 
 
+def _own_batch(folder: ModelFolder, device: str, count: int, length: int) -> int:
+    """A GPU's step takes as long for many sequences as for few, so it gets as many as their cache
+    allows. That depends on its memory, and not on what is free, so that a seed's samples repeat."""
+    if device == "cpu" or not (per_token := folder.cache_bytes_per_token):
+        return _LEAST_OWN_BATCH
+    room = min(torch.cuda.get_device_properties(device).total_memory // 8, _MOST_CACHE_BYTES)
+    rounds = math.ceil(count / max(room // (per_token * length), 1))
+    return max(math.ceil(count / rounds), _LEAST_OWN_BATCH)
+
+
 def from_model(
     folder: ModelFolder, device: str, count: int, length: int, seed: int, scratch: Path
 ) -> torch.Tensor:
@@ -47,7 +59,8 @@ def from_model(
     with tempfile.TemporaryDirectory(dir=scratch) as offloaded, torch.random.fork_rng(list(gpus)):
         model = folder.load_model(gpus, available_memory() // 2, Path(offloaded))
         torch.manual_seed(seed)
-        return sequences.from_model(model, folder.tokenizer, count, length, _OWN_BATCH)
+        batch = _own_batch(folder, device, count, length)
+        return sequences.from_model(model, folder.tokenizer, count, length, batch)
 
 
 def in_batches(samples: list[torch.Tensor], tokens: int) -> list[torch.Tensor]:

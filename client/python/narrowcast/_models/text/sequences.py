@@ -81,7 +81,6 @@ def from_model(model: Any, tokenizer: Any, samples: int, length: int, batch: int
                 max_new_tokens=new,
                 logits_processor=[on_step],
             ).cpu()
-            # Sampling holds far less for each sequence than a pass over whole ones does.
-            for starts in common.split(8 * batch)
+            for starts in common.split(batch)
         ]
     return torch.cat(rows)
