@@ -25,6 +25,7 @@ BENCHMARKS = {
     "cpu-scaled": Benchmark("kernels.scaled.run_on_cpu"),
     "python-cpu": Benchmark("kernels.in_process.run_on_cpu"),
     "python-gpu": Benchmark("kernels.in_process.run_on_gpu", needs_gpu=True),
+    "python-many": Benchmark("kernels.many.run", needs_gpu=True),
     "engine": Benchmark("service.inline.run_engine"),
     "server": Benchmark("service.inline.run_server"),
     "ghz": Benchmark("service.ghz.run"),
@@ -44,6 +45,9 @@ BENCHMARKS = {
         "models.search.run_checkpoint", needs_gpu=True, by_default=False
     ),
     "quality": Benchmark("models.quality.run", by_default=False),
+    "sizes": Benchmark("models.sizes.run", by_default=False),
+    "whole-rows": Benchmark("models.compress.run_matrix", needs_gpu=True),
+    "compress-8b": Benchmark("models.compress.run_large", needs_gpu=True, by_default=False),
     "perplexity": Benchmark("models.checkpoints.run_perplexity", by_default=False),
 }
 

@@ -7,11 +7,12 @@ set_source_files_properties(${built_in_sweep_table} PROPERTIES SKIP_UNITY_BUILD_
 
 add_library(narrowcast_checkpoint STATIC ${built_in_sweep_table}
   architectures/architecture.cc architectures/architecture_table.cc architectures/sweep_table.cc
-  model/calibration.cc model/experts.cc model/model.cc model/weight.cc
+  model/calibration.cc model/experts.cc model/model.cc model/run_time_scales.cc
+  model/weight.cc
   layouts/eight_bit.cc layouts/gpt_oss.cc layouts/layout.cc layouts/packed_float.cc
   layouts/packed_integer.cc
-  plan/findings.cc plan/form.cc plan/layer_scheme.cc plan/loader_config.cc plan/plan.cc
-  plan/selection.cc plan/targets.cc
+  plan/findings.cc plan/form.cc plan/layer_scheme.cc plan/loader_config.cc plan/measured.cc
+  plan/plan.cc plan/selection.cc plan/targets.cc
   run/compare.cc run/in_memory.cc run/matrix_reader.cc run/rounded.cc run/steps.cc
   run/transpose.cc
   folder/folder.cc folder/journal.cc folder/other_files.cc folder/rewrite.cc folder/summary.cc

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "narrowcast/engine/parallel_for.h"
 #include "narrowcast/kernels/checks/resolve_scaled.h"
 #include "narrowcast/kernels/cpu/convert.h"
 #include "narrowcast/kernels/cpu/scaled_kernels.h"
@@ -53,14 +52,8 @@ absl::Status ScaleStore::Load(const Conversion& conversion, const Scaling& given
   return Prefixed(status, ScalingPrefix(conversion.operation));
 }
 
-void ScaleStore::FactorWideWindow(int threads) {
+void ScaleStore::FactorWideWindow(cpu::internal::ForEach for_each) {
   if (!internal::HasWideWindow(scaled_.search) || scaled_.grid.elements == 0) return;
-  const auto for_each = [threads](int64_t count, absl::FunctionRef<void(int64_t)> body) {
-    ParallelFor(count, threads, [body](int64_t index) {
-      body(index);
-      return absl::OkStatus();
-    }).IgnoreError();
-  };
   factor_ = std::make_unique<cpu::internal::Factor>(
       internal::Importance(scaled_.search, importance_.data()), 0, for_each);
 }

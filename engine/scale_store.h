@@ -29,7 +29,7 @@ class ScaleStore {
   // After Load, for a task that is to run in this process: factors a wide window once for all its
   // pieces, which can take seconds. It does nothing for any other conversion. PeakBytes leaves the
   // factor out: it is smaller than the given importance, which the caller may free beforehand.
-  void FactorWideWindow(int threads);
+  void FactorWideWindow(cpu::internal::ForEach for_each);
 
   // The task for the whole tensor.
   Task MakeTask(const Request& request, TensorBytes input, TensorBytes output);

@@ -30,7 +30,8 @@ if(NARROWCAST_CUDA)
     cuda/quantize.cc cuda/scaled_launch.cc cuda/scaled_sequence.cc
     cuda/search/products.cu cuda/search/scales.cu cuda/search/wide_factor.cu
     cuda/search/wide_rows.cu cuda/search/windows.cu
-    cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu cuda/upload.cu)
+    cuda/tuned_casts.cu cuda/tuned_dequantize.cu cuda/tuned_quantize.cu cuda/tuned_restore.cu
+    cuda/upload.cu)
   # These spend their time in the optimizer, where they can run side by side.
   set_target_properties(narrowcast_kernels PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(narrowcast_kernels PUBLIC narrowcast_cpu CUDA::cudart_static)

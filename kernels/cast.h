@@ -15,6 +15,9 @@ struct Cast {
   // An element's stochastic rounding depends on the seed and on its index in the whole tensor.
   uint64_t seed = 0;
   int64_t first_index = 0;  // If the input is a piece of a larger tensor, where it starts.
+  // If it is set, a GPU's kernels read the seed there as they run, in place of `seed`. So each
+  // replay of a CUDA graph can have a new one.
+  const uint64_t* seed_on_gpu = nullptr;
 
   // The same cast, for the elements from `offset` on.
   constexpr Cast Skipping(int64_t offset) const {

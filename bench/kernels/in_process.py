@@ -15,7 +15,7 @@ import torch
 import narrowcast
 from bench.kernels.bridge import Bridge
 from bench.kernels.schemes import SCHEMES, RoundTrip
-from bench.measure import Job, gpu_seconds, require_same
+from bench.measure import Job, copy_bandwidth, gpu_seconds, require_same
 from bench.report import print_table
 
 
@@ -45,11 +45,16 @@ def cpu_row(count: int) -> list[str]:
     return [f"{count:,}", microseconds(peer), *(f"{peer / t:.1f}" for t in (one_thread, all_cores))]
 
 
-def tiny_row(device: str) -> list[str]:
+def print_tiny_call(device: str) -> None:
     x = torch.randn(16, device=device)
     ours, theirs = partial(narrowcast.convert, x, torch.bfloat16), partial(x.to, torch.bfloat16)
     require_same(ours(), theirs(), "a tiny tensor")
-    return [device, *map(microseconds, call_seconds(ours, theirs))]
+    seconds = call_seconds(ours, theirs, partial(narrowcast.quantize, x, "mxfp8"))
+    print_table(
+        f"The time for a call on a {device} tensor of 16 elements, in us",
+        ["narrowcast.convert", "Tensor.to", "narrowcast.quantize", "convert over Tensor.to"],
+        [[*map(microseconds, seconds), f"{seconds[0] / seconds[1]:.2f}"]],
+    )
 
 
 def run_on_cpu(build_dir: Path) -> None:
@@ -58,11 +63,7 @@ def run_on_cpu(build_dir: Path) -> None:
         ["elements", "astype, us", "one thread", f"{len(os.sched_getaffinity(0))} cores"],
         map(cpu_row, (2**8, 2**10, 2**12, 2**14, 2**16, 10**6, 2**24)),
     )
-    print_table(
-        "The time for a call on a torch tensor of 16 elements, in us",
-        ["device", "narrowcast.convert", "Tensor.to"],
-        map(tiny_row, ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]),
-    )
+    print_tiny_call("cpu")
 
 
 def large_rows(bridge: Bridge) -> Iterator[list[str]]:
@@ -106,7 +107,26 @@ def torchao_rows() -> Iterator[list[str]]:
         yield [scheme, *(microseconds(gpu_seconds(job, 200)) for job in jobs)]
 
 
+def fake_rows() -> Iterator[list[str]]:
+    x = torch.randn(65536, 8192, device="cuda", dtype=torch.bfloat16)
+    ceiling = copy_bandwidth()
+    for name in (scheme.name for scheme in SCHEMES):
+        jobs = (
+            partial(narrowcast.fake_quantize, x, name),
+            lambda name=name: narrowcast.dequantize(narrowcast.quantize(x, name)),
+        )
+        require_same(jobs[0](), jobs[1](), name)
+        moved = x.nbytes * (3 if name == "nvfp4" else 2)
+        yield [name, *(f"{moved / gpu_seconds(job) / ceiling:.1%}" for job in jobs)]
+
+
 def run_on_gpu(build_dir: Path) -> None:
+    print_tiny_call("cuda")
+    print_table(
+        "Rounding and restoring bfloat16 [65536, 8192], share of a copy",
+        ["scheme", "fake_quantize", "quantize, then dequantize"],
+        fake_rows(),
+    )
     print_table(
         "CUDA tensors of 1 GiB",
         ["job", "from Python, us", "C++ kernels, us", "share"],

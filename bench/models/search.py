@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 import narrowcast
 from bench.measure import gpu_seconds, require_same
 from bench.models.checkpoints import LAYERS, generate
-from bench.models.quality import peer_scheme
+from bench.models.peer import peer_scales
 from bench.report import print_table
 from bench.service.loads import our_server, rate, take_turns
 from harness.processes import bench_command, run_json, timed
@@ -26,15 +26,6 @@ def random_moments(columns: int, device: str) -> torch.Tensor:
     x = (x + x[..., :1]) * torch.randn(columns // 128, 1, 128, device=device).exp()
     moments = x.mT @ x
     return ((moments + moments.mT) / 1024).contiguous()
-
-
-def peer_search(x: torch.Tensor, scheme: str) -> Any:
-    """Its scales alone, without rounding the weights."""
-    from llmcompressor.observers import Observer
-
-    arguments = peer_scheme(scheme, "mse").weights
-    observer = Observer.load_from_registry(arguments.observer, base_name="weight", args=arguments)
-    return observer(x).get_qparams()
 
 
 def kernel_rows(x: torch.Tensor, moments: torch.Tensor) -> Iterator[list[str]]:
@@ -48,7 +39,9 @@ def kernel_rows(x: torch.Tensor, moments: torch.Tensor) -> Iterator[list[str]]:
             require_same(ours, theirs, scheme)
             row.append(f"{x.numel() / gpu_seconds(partial(quantize, x), 5) / 1e9:.1f}")
         if scheme in ("nvfp4", "int4-group64"):
-            row.append(f"{x.numel() / gpu_seconds(partial(peer_search, x, scheme), 3) / 1e9:.2f}")
+            row.append(
+                f"{x.numel() / gpu_seconds(partial(peer_scales, x, scheme, 'mse'), 3) / 1e9:.2f}"
+            )
         yield row
 
 

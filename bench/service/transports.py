@@ -2,9 +2,13 @@
 
 import statistics
 import time
+import timeit
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import cycle
 from pathlib import Path
 
+import grpc
 import numpy as np
 import torch
 
@@ -14,7 +18,7 @@ from bench.service.loads import NoWorkServer, concurrency_for, our_server, rate,
 from harness.processes import send_load
 from narrowcast import Client
 from narrowcast._remote.call import Call
-from narrowcast._wire import ConvertRequest
+from narrowcast._wire import SERVICE, ConvertRequest
 
 GIB = 2**30
 
@@ -60,11 +64,37 @@ def run_pieces(build_dir: Path) -> None:
     )
 
 
+def ready_bytes_rate(address: str, x: np.ndarray, piece_bytes: int, threads: int) -> float:
+    """Of grpcio alone: its requests are serialized beforehand, and its replies are not parsed."""
+    requests = [
+        ConvertRequest(
+            input={"dtype": "DATA_TYPE_FLOAT32", "shape": piece.shape, "data": piece.tobytes()},
+            output_dtype="DATA_TYPE_INT8",
+        ).SerializeToString()
+        for piece in np.split(x, x.nbytes // piece_bytes)
+    ]
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)]
+    with ExitStack() as stack, ThreadPoolExecutor(threads) as pool:
+        channels = [stack.enter_context(grpc.insecure_channel(address, options)) for _ in range(4)]
+        stubs = cycle(channel.unary_unary(SERVICE + "Convert") for channel in channels)
+
+        def send_all() -> None:
+            if sum(pool.map(lambda stub, sent: len(stub(sent)), stubs, requests)) < x.size:
+                raise SystemExit("wrong result: grpcio's replies are short")
+
+        return float(x.nbytes / statistics.median(timeit.repeat(send_all, number=1, repeat=3)))
+
+
 def run_python(build_dir: Path) -> None:
     x = np.random.default_rng(1).standard_normal(GIB // 4, np.float32) * 60
     wanted = x.clip(-128, 127).astype(np.int8)
     with our_server(build_dir) as server, Client(server.address) as client:
-        theirs = one_call_rate(build_dir, server.address, GIB)
+        native = one_call_rate(build_dir, server.address, GIB)
+        ceiling = max(
+            ready_bytes_rate(server.address, x, piece_bytes, threads)
+            for piece_bytes in (2**20, 2**21, 2**22)
+            for threads in (4, 8)
+        )
         seconds = []
         for _ in range(5):
             start = time.perf_counter()
@@ -73,9 +103,9 @@ def run_python(build_dir: Path) -> None:
             require_same(torch.from_numpy(result), torch.from_numpy(wanted), "the Python client")
     ours = GIB / statistics.median(seconds)
     print_table(
-        "One call on 1 GiB of float32",
-        ["C++ client, GB/s", "Python client, GB/s", "ratio"],
-        [[f"{theirs / 1e9:.2f}", f"{ours / 1e9:.2f}", f"{ours / theirs:.0%}"]],
+        "One call on 1 GiB of float32, in GB/s",
+        ["C++ client", "grpcio with ready bytes", "Python client", "of grpcio"],
+        [[*(f"{rate / 1e9:.2f}" for rate in (native, ceiling, ours)), f"{ours / ceiling:.0%}"]],
     )
 
 

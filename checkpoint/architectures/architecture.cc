@@ -84,6 +84,11 @@ bool Architecture::converts() const {
   return std::ranges::any_of(swept_, &SweptArchitecture::converts);
 }
 
+// A multimodal model has more modules of that class, or builds it in another way.
+bool Architecture::packs_embedding() const {
+  return rows_[0]->packs_embedding && Matches(model_type_, rows_[0]->model_types);
+}
+
 std::optional<Skip> Architecture::FindPlain(std::string_view layer) const {
   std::optional<Skip> found;
   for (const ArchitectureRow* row : rows_) {

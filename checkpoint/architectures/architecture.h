@@ -30,6 +30,8 @@ class Architecture {
   const StackedExperts* stacked() const { return stacked_; }  // May be null.
   // Whether transformers splits or joins any weights as it loads them.
   bool converts() const;
+  // Whether loaders are known to take its token embedding quantized.
+  bool packs_embedding() const;
 
   // Nothing, unless the layer is of a kind that is left alone.
   std::optional<Skip> FindPlain(std::string_view layer) const;

@@ -12,6 +12,7 @@ using enum StackedExperts::Quantized;
 constexpr std::string_view kAny = ".*";
 constexpr std::string_view kPacked = R"(int4.*|mxfp4|nvfp4|int8-channel \(weights only\))";
 constexpr std::string_view kRouters = R"(.*\.(gate|shared_expert_gate|router)(\..*)?)";
+constexpr std::string_view kEmbeddings = ".*embed_tokens";
 constexpr std::string_view kTowers =
     R"((.*\.)?((vision|audio|image|speech)_(tower|model|encoder|embed)|sam_model|visual|vpm|apm)\..*)";
 
@@ -57,12 +58,16 @@ const ArchitectureRow& CommonRow() {
                  {kVllm, kWrong, kAny, kRouters, "it builds routers unquantized"},
                  {kVllm, kWrong, kAny, kTowers, "it builds many towers unquantized"},
                  {kTransformers, kCrashes, kPacked, kTowers,
-                  "it fails to initialize many towers if their weights are packed"}}};
+                  "it fails to initialize many towers if their weights are packed"},
+                 {kTransformers, kCrashes, kPacked, kEmbeddings,
+                  "it fails to initialize a packed embedding"},
+                 {kVllm, kRejects, "fp8.*", kEmbeddings, "it looks up rows only in integers"}}};
   return *kRow;
 }
 
 std::span<const ArchitectureRow> ArchitectureRows() {
   static const auto* const kRows = new std::vector<ArchitectureRow>{
+      {.model_types = "llama|mistral|qwen[23]", .packs_embedding = true},
       {.model_types = "qwen3_5_moe(_text)?", .stacked = &kQwenStack},
       {.model_types = "qwen3_vl_moe(_text)?", .stacked = &kQwenVisionStack},
       // The sweep allows for MXFP8's activations, so it passes this fault of vLLM's Marlin kernels,

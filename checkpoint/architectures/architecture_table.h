@@ -83,6 +83,7 @@ struct ArchitectureRow {
   std::vector<Rename> renames;
   std::vector<LoaderLimit> limits;
   const StackedExperts* stacked = nullptr;
+  bool packs_embedding = false;  // Both loaders have been seen to take its embedding quantized.
 };
 
 // Holds for every model.
@@ -91,6 +92,9 @@ const ArchitectureRow& CommonRow();
 std::span<const ArchitectureRow> ArchitectureRows();
 
 inline constexpr std::string_view kNarrowGate = "a narrow gate, which loaders build unquantized";
+
+inline constexpr std::string_view kTokenEmbedding = "embed_tokens";
+constexpr bool IsTokenEmbedding(std::string_view layer) { return layer.ends_with(kTokenEmbedding); }
 
 // The last parts of names that are taken to be Linear layers.
 extern const std::string_view kLinearNames;

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
+#include <numeric>
 #include <set>
 #include <thread>
 
@@ -58,6 +60,8 @@ std::string FingerprintOf(const Folder& source, const Plan& plan,
   for (const Step& step : plan.steps) {
     if (step.scheme)
       crc = absl::ExtendCrc32c(crc, absl::StrCat(Name(step.scheme->rule), step.scheme->search));
+    if (step.constant)
+      crc = absl::ExtendCrc32c(crc, absl::StrCat(std::bit_cast<uint32_t>(*step.constant)));
     for (const auto& [matrix, path] : step.rounded) {
       const absl::StatusOr<File> file = File::Open(path, O_RDONLY);
       crc = absl::ExtendCrc32c(crc, file.ok() ? file->Stamp() : "");
@@ -183,12 +187,20 @@ class Progress {
     return absl::OkStatus();
   }
 
-  void Work() {
+  void JoinSteps() {
     ShardFiles outputs = Outputs();
     Worker worker{MatrixReader(source_, *options_.converter), outputs};
     for (int64_t index = 0; index < std::ssize(plan_.steps) && !failed_; ++index) {
       if (kept_.contains(index)) continue;
       if (const absl::Status status = JoinStep(index, worker, outputs); !status.ok()) Note(status);
+    }
+  }
+
+  void Work() {
+    try {
+      JoinSteps();
+    } catch (const std::bad_alloc&) {
+      Note(absl::ResourceExhaustedError("out of memory"));
     }
     const absl::MutexLock lock(mutex_);
     ++ended_;
@@ -223,15 +235,17 @@ class Progress {
   int ended_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-std::set<fs::path> OutputNames(const Folder& source) {
+std::set<fs::path> OutputNames(const Folder& source, const RewriteOptions& options) {
   std::set<fs::path> names(source.other_files.begin(), source.other_files.end());
   for (const Shard& shard : source.shards) names.insert(shard.name);
   if (source.indexed) names.insert(kIndexName);
+  if (options.card) names.insert(kCardName);
   names.insert(kConfigName);
   return names;
 }
 
-absl::Status FinishFiles(const Folder& source, const Plan& plan, const Workspace& workspace) {
+absl::Status FinishFiles(const Folder& source, const Plan& plan, const RewriteOptions& options,
+                         const Workspace& workspace) {
   if (plan.calibration) ABSL_RETURN_IF_ERROR(plan.calibration->CheckUnchanged());
   for (size_t shard = 0; shard < source.shards.size(); ++shard) {
     // An input that was written in mid-run may have given a mixture of old and new weights.
@@ -240,6 +254,9 @@ absl::Status FinishFiles(const Folder& source, const Plan& plan, const Workspace
   }
   for (const fs::path& name : source.other_files) {
     ABSL_RETURN_IF_ERROR(WriteWhole(workspace, name, files::ReadWhole(source.path / name)));
+  }
+  if (options.card) {
+    ABSL_RETURN_IF_ERROR(WriteWhole(workspace, kCardName, absl::Cord(*options.card)));
   }
   if (source.indexed) {
     ABSL_RETURN_IF_ERROR(WriteWhole(workspace, kIndexName, absl::Cord(IndexText(source, plan))));
@@ -254,6 +271,13 @@ absl::StatusOr<std::string> Fingerprint(const Folder& source, const Plan& plan) 
   return FingerprintOf(source, plan, shards.headers);
 }
 
+absl::StatusOr<int64_t> OutputBytes(const Folder& source, const Plan& plan) {
+  ABSL_ASSIGN_OR_RETURN(const OutputShards shards, LayOut(source, plan));
+  const int64_t index = source.indexed ? std::ssize(IndexText(source, plan)) : 0;
+  return std::reduce(shards.sizes.begin(), shards.sizes.end()) + index +
+         std::ssize(plan.config_text) + source.other_bytes;
+}
+
 absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,
                                   const RewriteOptions& options) {
   const absl::Time start = absl::Now();
@@ -261,11 +285,11 @@ absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,
   ABSL_ASSIGN_OR_RETURN(const OutputShards shards, LayOut(source, plan));
   ABSL_ASSIGN_OR_RETURN(const Workspace workspace,
                         Workspace::Open(options.output, FingerprintOf(source, plan, shards.headers),
-                                        OutputNames(source)));
+                                        OutputNames(source, options)));
   ABSL_RETURN_IF_ERROR(PrepareShards(source, shards, workspace));
   ABSL_ASSIGN_OR_RETURN(Rewritten rewritten,
                         Progress(source, plan, shards.places, options, workspace).Run());
-  ABSL_RETURN_IF_ERROR(FinishFiles(source, plan, workspace));
+  ABSL_RETURN_IF_ERROR(FinishFiles(source, plan, options, workspace));
   if (options.publishes) ABSL_RETURN_IF_ERROR(workspace.Publish());
   rewritten.where = std::move(devices);
   rewritten.elapsed = absl::Now() - start;

@@ -12,6 +12,8 @@
 
 namespace narrowcast::checkpoint {
 
+inline constexpr std::string_view kCardName = "README.md";
+
 struct RewriteOptions {
   std::filesystem::path output;
   engine::Converter* converter = nullptr;  // Several threads call it, so it needs none itself.
@@ -21,6 +23,7 @@ struct RewriteOptions {
   // If not, the whole checkpoint stays in Workspace::StagingIn(output), where the caller can check
   // it. The same run again then only verifies it, and publishes it.
   bool publishes = true;
+  std::optional<std::string> card;  // The text of kCardName, in place of the source's.
 };
 
 struct Rewritten {
@@ -32,6 +35,9 @@ struct Rewritten {
 
 // Changes if the weights do, or anything that is done to them.
 absl::StatusOr<std::string> Fingerprint(const Folder& source, const Plan& plan);
+
+// Of all the files that Rewrite would write, if it were given no card.
+absl::StatusOr<int64_t> OutputBytes(const Folder& source, const Plan& plan);
 
 absl::StatusOr<Rewritten> Rewrite(const Folder& source, const Plan& plan,
                                   const RewriteOptions& options);

@@ -52,7 +52,7 @@ files::Json ToJson(const Summary& summary) {
     const StepSize size(step);
     before += size.before;
     after += size.after;
-    if (step.IsCopy()) continue;
+    if (step.IsCopy() || step.constant) continue;
     Json& layer = json["layers"].emplace_back(
         Json{{"name", LayerName(step)},
              {"shape", step.input.shape},

@@ -2,6 +2,7 @@
 // knows its names and its bytes, and one entry in Layouts().
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -26,10 +27,22 @@ class Layout {
  public:
   enum class Config : uint8_t { kCompressedTensors, kGptOss };
 
+  // What Encode makes of the engine's results, for a caller that has them on a GPU.
+  enum class Content : uint8_t {
+    kElements,
+    kOffsetElements,  // With each one's top bit flipped.
+    kScales,
+    kInverseGlobalScale,
+    kShape,
+    kOffsetZeroPoints,  // Likewise, and packed into words down each column.
+  };
+
   struct Traits {
     bool packed = false;  // Whether it leaves a layer with no tensor named `weight`.
     int word_bits = 8;    // Loaders take only rows of whole words.
     Config config = Config::kCompressedTensors;  // Whose quantization_config describes it.
+    // Of an Encoding's tensors, in their order.
+    std::array<Content, 4> contents = {Content::kElements, Content::kScales};
   };
 
   explicit Layout(const Traits& traits) : traits_(traits) {}

@@ -82,7 +82,9 @@ class PackedFloat final : public Layout {
 }  // namespace
 
 const Layout& PackedFloatLayout() {
-  static const PackedFloat kLayout(Layout::Traits{.packed = true});
+  using enum Layout::Content;
+  static const PackedFloat kLayout(
+      Layout::Traits{.packed = true, .contents = {kElements, kScales, kInverseGlobalScale}});
   return kLayout;
 }
 

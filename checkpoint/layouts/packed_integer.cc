@@ -180,7 +180,12 @@ class PackedInteger final : public Layout {
 }  // namespace
 
 const Layout& PackedIntegerLayout() {
-  static const PackedInteger kLayout(Layout::Traits{.packed = true, .word_bits = kWordBits});
+  using Content = Layout::Content;
+  static const PackedInteger kLayout(
+      Layout::Traits{.packed = true,
+                     .word_bits = kWordBits,
+                     .contents = {Content::kOffsetElements, Content::kScales, Content::kShape,
+                                  Content::kOffsetZeroPoints}});
   return kLayout;
 }
 

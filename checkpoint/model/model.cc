@@ -4,6 +4,7 @@
 #include <set>
 
 #include "narrowcast/checkpoint/layouts/layout.h"
+#include "narrowcast/checkpoint/model/run_time_scales.h"
 #include "narrowcast/files/file.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
@@ -62,12 +63,6 @@ absl::Status CheckIsPlain(const TensorInfo& tensor) {
   return absl::OkStatus();
 }
 
-bool IsActivationScale(std::string_view name) {
-  static const LazyRE2 kNames{
-      R"((?s).*[._](input_(global_)?scale|input_zero_point|activation_scale)|.*\.(q|kv)_scale)"};
-  return RE2::FullMatch(name, *kNames) || IsCacheScale(name);
-}
-
 absl::Status AddWeight(Weight weight, Model& model) {
   const std::string name = weight.name;
   if (model.weights.emplace(name, std::move(weight)).second) return absl::OkStatus();
@@ -96,11 +91,6 @@ bool IsQuantized(const Source& source) {
   return !files::At(source.config, kQuantizationConfig).is_null();
 }
 
-bool IsCacheScale(std::string_view name) {
-  static const LazyRE2 kNames{R"((?s).*\.[kv]_(scale|zero_point))"};
-  return RE2::FullMatch(name, *kNames);
-}
-
 absl::StatusOr<Model> ReadModel(const Source& source, DataType to) {
   ABSL_RETURN_IF_ERROR(RefuseForeignQuantization(source));
   const bool quantized = IsQuantized(source);
@@ -111,7 +101,7 @@ absl::StatusOr<Model> ReadModel(const Source& source, DataType to) {
   }
   for (const auto& [name, tensor] : source.tensors) {
     if (taken.contains(name)) continue;
-    if (quantized && IsActivationScale(name)) {
+    if (quantized && IsRunTimeScale(name)) {
       model.activation_scales.push_back(Weight::Whole(tensor, Encoding::Plain(tensor)));
       continue;
     }

@@ -26,7 +26,6 @@ struct Model {
 };
 
 bool IsQuantized(const Source& source);
-bool IsCacheScale(std::string_view name);
 
 // Quantized weights get the type `to`, and the others keep theirs. It refuses a checkpoint that has
 // anything quantized which no layout reads, since that would stay behind as wrong numbers.

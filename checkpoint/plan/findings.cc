@@ -30,6 +30,7 @@ bool TransformersMisreadsExperts(const Architecture& architecture, std::span<con
 // transformers takes any Linear layer.
 bool IsUntestedInclusion(Loader loader, const Architecture& architecture, const Layer& layer) {
   if (!layer.included) return false;
+  if (IsTokenEmbedding(layer.name)) return !architecture.packs_embedding();
   const bool head =
       std::ranges::any_of(architecture.Names(layer.name),
                           [](const std::string& name) { return name.ends_with("lm_head"); });

@@ -14,6 +14,8 @@
 namespace narrowcast::checkpoint {
 namespace {
 
+constexpr std::string_view kWithActivations = " (with activations)";
+
 // Null if no checkpoint can have the scheme. Loaders fuse layers, so no scale may be a tensor's.
 const Layout* LayoutFor(const Scheme& scheme, bool weights_only) {
   if (scheme.blocks == Scheme::Blocks::kTensor) return nullptr;
@@ -84,11 +86,12 @@ absl::StatusOr<LayerScheme> LayerScheme::Find(std::string_view name, bool weight
 LayerScheme LayerScheme::PlainFp8() { return *Find("fp8-channel", /*weights_only=*/true); }
 
 std::string LayerScheme::Label() const {
-  return absl::StrCat(name, IsEightBit(*this) && !activations ? " (weights only)" : "");
+  if (IsEightBit(*this)) return absl::StrCat(name, activations ? "" : " (weights only)");
+  return absl::StrCat(name, activations ? kWithActivations : "");
 }
 
 std::string LayerScheme::Family() const {
-  return absl::StrReplaceAll(Label(), {{absl::StrCat("-group", size), ""}});
+  return absl::StrReplaceAll(Label(), {{absl::StrCat("-group", size), ""}, {kWithActivations, ""}});
 }
 
 std::optional<Skip> LayerScheme::WhyUnfit(const Shape& shape) const {

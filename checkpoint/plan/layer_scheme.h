@@ -18,7 +18,7 @@ struct LayerScheme : Scheme {
   // fp8-channel for weights only, which loaders take wherever they take any.
   static LayerScheme PlainFp8();
 
-  // With " (weights only)" if it would usually have activations.
+  // The name, and whether it has activations if that is not as usual.
   std::string Label() const;
   // The label without the size of its groups. A loader treats the schemes of a family alike.
   std::string Family() const;

@@ -33,6 +33,11 @@ Json ArgumentsFor(const Scheme& scheme, bool activations) {
   }
   if (IsMx(scheme.rule)) arguments["scale_dtype"] = "torch.uint8";
   if (scheme.rule == ScaleRule::kNvfp4) arguments["scale_dtype"] = "torch.float8_e4m3fn";
+  if (scheme.rule == ScaleRule::kNvfp4 && activations) {
+    arguments["dynamic"] =
+        "local";  // The blocks' scales are found at run time, and the global not.
+    arguments["observer"] = "static_minmax";
+  }
   if (scheme.rule == ScaleRule::kMinmax) arguments["zp_dtype"] = "torch.int8";
   return arguments;
 }
@@ -107,7 +112,12 @@ Json CompressedTensorsConfig(const Architecture& architecture, const Form& form,
   }
   std::set<std::string_view> formats;
   for (const auto& [scheme, names, has_experts] : groups) {
-    listed.push_back(GroupConfig(scheme, targets.For(names)));
+    std::vector<std::string> patterns = targets.For(names);
+    // vLLM gives some models' embedding no name, and so finds it only by its class.
+    if (architecture.packs_embedding() && std::ranges::any_of(names, IsTokenEmbedding)) {
+      patterns.emplace_back("Embedding");
+    }
+    listed.push_back(GroupConfig(scheme, patterns));
     formats.insert(scheme.layout->FormatName(scheme));
     for (const std::string& name : names)
       ignored.erase(name.ends_with("lm_head") ? "lm_head" : name);
@@ -150,6 +160,13 @@ Json QuantizationConfig(const Source& source, const Architecture& architecture, 
                     ? GptOssConfig()
                     : CompressedTensorsConfig(architecture, form, groups);
   if (config.contains("config_groups") && IsCalledInParts(source)) config["dequantize"] = true;
+  if (!options.largest_cached.empty()) {
+    config[kCacheScheme] = {{"num_bits", 8},
+                            {"type", "float"},
+                            {"strategy", "tensor"},
+                            {"symmetric", true},
+                            {"dynamic", false}};
+  }
   Json& record = config["narrowcast"] = {{"version", kVersion}, {"loaders", Json::array()}};
   for (const Loader loader : form.loaders) record["loaders"].push_back(NameOf(loader).key);
   if (form.untested) record["untested"] = true;

@@ -5,8 +5,11 @@
 #include <set>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "narrowcast/checkpoint/model/experts.h"
+#include "narrowcast/checkpoint/model/run_time_scales.h"
 #include "narrowcast/checkpoint/plan/loader_config.h"
+#include "narrowcast/checkpoint/plan/measured.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
@@ -15,10 +18,24 @@ namespace {
 
 Step PlainStep(const Weight& weight) { return {weight, Encoding::Plain(weight)}; }
 
-Step QuantizeStep(const Weight& weight, const LayerScheme& scheme) {
+// Its scales have the type of `narrowed`, which is the weight as it would be stored unquantized.
+Step QuantizeStep(const Weight& weight, const Weight& narrowed, const LayerScheme& scheme) {
   Step step{.input = weight.shape.size() == 3 ? TransposeStack(weight) : weight, .scheme = scheme};
-  step.output = scheme.layout->Describe(step.input, scheme);
+  const TensorInfo described = TensorInfo::Of(weight.name, narrowed.type, step.input.shape);
+  step.output = scheme.layout->Describe({described}, scheme);
   return step;
+}
+
+// The model as it is to be stored where it is not quantized.
+absl::StatusOr<Model> Narrowed(Model model, const QuantizeOptions& options) {
+  if (options.dtype.empty()) return model;
+  ABSL_ASSIGN_OR_RETURN(const DataType to,
+                        Prefixed(ParseDataType(options.dtype), options.spell("dtype"), ": "));
+  if (to != DataType::kBfloat16 && to != DataType::kFloat16) {
+    return Invalid(options.spell("dtype"), " must be bfloat16 or float16, not ", Name(to));
+  }
+  Recast(to, model);
+  return model;
 }
 
 // The model in the type `to`, and in the form that it is published in.
@@ -117,7 +134,6 @@ absl::Status AddCalibration(const std::filesystem::path& path, const Source& sou
 // Scales of the key and value cache do not depend on how the weights are stored, so they stay.
 // Those of activations were measured for a scheme that the output does not have.
 void CarryOverScales(const Source& source, Model& model, files::Json& config, Plan& plan) {
-  constexpr std::string_view kCacheScheme = "kv_cache_scheme";
   const files::Json& cache = files::At(files::At(source.config, kQuantizationConfig), kCacheScheme);
   std::vector<Weight>& scales = model.activation_scales;
   if (cache.is_object() && config.contains("config_groups")) {
@@ -164,13 +180,23 @@ absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& o
       Form form, ChooseForm({model.weights, source.config, architecture, table}, options, spell));
   std::vector<Layer>& layers = form.selection.layers;
   KeepPlainStacks(stacks, layers);
+  ABSL_ASSIGN_OR_RETURN(std::vector<Step> scales,
+                        QuantizeInputs(architecture, options, layers, form.selection.notes));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Step> cache, QuantizeCache(model.weights, options));
+  scales.insert(scales.end(), cache.begin(), cache.end());
+  Model stored{.config_text = model.config_text, .skipped = std::move(model.skipped)};
+  for (const Layer& layer : layers) stored.weights.emplace(layer.weight->name, *layer.weight);
+  ABSL_ASSIGN_OR_RETURN(stored, Narrowed(std::move(stored), options));
 
-  Plan plan{.skipped = std::move(model.skipped),
+  Plan plan{.skipped = std::move(stored.skipped),
             .notes = std::move(form.selection.notes),
             .loaders = form.loaders,
-            .config_text = model.config_text,
+            .config_text = stored.config_text,
             .spell = options.spell};
   files::Json config = QuantizationConfig(source, architecture, form, options);
+  if (!cache.empty() && !config.contains("config_groups")) {
+    return Invalid("the config of gpt-oss's MXFP4 layout has no place for the scales of a cache");
+  }
   CarryOverScales(source, model, config, plan);
   if (architecture.named()) RunInBfloat16(source.config, layers, plan);
   plan.config_text = files::WithMember(plan.config_text, kQuantizationConfig, config);
@@ -180,9 +206,13 @@ absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& o
     if (layer.scheme && layer.scheme->rule == ScaleRule::kNvfp4) {
       fused[architecture.FusedName(layer.name)].push_back(plan.steps.size());
     }
-    plan.steps.push_back(layer.scheme ? QuantizeStep(*layer.weight, *layer.scheme)
-                                      : PlainStep(*layer.weight));
+    const Weight& narrowed = stored.weights.at(layer.weight->name);
+    plan.steps.push_back(layer.scheme ? QuantizeStep(*layer.weight, narrowed, *layer.scheme)
+                                      : PlainStep(narrowed));
+    if (layer.scheme) plan.steps.back().joint = JointName(architecture, layer.name);
   }
+  // They come last, so that a plan without them numbers the other steps alike.
+  plan.steps.insert(plan.steps.end(), scales.begin(), scales.end());
   for (const auto& [name, steps] : fused) {
     for (const size_t step : steps) plan.steps[step].fused = steps;
   }
@@ -201,6 +231,22 @@ absl::StatusOr<Plan> PlanDequantize(const Source& source, DataType to) {
   return absl::FailedPreconditionError(
       "the checkpoint is not quantized: its config has no quantization_config; to change its float "
       "type, use convert");
+}
+
+absl::StatusOr<Plan> PlanScaledInputs(const Source& source, DataType to) {
+  ABSL_ASSIGN_OR_RETURN(const Model model, ReadModel(source, to));
+  Plan plan;
+  for (const auto& [name, weight] : model.weights) {
+    const TensorInfo* const scale =
+        source.Find(InputScaleName(absl::StripSuffix(name, kWeightSuffix)));
+    if (scale == nullptr || weight.shape.size() != 2) continue;
+    if (scale->type != DataType::kFloat32 || scale->bytes != sizeof(float)) {
+      return Unreadable(*scale, "is not one float32");
+    }
+    plan.steps.push_back(PlainStep(weight));
+    plan.steps.push_back(PlainStep(Weight::Whole(*scale, Encoding::Plain(*scale))));
+  }
+  return plan;
 }
 
 absl::StatusOr<Plan> PlanConvert(const Source& source, DataType to) {

@@ -16,12 +16,14 @@ namespace narrowcast::checkpoint {
 // Writes one weight.
 struct Step {
   // Whether it only copies bytes.
-  bool IsCopy() const { return !scheme && input.IsVerbatim(); }
+  bool IsCopy() const { return !scheme && !constant && input.IsVerbatim(); }
 
   Weight input;
   Encoding output;
   std::optional<LayerScheme> scheme;  // If the output is quantized.
   std::vector<size_t> fused;          // The steps that share its global scale, itself too.
+  std::string joint;                  // What a loader joins it into, all in one scheme.
+  std::optional<float> constant;      // The whole output, if it comes from no stored tensor.
   // By their numbers, the matrices that the caller has rounded. Each is a file with one tensor.
   std::map<int64_t, std::filesystem::path> rounded;
 };
@@ -40,6 +42,9 @@ struct Plan {
 absl::StatusOr<Plan> PlanQuantize(const Source& source, const QuantizeOptions& options,
                                   const SpellOptions& spell);
 absl::StatusOr<Plan> PlanDequantize(const Source& source, DataType to);
+// For reading alone: a quantized checkpoint's layers that have NVFP4 inputs, each dequantized and
+// followed by the scale that multiplies those inputs.
+absl::StatusOr<Plan> PlanScaledInputs(const Source& source, DataType to);
 // Casts a checkpoint that is not quantized.
 absl::StatusOr<Plan> PlanConvert(const Source& source, DataType to);
 

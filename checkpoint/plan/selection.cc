@@ -35,7 +35,12 @@ class Selector {
       : architecture_(architecture),
         spell_(options.spell),
         leaves_experts_(LeavesExperts(architecture, *ParseLoaders(options))),
+        is_for_vllm_(ParseLoaders(options)->contains(Loader::kVllm)),
         ties_head_(files::At(config, "tie_word_embeddings") == true),
+        names_embedding_(std::ranges::any_of(options.include,
+                                             [](const std::string& pattern) {
+                                               return absl::StrContains(pattern, kTokenEmbedding);
+                                             })),
         ignore_(*NamePatterns::Parse(options.ignore)),
         include_(*NamePatterns::Parse(options.include)),
         choices_(std::move(choices)) {
@@ -63,6 +68,7 @@ class Selector {
       layer.scheme.reset();
     }
     layer.included = included && WhySkip(layer, false);
+    if (layer.scheme && IsTokenEmbedding(layer.name)) layer.scheme = ForEmbedding(*layer.scheme);
     if (layer.scheme && gpt_oss_layout_) layer.scheme->layout = &GptOssLayout();
     return layer;
   }
@@ -78,6 +84,13 @@ class Selector {
   }
 
  private:
+  // vLLM looks up rows only in packed integers, and transformers only in FP8.
+  LayerScheme ForEmbedding(const LayerScheme& asked) const {
+    if (!is_for_vllm_) return LayerScheme::PlainFp8();
+    if (asked.layout == &PackedIntegerLayout()) return asked;
+    return *LayerScheme::Find("int8-channel", /*weights_only=*/true);
+  }
+
   bool IsGptOssStack(const Weight& weight) const {
     return gpt_oss_ && weight.shape.size() == 3 &&
            (weight.name.ends_with(architecture_.stacked()->gate_up) ||
@@ -91,6 +104,10 @@ class Selector {
     const Weight& weight = *layer.weight;
     const bool ignored = Picks(ignore_, weight);
     std::optional<Skip> plain = architecture_.FindPlain(layer.name);
+    if (included && names_embedding_ && IsTokenEmbedding(layer.name)) {
+      if (ties_head_) return Skip{"an embedding, which the output head is tied to"};
+      plain.reset();
+    }
     if (plain && plain->cause != kUnlessIncluded) return plain;
     if (ignored) return Skip{"matches " + spell_("ignore")};
     if (plain && !included) return plain;
@@ -125,7 +142,9 @@ class Selector {
   const Architecture& architecture_;
   const files::SpellOption spell_;
   const bool leaves_experts_;
+  const bool is_for_vllm_;
   const bool ties_head_;
+  const bool names_embedding_;  // A pattern that merely matches it does not ask for it.
   NamePatterns ignore_;
   NamePatterns include_;
   std::vector<SchemeChoice> choices_;
@@ -147,9 +166,8 @@ Groups GroupLayers(const Architecture& architecture, std::vector<Layer>& layers)
       // gpt-oss's config cannot leave any of them out.
       groups[{Bond::kStacks, ""}].push_back(&layer);
     } else if (layer.is_matrix()) {
-      const std::optional<std::string_view> owner = ExpertsOwner(layer.name);
-      const std::string name = owner ? std::string(*owner) : architecture.FusedName(layer.name);
-      groups[{owner ? Bond::kExperts : Bond::kFused, name}].push_back(&layer);
+      const Bond bond = ExpertsOwner(layer.name) ? Bond::kExperts : Bond::kFused;
+      groups[{bond, JointName(architecture, layer.name)}].push_back(&layer);
     }
   }
   return groups;
@@ -237,6 +255,11 @@ absl::Status CheckTakesEffect(std::string_view option, const std::string& patter
 }
 
 }  // namespace
+
+std::string JointName(const Architecture& architecture, std::string_view layer) {
+  const std::optional<std::string_view> owner = ExpertsOwner(layer);
+  return owner ? absl::StrCat(*owner, ".experts") : architecture.FusedName(layer);
+}
 
 absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& architecture,
                                  const files::Json& config, const QuantizeOptions& options) {

@@ -28,6 +28,9 @@ struct Selection {
   std::vector<std::string> notes;
 };
 
+// What a loader joins the layer into: a fused matrix, or the experts of a mixture.
+std::string JointName(const Architecture& architecture, std::string_view layer);
+
 // Layers that a loader joins, and the experts of a layer, all get one scheme or none.
 absl::StatusOr<Selection> Select(const Weights& weights, const Architecture& architecture,
                                  const files::Json& config, const QuantizeOptions& options);

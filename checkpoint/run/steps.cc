@@ -45,7 +45,12 @@ absl::StatusOr<bool> StepRunner::DoPieces(size_t index, Worker& worker) {
   Shared& shared = shared_[index];
   ABSL_ASSIGN_OR_RETURN(const float global_scale, SharedGlobalScale(step, worker.reader));
   bool last = false;
-  if (step.IsCopy()) {
+  if (step.constant) {
+    last = shared.converting.Join(1, [&](int64_t /*piece*/) {
+      return worker.writer.Write(step.output.elements(), 0,
+                                 engine::Borrow(&*step.constant, sizeof(float)));
+    });
+  } else if (step.IsCopy()) {
     last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
                                   [&](int64_t piece) { return Copy(step, piece, worker); });
   } else {

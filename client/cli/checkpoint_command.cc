@@ -61,6 +61,7 @@ std::string CommandFor(const TensorArguments& arguments,
   add("--ignore", options.ignore);
   add("--include", options.include);
   add("--calibration", {options.calibration});
+  add("--dtype", {options.dtype});
   add("--for", options.loaders);
   for (const auto& [flag, given] : {std::pair(" --weights-only", options.weights_only),
                                     {" --search", options.search},

@@ -166,6 +166,8 @@ void AddQuantizeOptions(CLI::App& app, TensorArguments& tensor) {
   AddList(app, "--for", tensor.loaders,
           "transformers or vllm: write for that loader alone, whatever the other makes of it")
       ->delimiter(',');
+  app.add_option("--dtype", tensor.dtype,
+                 "bfloat16 or float16, for what a float32 model keeps unquantized");
   app.add_flag("--untested", tensor.untested,
                "Write a model that has not been tried in the loader; check its output yourself");
   app.add_flag("--weights-only", tensor.weights_only,

@@ -28,9 +28,10 @@ absl::StatusOr<RequestMaker> RequestMaker::Parse(const TensorArguments& argument
         "--dry-run, --ignore and --include are for a checkpoint folder; for a file, use --tensor");
   }
   if (arguments.weights_only || arguments.untested || !arguments.loaders.empty() ||
-      arguments.schemes.size() > 1) {
+      !arguments.dtype.empty() || arguments.schemes.size() > 1) {
     return Invalid(
-        "--for, --untested, --weights-only and a second --scheme are for a checkpoint folder");
+        "--dtype, --for, --untested, --weights-only and a second --scheme are for a checkpoint "
+        "folder");
   }
   RequestMaker maker;
   engine::Request& request = maker.request_;

@@ -163,7 +163,7 @@ void CudaBatch::PlanScaled(Placed& placed) {
   placed.plan = gpu::internal::PlanScaled(task.scaled, placed.input, placed.output, placed.scales,
                                           KernelChoice::kGeneral);
   placed.plan.problem.counts = placed.counts;
-  placed.plan.problem.ranges = Upload<Range>(nullptr, placed.plan.scratch_ranges);
+  placed.plan.problem.ranges = Upload<Range>(nullptr, placed.plan.problem.range_count);
 }
 
 void CudaBatch::WriteScaledTables() {

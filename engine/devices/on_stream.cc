@@ -1,5 +1,7 @@
 #include "narrowcast/engine/devices/on_stream.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "absl/cleanup/cleanup.h"
@@ -8,6 +10,7 @@
 #include "narrowcast/kernels/cuda/scaled_sequence.h"
 #include "narrowcast/kernels/cuda/status.h"
 #include "narrowcast/kernels/cuda/upload.h"
+#include "narrowcast/kernels/status.h"
 
 namespace narrowcast::engine {
 namespace {
@@ -34,14 +37,14 @@ class StreamLauncher {
         work_(work),
         allocate_(allocate),
         stream_(static_cast<cudaStream_t>(work.stream)),
-        scaled_(conversion.scaled) {}
+        scaled_(conversion.scaled) {
+    scaled_.cast.seed_on_gpu = work.seed;
+  }
 
   absl::Status Run() {
+    if (is_group()) ABSL_RETURN_IF_ERROR(UploadGroup());
     if (work_.counts) ABSL_RETURN_IF_ERROR(TakeZeros(Purpose::kCounts, counts_));
-    if (conversion_.operation == Operation::kCast) {
-      return gpu::Convert(scaled_.cast, work_.input, work_.output, conversion_.elements(), counts_,
-                          stream_);
-    }
+    if (conversion_.operation == Operation::kCast) return Cast();
     ABSL_RETURN_IF_ERROR(PlaceScales());
     ABSL_RETURN_IF_ERROR(work_.scaling_on_gpu ? CopyGivenScales() : UploadGivenScales());
     ABSL_RETURN_IF_ERROR(Launch());
@@ -50,20 +53,59 @@ class StreamLauncher {
   }
 
  private:
+  bool is_group() const { return !work_.inputs.empty(); }
+
   template <typename T>
-  absl::Status Take(Purpose purpose, DataType type, ShapeView shape, T*& place) const {
+  absl::Status Take(Purpose purpose, DataType type, Shape shape, T*& place) const {
+    if (is_group() && purpose != Purpose::kScratch) shape.insert(shape.begin(), group_.members);
     const absl::StatusOr<void*> address = allocate_(purpose, type, shape);
     if (address.ok()) place = static_cast<T*>(*address);
     return address.status();
   }
 
-  int64_t blocks() const { return scaled_.grid.blocks; }
+  int64_t blocks() const { return group_.members * scaled_.grid.blocks; }
   int64_t scale_bytes() const { return ByteSize(scaled_.scale_type, blocks()); }
 
   template <typename T>
   absl::Status TakeZeros(Purpose purpose, T*& place) const {
     ABSL_RETURN_IF_ERROR(Take(purpose, DataType::kUint8, {sizeof(T)}, place));
-    return ToStatus(cudaMemsetAsync(place, 0, sizeof(T), stream_), "zeroing a result");
+    return ToStatus(cudaMemsetAsync(place, 0, group_.members * sizeof(T), stream_),
+                    "zeroing a result");
+  }
+
+  absl::Status UploadGroup() {
+    if (std::ssize(work_.inputs) > gpu::internal::kMaxMembers) {
+      return Invalid("a group has at most ", gpu::internal::kMaxMembers, " tensors");
+    }
+    group_.members = static_cast<int>(work_.inputs.size());
+    std::vector<const void*> all = work_.inputs;
+    all.insert(all.end(), work_.scales.begin(), work_.scales.end());
+    all.insert(all.end(), work_.global_scales.begin(), work_.global_scales.end());
+    const void** table = nullptr;
+    ABSL_RETURN_IF_ERROR(Take(Purpose::kScratch, DataType::kInt64, {std::ssize(all)}, table));
+    group_.inputs = table;
+    if (!work_.scales.empty()) group_.scales = table + group_.members;
+    if (!work_.global_scales.empty()) group_.global_scales = group_.scales + group_.members;
+    return ToStatus(
+        gpu::internal::LaunchUpload(static_cast<const void*>(all.data()), static_cast<void*>(table),
+                                    ByteSize(DataType::kInt64, std::ssize(all)), stream_),
+        "uploading a group");
+  }
+
+  // Of a group, one that is aligned worst.
+  const void* input() const {
+    if (!is_group()) return work_.input;
+    return *std::ranges::min_element(work_.inputs, {}, [](const void* address) {
+      return std::countr_zero(reinterpret_cast<uintptr_t>(address));
+    });
+  }
+
+  absl::Status Cast() const {
+    const int64_t count = conversion_.elements();
+    if (!is_group())
+      return gpu::Convert(scaled_.cast, input(), work_.output, count, counts_, stream_);
+    return ToStatus(gpu::internal::LaunchGroup(scaled_.cast, group_, work_.output, count, stream_),
+                    "launching a cast");
   }
 
   absl::Status PlaceScales() {
@@ -90,7 +132,8 @@ class StreamLauncher {
                       "copying scales");
     };
     ABSL_RETURN_IF_ERROR(copy(work_.scale, scales_.scale, scale_bytes()));
-    ABSL_RETURN_IF_ERROR(copy(work_.global_scale, scales_.global_scale, sizeof(float)));
+    ABSL_RETURN_IF_ERROR(
+        copy(work_.global_scale, scales_.global_scale, group_.members * sizeof(float)));
     if (!request_.scaling.zero_point) return absl::OkStatus();
     return gpu::Convert({request_.scaling.zero_point->type, DataType::kInt32}, work_.zero_point,
                         scales_.zero_point, blocks(), nullptr, stream_);
@@ -116,7 +159,9 @@ class StreamLauncher {
   }
 
   absl::Status Launch() const {
-    gpu::internal::ScaledSequence sequence{scaled_, work_.input, work_.output, scales_, counts_};
+    gpu::internal::ScaledSequence sequence{scaled_, input(), work_.output, scales_, counts_};
+    sequence.restored = work_.restored;
+    sequence.group = group_;
     sequence.scales.importance = static_cast<const float*>(work_.importance);
     if (request_.report_error) {
       ABSL_RETURN_IF_ERROR(TakeZeros(Purpose::kErrorSums, sequence.error_sums));
@@ -147,6 +192,7 @@ class StreamLauncher {
   ScaledCast scaled_;
   Scales scales_;
   Counts* counts_ = nullptr;
+  gpu::internal::Group group_;
 };
 
 }  // namespace

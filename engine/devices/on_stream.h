@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -37,8 +38,19 @@ struct StreamWork {
   const void* global_scale = nullptr;
   // Always on the GPU. A uint32 of kImportanceFault becomes 1 if its values are not valid.
   const void* importance = nullptr;
+  const uint64_t* seed = nullptr;  // If it is on the GPU. It takes the request's place.
+  // Unless it is null, a quantize writes its dequantized values here, and may leave `output` alone.
+  void* restored = nullptr;
   // Asks for a Counts, as bytes. Overflow::kError is the caller's to check, from those.
   bool counts = false;
+
+  // In place of `input`: tensors like the request's, which share each launch. Every result gets a
+  // first dimension, with an entry for each. A group has no search and no error report, and a cast
+  // of one has no counts. To quantize, it may be given only `global_scale`, as one for each. To
+  // dequantize, it is given only the two lists below.
+  std::vector<const void*> inputs;
+  std::vector<const void*> scales;
+  std::vector<const void*> global_scales;
 };
 
 // The request's input has no data, and each of its tensors has passed CheckTensor. An error

@@ -28,6 +28,18 @@ cudaError_t LaunchTensor(const CastKernel& kernel, const Cast& cast, const void*
                 stream);
 }
 
+cudaError_t LaunchGroup(const Cast& cast, const Group& group, void* outputs, int64_t count,
+                        cudaStream_t stream) {
+  const CastKernel kernel = KernelFor(cast);
+  return Launch(kernel.entry, narrowcast::internal::DivideUp(count, kernel.segment_elements),
+                kThreads,
+                {.output = static_cast<uint8_t*>(outputs),
+                 .count = count,
+                 .cast = cast,
+                 .inputs = group.inputs},
+                stream, group.members);
+}
+
 cudaError_t LaunchTable(const CastKernel& kernel, const Segment* table, int rows, Tally* tallies,
                         cudaStream_t stream) {
   return Launch(kernel.entry, rows, kThreads, {.table = table, .tallies = tallies}, stream);

@@ -2,7 +2,7 @@
 // through shared memory, and each thread walks a short run of it block by block.
 #include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/cuda/device/formats.cuh"
-#include "narrowcast/kernels/cuda/device/segment.cuh"
+#include "narrowcast/kernels/cuda/device/member.cuh"
 #include "narrowcast/kernels/cuda/scaled_kernels.h"
 #include "narrowcast/kernels/rules/scaled_rule.h"
 
@@ -48,7 +48,7 @@ class SegmentView {
 
   __device__ void Load() const {
     const Format& from = DeviceFormatOf(problem_.cast.from);
-    const uint8_t* input = problem_.input;
+    const uint8_t* input = InputOf(problem_);
 #pragma unroll 4
     for (int i = threadIdx.x; i < count_; i += kThreads) {
       shared_[i] = __float_as_uint(ToFloat(from, LoadCode(input, from.bits, first_ + i)));
@@ -77,7 +77,7 @@ class SegmentView {
   __device__ void StoreCodes() const {
     __syncthreads();
     const int bits = DeviceFormatOf(problem_.cast.to).bits;
-    uint8_t* output = problem_.output + first_ * bits / 8;
+    uint8_t* output = OutputOf(problem_) + first_ * bits / 8;
     if (bits >= 8) {
       for (int i = threadIdx.x; i < count_; i += kThreads) StoreCode(output, bits, i, shared_[i]);
       return;
@@ -116,23 +116,23 @@ __global__ void __launch_bounds__(kThreads)
   segment.ForEachOwnRun([&](int begin, int end, int64_t block) {
     const Range range = segment.Measure(begin, end);
     all.Merge(range);
-    if (problem.measures_blocks) MergeGlobal(problem.ranges[1 + block], range);
+    if (problem.measures_blocks) MergeGlobal(RangesOf(problem)[1 + block], range);
   });
-  if (problem.measures_tensor) MergeGlobal(problem.ranges[0], all);
+  if (problem.measures_tensor) MergeGlobal(RangesOf(problem)[0], all);
 }
 
 __global__ void __launch_bounds__(kThreads) FinishScales(const __grid_constant__ ScaledWork work) {
   const auto [problem, segment] = AssignmentOf(work);
-  const float global =
-      problem.measures_tensor ? GlobalScaleOf(problem.ranges[0]) : GlobalScaleOrOne(problem.scales);
+  const float global = problem.measures_tensor ? GlobalScaleOf(RangesOf(problem)[0])
+                                               : GlobalScaleOrOne(ScalesOf(problem));
   if (problem.measures_tensor && segment == 0 && threadIdx.x == 0)
-    *problem.scales.global_scale = global;
+    *ScalesOf(problem).global_scale = global;
   if (!problem.measures_blocks) return;
   const int64_t end = min((segment + 1) * kScaledSegmentBlocks, problem.grid.blocks);
   for (int64_t block = segment * kScaledSegmentBlocks + threadIdx.x; block < end;
        block += kThreads) {
-    problem.recipe.Store(problem.scales, block,
-                         problem.recipe.Compute(problem.ranges[1 + block], global));
+    problem.recipe.Store(ScalesOf(problem), block,
+                         problem.recipe.Compute(RangesOf(problem)[1 + block], global));
   }
 }
 
@@ -151,7 +151,7 @@ __device__ void ComputeOwnScales(const ScaledProblem& problem, const SegmentView
   });
   __syncthreads();
   for (int i = threadIdx.x; i < blocks; i += kThreads) {
-    problem.recipe.Store(problem.scales, first_block + i,
+    problem.recipe.Store(ScalesOf(problem), first_block + i,
                          problem.recipe.Compute(ranges[i], global));
   }
   __syncthreads();
@@ -163,7 +163,8 @@ __global__ void __launch_bounds__(kThreads)
   const Assignment assigned = AssignmentOf(work);
   const ScaledProblem& problem = assigned.problem;
   const SegmentView segment(assigned, problem.segment_elements, shared);
-  const float global = GlobalScaleOrOne(problem.scales);
+  const Scales scales = ScalesOf(problem);
+  const float global = GlobalScaleOrOne(scales);
   segment.Load();
   if (problem.fused) ComputeOwnScales(problem, segment, global);
 
@@ -173,13 +174,13 @@ __global__ void __launch_bounds__(kThreads)
   RandomWords random(problem.cast.Skipping(segment.first()));
   Tally tally;
   segment.ForEachOwnRun([&](int begin, int end, int64_t block) {
-    const BlockScale scale = problem.recipe.Load(problem.scales, block, global);
+    const BlockScale scale = problem.recipe.Load(scales, block, global);
     for (int i = begin; i < end; ++i) {
       shared[i] = static_cast<uint32_t>(rule.Apply(shared.value(i), scale, tally, random[i]));
     }
   });
   segment.StoreCodes();
-  ReportTally(tally, problem.counts, nullptr);
+  ReportTally(tally, problem);
 }
 
 }  // namespace

@@ -22,10 +22,13 @@ inline constexpr int kThreads = 256;
 // Counts the kernels that this thread has launched, for a lane to report.
 inline thread_local uint32_t launches_of_thread = 0;
 
+// The most tensors that can share a launch, as the rows of its grid.
+inline constexpr int kMaxMembers = 65535;
+
 // Queues kernels on a stream, until one fails.
 class Launcher {
  public:
-  explicit Launcher(cudaStream_t stream) : stream_(stream) {}
+  explicit Launcher(cudaStream_t stream, int members = 1) : stream_(stream), members_(members) {}
 
   template <typename... Arguments>
   Launcher& operator()(void (*kernel)(Arguments...), int64_t blocks, int threads,
@@ -34,9 +37,9 @@ class Launcher {
     if (blocks == 0 || error_ != cudaSuccess) return *this;
     ++launches_of_thread;
     std::array<void*, sizeof...(arguments)> places{&arguments...};
-    error_ =
-        cudaLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(static_cast<unsigned>(blocks)),
-                         dim3(threads), places.data(), 0, stream_);
+    error_ = cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
+                              dim3(static_cast<unsigned>(blocks), members_), dim3(threads),
+                              places.data(), 0, stream_);
     return *this;
   }
 
@@ -44,14 +47,25 @@ class Launcher {
 
  private:
   cudaStream_t stream_;
+  int members_;
   cudaError_t error_ = cudaSuccess;
 };
 
 template <typename Work>
 cudaError_t Launch(void (*kernel)(Work), int64_t blocks, int threads, const Work& work,
-                   cudaStream_t stream) {
-  return Launcher(stream)(kernel, blocks, threads, work).error();
+                   cudaStream_t stream, int members = 1) {
+  return Launcher(stream, members)(kernel, blocks, threads, work).error();
 }
+
+// Tensors of one type and shape that share each launch. Whatever has no table here lies one after
+// another for all members, as results always do. The tables are in device memory.
+struct Group {
+  int members = 1;
+  const void* const* inputs = nullptr;
+  // Only to dequantize.
+  const void* const* scales = nullptr;
+  const void* const* global_scales = nullptr;
+};
 
 struct alignas(64) Segment {
   const uint8_t* input = nullptr;
@@ -60,7 +74,8 @@ struct alignas(64) Segment {
   Cast cast;
 };
 
-// A launch's argument: one whole tensor and `counts`, or else `table` and `tallies`.
+// A launch's argument: one whole tensor and `counts`, or a group's `inputs`, or else `table` and
+// `tallies`.
 struct CastWork {
   const uint8_t* input = nullptr;
   uint8_t* output = nullptr;
@@ -68,6 +83,7 @@ struct CastWork {
   Cast cast;
   Counts* counts = nullptr;
   int segments_per_block = 1;  // Always 1 with a table.
+  const void* const* inputs = nullptr;
   const Segment* table = nullptr;
   Tally* tallies = nullptr;
 };
@@ -90,6 +106,9 @@ CastKernel KernelFor(const Cast& cast);
 
 cudaError_t LaunchTensor(const CastKernel& kernel, const Cast& cast, const void* input,
                          void* output, int64_t count, Counts* counts, cudaStream_t stream);
+
+cudaError_t LaunchGroup(const Cast& cast, const Group& group, void* outputs, int64_t count,
+                        cudaStream_t stream);
 
 // Converts each of `rows` segments, and writes its counts to the same row of `tallies`. These are
 // plain stores, so the table and the tallies may lie in mapped host memory.

@@ -21,6 +21,7 @@ GeneralStageKernel GeneralKernelFor(Stage stage);
 
 inline constexpr int kQuantizeVectorElements = 16;
 inline constexpr int kQuantizeVectorsPerThread = 2;
+inline constexpr int kLargeBlockVectorsPerThread = 4;
 // For each thread of a kernel that takes vectors in order: as many as fill half of its registers.
 constexpr int VectorsInOrder(int input_bits) { return 64 / input_bits; }
 inline constexpr int kMeasureVectorsPerThread = 4;
@@ -29,15 +30,24 @@ inline constexpr int kDequantizeVectorsPerThread = 8;
 inline constexpr int kMaxRegisters = 64;
 inline constexpr int kMaxTeamThreads = 1024;
 
+// What takes a quantize's codes back to its input's type, under the default rules.
+constexpr Cast RestoringCast(const Format& wide, const Format& narrow) {
+  return {narrow.type, wide.type, {Rounding::kHalfEven, DefaultOverflow(wide)}};
+}
+
 // A kernel is null where the cast has none.
 using TunedKernel = void (*)(ScaledProblem);
 struct QuantizeKernels {
-  TunedKernel measure_tensor = nullptr;  // Finds the largest finite magnitude.
   TunedKernel team_per_block = nullptr;
-  TunedKernel small_blocks = nullptr;  // Of one vector, or of two in a row.
+  TunedKernel large_blocks = nullptr;  // The same with kLargeBlockVectorsPerThread.
+  TunedKernel nvfp4 = nullptr;         // For blocks of one vector.
+  TunedKernel mx = nullptr;            // For blocks of two in a row.
   TunedKernel given_scales = nullptr;
 };
 QuantizeKernels QuantizeKernelsFor(const Cast& cast, bool has_zero_points);
+QuantizeKernels RestoreKernelsFor(const Cast& cast, bool has_zero_points);
+// It finds the largest finite magnitude.
+TunedKernel MeasureKernelFor(DataType type);
 TunedKernel DequantizeKernelFor(const Cast& cast, bool has_zero_points);
 
 }  // namespace narrowcast::gpu::internal

@@ -5,7 +5,6 @@
 
 #include "narrowcast/kernels/block_runs.h"
 #include "narrowcast/kernels/checks/resolve_scaled.h"
-#include "narrowcast/kernels/cuda/launch.h"
 #include "narrowcast/kernels/cuda/scaled_kernels.h"
 
 namespace narrowcast::gpu::internal {
@@ -61,25 +60,32 @@ void PlanQuantize(ScaledPlan& plan, const QuantizeKernels& kernels, const Vector
   ScaledProblem& problem = plan.problem;
   problem.vector_grid = vectors;
   const int64_t block_vectors = int64_t{vectors.block_rows.value()} * vectors.block_columns.value();
-  const int64_t team = DivideUp(block_vectors, kQuantizeVectorsPerThread);
+  // A large block's threads wait for each other, so each holds as much of it as it can.
+  const bool large = kernels.large_blocks != nullptr &&
+                     block_vectors >= int64_t{kWarpSize} * kLargeBlockVectorsPerThread &&
+                     !getenv("X_SMALL");
+  const TunedKernel by_team = large ? kernels.large_blocks : kernels.team_per_block;
+  const int64_t team =
+      DivideUp(block_vectors, large ? kLargeBlockVectorsPerThread : kQuantizeVectorsPerThread);
   const int in_order = VectorsInOrder(FormatOf(problem.cast.from).bits);
   StageLaunch& convert = plan.stages[kConvert];
   problem.fused = problem.recipe.rule() != ScaleRule::kGiven && team <= kMaxTeamThreads;
   if (!problem.fused) {
     if (kernels.given_scales == nullptr) return;
     convert = PerVector(kernels.given_scales, vectors.vectors, in_order);
-  } else if (kernels.small_blocks != nullptr &&
-             (block_vectors == 1 ||
-              (block_vectors == 2 && problem.grid.rank == 1 && vectors.vectors % 2 == 0))) {
-    problem.vector_grid.team_shift = block_vectors - 1;
-    convert = PerVector(kernels.small_blocks, vectors.vectors, in_order);
+  } else if (kernels.nvfp4 != nullptr && problem.recipe.rule() == ScaleRule::kNvfp4 &&
+             block_vectors == 1) {
+    convert = PerVector(kernels.nvfp4, vectors.vectors, in_order);
+  } else if (kernels.mx != nullptr && IsMx(problem.recipe.rule()) && block_vectors == 2 &&
+             problem.grid.rank == 1 && vectors.vectors % 2 == 0) {
+    convert = PerVector(kernels.mx, vectors.vectors, in_order);
   } else if (team <= kWarpSize) {
     const uint32_t shift = std::bit_width(static_cast<uint32_t>(team - 1));
     problem.vector_grid.team_shift = shift;
-    convert = {kernels.team_per_block, DivideUp(problem.grid.blocks, kThreads >> shift), kThreads};
+    convert = {by_team, DivideUp(problem.grid.blocks, kThreads >> shift), kThreads};
   } else {
     problem.vector_grid.team_shift = std::bit_width(uint32_t{kMaxTeamThreads - 1});
-    convert = {kernels.team_per_block, problem.grid.blocks,
+    convert = {by_team, problem.grid.blocks,
                static_cast<int>(DivideUp(team, kWarpSize) * kWarpSize)};
   }
 }
@@ -91,10 +97,15 @@ StageLaunch PerSegment(int64_t count, int size) {
 }  // namespace
 
 ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
-                      const Scales& scales, KernelChoice choice) {
+                      const Scales& scales, KernelChoice choice, const Group& group) {
+  const bool restores = choice == KernelChoice::kRestoring;
   ScaledPlan plan{.problem = {.input = static_cast<const uint8_t*>(input),
                               .output = static_cast<uint8_t*>(output),
                               .scales = scales,
+                              .group = group,
+                              .output_bytes = ByteSize(restores ? scaled.cast.from : scaled.cast.to,
+                                                       scaled.grid.elements),
+                              .scale_bytes = ByteSize(scaled.scale_type, scaled.grid.blocks),
                               .cast = scaled.cast,
                               .recipe = ScaleRecipe(scaled),
                               .grid = scaled.grid}};
@@ -103,13 +114,16 @@ ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
   const bool computes = scaled.rule != ScaleRule::kGiven;
 
   TunedKernel measure_tensor = nullptr;
-  if (choice == KernelChoice::kFastest) {
+  if (choice != KernelChoice::kGeneral) {
     if (!narrowcast::internal::Quantizes(scaled)) {
       PlanDequantize(plan);
     } else if (const auto vectors = AsVectors(problem, kQuantizeVectorElements)) {
-      const QuantizeKernels kernels = QuantizeKernelsFor(scaled.cast, scales.zero_point != nullptr);
-      PlanQuantize(plan, kernels, *vectors);
-      if (!IsMx(scaled.rule)) measure_tensor = kernels.measure_tensor;
+      const bool has_zero_points = scales.zero_point != nullptr;
+      PlanQuantize(
+          plan, (restores ? RestoreKernelsFor : QuantizeKernelsFor)(scaled.cast, has_zero_points),
+          *vectors);
+      if (!IsMx(scaled.rule) && !has_zero_points)
+        measure_tensor = MeasureKernelFor(scaled.cast.from);
     }
   }
   if (plan.stages[kConvert].tuned == nullptr) {
@@ -123,7 +137,7 @@ ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
   problem.measures_blocks = computes && !problem.fused;
   if (!problem.measures_tensor && !problem.measures_blocks) return plan;
   const int64_t measured_blocks = problem.measures_blocks ? grid.blocks : 0;
-  plan.scratch_ranges = 1 + measured_blocks;
+  problem.range_count = 1 + measured_blocks;
   plan.stages[kMeasure] =
       measure_tensor != nullptr && measured_blocks <= 1
           ? PerVector(measure_tensor, problem.vector_grid.vectors, kMeasureVectorsPerThread)
@@ -134,17 +148,19 @@ ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
 
 cudaError_t LaunchStage(const ScaledPlan& plan, Stage stage, cudaStream_t stream) {
   const StageLaunch& launch = plan.stages[stage];
+  const int members = plan.problem.group.members;
   if (launch.tuned != nullptr) {
-    return Launch(launch.tuned, launch.thread_blocks, launch.threads, plan.problem, stream);
+    return Launch(launch.tuned, launch.thread_blocks, launch.threads, plan.problem, stream,
+                  members);
   }
   return Launch(GeneralKernelFor(stage), launch.thread_blocks, kThreads,
-                ScaledWork{.problem = plan.problem}, stream);
+                ScaledWork{.problem = plan.problem}, stream, members);
 }
 
 cudaError_t LaunchPlan(ScaledPlan plan, void* scratch, cudaStream_t stream) {
   plan.problem.ranges = static_cast<Range*>(scratch);
   cudaError_t error = cudaSuccess;
-  if (plan.scratch_ranges > 0) error = cudaMemsetAsync(scratch, 0, plan.scratch_bytes(), stream);
+  if (plan.scratch_bytes() > 0) error = cudaMemsetAsync(scratch, 0, plan.scratch_bytes(), stream);
   for (const Stage stage : kStages) {
     if (error == cudaSuccess) error = LaunchStage(plan, stage, stream);
   }

@@ -10,6 +10,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "narrowcast/kernels/cuda/launch.h"
 #include "narrowcast/kernels/rules/scale_rule.h"
 
 namespace narrowcast::gpu::internal {
@@ -49,12 +50,17 @@ struct VectorGrid {
       0;  // A block's threads lie in one warp, 2^this of them; or fill the thread block.
 };
 
+// In a group, its pointers are the first member's. device/member.cuh finds a thread block's own.
 struct ScaledProblem {
   const uint8_t* input = nullptr;
   uint8_t* output = nullptr;
   Scales scales;
   Counts* counts = nullptr;
   Range* ranges = nullptr;  // Zeroed scratch: the tensor's range, then each block's.
+  Group group;
+  int64_t output_bytes = 0;
+  int64_t scale_bytes = 0;
+  int64_t range_count = 0;
   Cast cast;
   ScaleRecipe recipe;
   BlockGrid grid;
@@ -77,16 +83,23 @@ struct StageLaunch {
 struct ScaledPlan {
   ScaledProblem problem;
   std::array<StageLaunch, kStages.size()> stages;
-  int64_t scratch_ranges = 0;  // How many problem.ranges must point to.
 
-  int64_t scratch_bytes() const { return scratch_ranges * int64_t{sizeof(Range)}; }
+  int64_t scratch_bytes() const {
+    return problem.group.members * problem.range_count * int64_t{sizeof(Range)};
+  }
 };
 
-// Only the general kernels can share a launch with other problems.
-enum class KernelChoice : uint8_t { kFastest, kGeneral };
+enum class KernelChoice : uint8_t {
+  kFastest,
+  kGeneral,  // Only these can share a launch with other problems.
+  // Writes the dequantized values as the output, in the input's type. A plan whose last stage is
+  // not tuned cannot do that, and must not be launched.
+  kRestoring,
+};
 
+// With a group, `input` must be one that is no better aligned than any other.
 ScaledPlan PlanScaled(const ScaledCast& scaled, const void* input, void* output,
-                      const Scales& scales, KernelChoice choice);
+                      const Scales& scales, KernelChoice choice, const Group& group = {});
 
 cudaError_t LaunchStage(const ScaledPlan& plan, Stage stage, cudaStream_t stream);
 // Every stage. `scratch` is the plan's scratch_bytes of GPU memory, which need not be zeroed.

@@ -1,5 +1,8 @@
 #include "narrowcast/kernels/cuda/scaled_sequence.h"
 
+#include <optional>
+
+#include "narrowcast/kernels/cuda/scaled_kernels.h"
 #include "narrowcast/kernels/cuda/search/problem.h"
 
 namespace narrowcast::gpu::internal {
@@ -59,26 +62,44 @@ bool Searches(const ScaledCast& scaled) {
   return scaled.search.enabled() && scaled.grid.elements > 0;
 }
 
-ScaledPlan PlanOf(const ScaledSequence& sequence) {
-  ScaledPlan plan = PlanScaled(sequence.scaled, sequence.input, sequence.output, sequence.scales,
-                               KernelChoice::kFastest);
+ScaledPlan PlanOf(const ScaledSequence& sequence, KernelChoice choice = KernelChoice::kFastest) {
+  void* const output = choice == KernelChoice::kRestoring ? sequence.restored : sequence.output;
+  ScaledPlan plan =
+      PlanScaled(sequence.scaled, sequence.input, output, sequence.scales, choice, sequence.group);
   plan.problem.counts = sequence.counts;
   return plan;
+}
+
+// Nothing if the codes must be written, and then dequantized.
+std::optional<ScaledPlan> RestoringPlanOf(const ScaledSequence& sequence) {
+  if (sequence.restored == nullptr || Searches(sequence.scaled) || sequence.error_sums != nullptr) {
+    return std::nullopt;
+  }
+  const ScaledPlan plan = PlanOf(sequence, KernelChoice::kRestoring);
+  return plan.stages[kConvert].tuned == nullptr ? std::nullopt : std::optional(plan);
+}
+
+cudaError_t LaunchDequantize(const ScaledSequence& quantized, cudaStream_t stream) {
+  const ScaledCast& scaled = quantized.scaled;
+  const ScaledCast back{.cast = RestoringCast(FormatOf(scaled.cast.from), FormatOf(scaled.cast.to)),
+                        .grid = scaled.grid,
+                        .scale_type = scaled.scale_type};
+  return LaunchPlan(PlanOf({back, quantized.output, quantized.restored, quantized.scales}), nullptr,
+                    stream);
 }
 
 // It notes in `report` what the search has left for the error report.
 cudaError_t LaunchSearched(const ScaledSequence& sequence, uint8_t* scratch, ErrorProblem& report,
                            cudaStream_t stream) {
   const ScaledCast& scaled = sequence.scaled;
-  SearchProblem problem{
-      .input = static_cast<const uint8_t*>(sequence.input),
-      .from = scaled.cast.from,
-      .rows = scaled.grid.elements / scaled.search.columns,
-      .search = scaled.search,
-      .scales = sequence.scales,
-      .recipe = ScaleRecipe(scaled),
-      .candidates = Candidates(scaled),
-      .fault = sequence.importance_fault};
+  SearchProblem problem{.input = static_cast<const uint8_t*>(sequence.input),
+                        .from = scaled.cast.from,
+                        .rows = scaled.grid.elements / scaled.search.columns,
+                        .search = scaled.search,
+                        .scales = sequence.scales,
+                        .recipe = ScaleRecipe(scaled),
+                        .candidates = Candidates(scaled),
+                        .fault = sequence.importance_fault};
   PlaceScratch(scaled, scratch, problem);
   // Blocks this small are never measured beforehand, so this finds at most the global scale.
   ScaledSequence flat = sequence;
@@ -103,11 +124,13 @@ cudaError_t LaunchSearched(const ScaledSequence& sequence, uint8_t* scratch, Err
 }  // namespace
 
 int64_t ScaledSequence::ScratchBytes() const {
+  if (const auto plan = RestoringPlanOf(*this)) return plan->scratch_bytes();
   SearchProblem unplaced;
   return Searches(scaled) ? PlaceScratch(scaled, nullptr, unplaced) : PlanOf(*this).scratch_bytes();
 }
 
 cudaError_t ScaledSequence::Launch(void* scratch, cudaStream_t stream) const {
+  if (const auto plan = RestoringPlanOf(*this)) return LaunchPlan(*plan, scratch, stream);
   ErrorProblem report{.input = static_cast<const uint8_t*>(input),
                       .output = static_cast<const uint8_t*>(output),
                       .cast = scaled.cast,
@@ -116,9 +139,10 @@ cudaError_t ScaledSequence::Launch(void* scratch, cudaStream_t stream) const {
                       .recipe = ScaleRecipe(scaled),
                       .columns = scaled.search.columns,
                       .sums = error_sums};
-  const cudaError_t error =
-      Searches(scaled) ? LaunchSearched(*this, static_cast<uint8_t*>(scratch), report, stream)
-                       : LaunchPlan(PlanOf(*this), scratch, stream);
+  cudaError_t error = Searches(scaled)
+                          ? LaunchSearched(*this, static_cast<uint8_t*>(scratch), report, stream)
+                          : LaunchPlan(PlanOf(*this), scratch, stream);
+  if (error == cudaSuccess && restored != nullptr) error = LaunchDequantize(*this, stream);
   return error != cudaSuccess || error_sums == nullptr ? error : LaunchErrorReport(report, stream);
 }
 

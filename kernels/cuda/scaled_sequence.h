@@ -21,6 +21,9 @@ struct ScaledSequence {
   Counts* counts = nullptr;
   DeviceErrorSums* error_sums = nullptr;
   uint32_t* importance_fault = nullptr;
+  // Unless it is null, a quantize writes its dequantized values here, and need not write `output`.
+  void* restored = nullptr;
+  Group group;  // Of one member, if there is a search or an error report.
 };
 
 }  // namespace narrowcast::gpu::internal

@@ -11,16 +11,17 @@ __global__ void __maxnreg__(kMaxRegisters)
   constexpr int kCount = 128 / Traits<kTo>::kBits;
   using In = Vector<kFrom, kCount>;
   const VectorGrid& grid = problem.vector_grid;
+  const uint8_t* const input = InputOf(problem);
+  const Scales scales = ScalesOf(problem);
   In loaded[kVectors];
   uint32_t scale_codes[kVectors];
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) {
     const uint32_t vector = min(OwnVector<kVectors>(i), grid.vectors - 1);
-    loaded[i] = LoadVector<In>(problem.input, vector, true);
-    scale_codes[i] =
-        problem.recipe.codec().LoadCode(problem.scales.scale, BlockOfVector(grid, vector));
+    loaded[i] = LoadVector<In>(input, vector, true);
+    scale_codes[i] = problem.recipe.codec().LoadCode(scales.scale, BlockOfVector(grid, vector));
   }
-  const float global = GlobalScaleOrOne(problem.scales);
+  const float global = GlobalScaleOrOne(scales);
 
   Tally tally;
   uint32_t left_over = 0;
@@ -34,16 +35,10 @@ __global__ void __maxnreg__(kMaxRegisters)
       left_over |= 1U << i;
       continue;
     }
-    float x[kCount];
-    Widen<kFrom>(loaded[i], x);
-#pragma unroll
-    for (float& value : x) value *= scale;
-    Narrow<kTo, Rounding::kHalfEven, Traits<kFrom>::kNanCode != 0, kTo == DataType::kFloat16>(x,
-                                                                                              tally)
-        .Store(problem.output + uint64_t{vector} * 16);
+    DequantizeVector<kFrom, kTo>(loaded[i], scale, tally)
+        .Store(OutputOf(problem) + uint64_t{vector} * 16);
   }
-  ReportTally(ConvertLeftOver<kVectors>(problem, left_over, kCount, tally), problem.counts,
-              nullptr);
+  ReportTally(ConvertLeftOver<kVectors>(problem, left_over, kCount, tally), problem);
 }
 
 struct KernelPicker {

@@ -43,12 +43,19 @@ NARROWCAST_HOST_DEVICE FourWords WordsOfQuad(uint64_t seed, uint64_t quad) {
   return Philox({{static_cast<uint32_t>(quad), static_cast<uint32_t>(quad >> 32U), 0, 0}}, seed);
 }
 
+NARROWCAST_HOST_DEVICE uint64_t SeedOf(const Cast& cast) {
+#ifdef __CUDA_ARCH__
+  if (cast.seed_on_gpu != nullptr) return __ldg(cast.seed_on_gpu);
+#endif
+  return cast.seed;
+}
+
 // For a kernel that takes elements one by one, mostly in order.
 class RandomWords {
  public:
   NARROWCAST_HOST_DEVICE explicit RandomWords(const Cast& cast)
       : needed_(cast.modes.rounding == Rounding::kStochastic),
-        seed_(cast.seed),
+        seed_(needed_ ? SeedOf(cast) : 0),
         first_index_(cast.first_index) {}
 
   // Of the cast's element `offset`. It is 0 unless the cast is stochastic.

@@ -154,6 +154,8 @@ class ScaleRecipe {
   NARROWCAST_HOST_DEVICE const ScaleCodec& codec() const { return codec_; }
   NARROWCAST_HOST_DEVICE float largest_finite() const { return largest_finite_; }
 
+  NARROWCAST_HOST_DEVICE const ComputedScale& unscaled_ceiling() const { return ceiling_; }
+
   // `global` is 1 if there is no global scale.
   NARROWCAST_HOST_DEVICE ComputedScale Compute(const Range& range, float global) const {
     return rule_ == ScaleRule::kMinmax ? ComputeMinmax(range)
@@ -171,13 +173,18 @@ class ScaleRecipe {
 
   NARROWCAST_HOST_DEVICE ComputedScale ComputeSymmetric(uint32_t amax, float global,
                                                         const ComputedScale& ceiling) const {
-    if (IsMx(rule_)) {
-      const uint32_t code = MxCode(amax);
-      return Decoded(amax < kInfinityBits && code > ceiling.code ? ceiling.code : code, global);
-    }
+    if (IsMx(rule_)) return Decoded(MxCode(amax, ceiling), global);
     const bool unit = amax == 0 && rule_ != ScaleRule::kNvfp4;
     const float scale = fminf(BitCast<float>(amax) / (highest_ * global), ceiling.block.scale);
     return Decoded(codec_.Encode(unit ? 1 : scale), global);
+  }
+
+  NARROWCAST_HOST_DEVICE uint32_t MxCode(uint32_t amax, const ComputedScale& ceiling) const {
+    if (amax > kInfinityBits) return 0xFF;
+    if (amax == kInfinityBits && rule_ == ScaleRule::kMxRceil) return 0xFE;
+    const int exponent = static_cast<int>((amax + carry_) >> 23U) - max_exponent_;
+    const uint32_t code = exponent < 0 ? 0 : static_cast<uint32_t>(exponent);
+    return amax < kInfinityBits && code > ceiling.code ? ceiling.code : code;
   }
 
   NARROWCAST_HOST_DEVICE ComputedScale Decoded(uint32_t code, float global) const {
@@ -224,13 +231,6 @@ class ScaleRecipe {
     if (rule_ != ScaleRule::kAbsmax || cast.modes.rounding > Rounding::kHalfDown) return true;
     const ComputedScale largest = Fitted(Decoded(codec_.Encode(INFINITY), 1), highest_, 1);
     return largest_finite_ / largest.block.scale >= highest_ + 0.5F;
-  }
-
-  NARROWCAST_HOST_DEVICE uint32_t MxCode(uint32_t amax) const {
-    if (amax > kInfinityBits) return 0xFF;
-    if (amax == kInfinityBits && rule_ == ScaleRule::kMxRceil) return 0xFE;
-    const int code = static_cast<int>((amax + carry_) >> 23U) - max_exponent_;
-    return code < 0 ? 0 : static_cast<uint32_t>(code);
   }
 
   NARROWCAST_HOST_DEVICE ComputedScale ComputeMinmax(const Range& range) const {

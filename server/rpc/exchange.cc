@@ -160,7 +160,7 @@ absl::Status Exchange::CheckIntact() const {
 absl::StatusOr<std::shared_ptr<engine::Job>> Exchange::MakeJob(engine::Job::Done done) {
   ABSL_RETURN_IF_ERROR(scales_.Load(conversion_, request_.scaling));
   request_.scaling.importance.reset();
-  scales_.FactorWideWindow(/*threads=*/1);
+  scales_.FactorWideWindow(cpu::internal::InTurn);
   engine::Task task = scales_.MakeTask(request_, input_span_.bytes, output_span_.bytes);
   if (input_span_.region == nullptr) {
     task.input =

@@ -1,10 +1,12 @@
 import ml_dtypes
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from narrowcast import SCHEMES, pack
 
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 X = np.arange(-300, 300, dtype=np.float32).reshape(4, 10, 15) * np.float32(0.75)
 
 

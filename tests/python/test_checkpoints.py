@@ -84,3 +84,22 @@ def test_mistakes_are_named(model, tmp_path):
             narrowcast.quantize_checkpoint(model, tmp_path / "q", **arguments)
     with pytest.raises(narrowcast.Error, match="hf download org/model"):
         narrowcast.quantize_checkpoint("org/model", tmp_path / "q", "mxfp4")
+
+
+@pytest.mark.parametrize("scheme", ["nvfp4", "int4-group32-asym", "fp8-channel"])
+def test_a_server_writes_the_same_checkpoint(client, tmp_path, scheme):
+    write_checkpoint(tmp_path / "m", {"a.weight": torch.randn(64, 128), "b": torch.randn(7)})
+    summaries = []
+    for name, device in (("here", "cpu"), ("served", client)):
+        quantized = tmp_path / name / "q"
+        summaries.append(
+            narrowcast.quantize_checkpoint(tmp_path / "m", quantized, scheme, device=device)
+        )
+        narrowcast.dequantize_checkpoint(quantized, tmp_path / name / "back", device=device)
+    assert files_in(tmp_path / "served") == files_in(tmp_path / "here")
+    assert summaries[0]["layers"] == summaries[1]["layers"]
+    with (
+        narrowcast.Client(f"unix:{tmp_path}/none", max_attempts=1) as absent,
+        pytest.raises(narrowcast.UnavailableError, match="no server answers"),
+    ):
+        narrowcast.quantize_checkpoint(tmp_path / "m", tmp_path / "q", scheme, device=absent)

@@ -1,6 +1,7 @@
 """What is particular to calls in this process, on the CPU."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -10,11 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 import array_api_strict
 import ml_dtypes
 import numpy as np
+import pandas
 import pytest
 import torch
 
 import narrowcast
 from narrowcast import SCHEMES
+from narrowcast._engine import engine
 from tests.python.samples import X, parts, reference
 
 LARGE = np.random.default_rng(3).standard_normal((2051, 3001), np.float32)
@@ -121,3 +124,64 @@ print("libcuda.so" in open("/proc/self/maps").read(), end=" ")
 print(len(os.listdir("/proc/self/task")), "torch" in sys.modules)
 """
     assert run_script(root, script, OPENBLAS_NUM_THREADS="1") == "False 1 False"
+
+
+def test_pandas_nullable_columns_are_numbers():
+    frame = pandas.DataFrame({"a": [1, 2], "b": [0.5, None]}).convert_dtypes()
+    np.testing.assert_array_equal(narrowcast.convert(frame, "float16"), [[1, 0.5], [2, np.nan]])
+    assert narrowcast.convert(frame["a"] * 2**60 + 1, "int64").tolist() == [2**60 + 1, 2**61 + 1]
+    with pytest.raises(narrowcast.InvalidArgumentError, match="call fillna"):
+        narrowcast.convert(pandas.Series([1, None], dtype="Int64"), "int8")
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+@pytest.mark.parametrize("work", ["a cast", "a factor"])
+def test_a_signal_stops_a_long_call_before_its_end(monkeypatch, threads, work):
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    out = np.zeros(2**28, np.int8)  # Of a pair that has no SIMD code.
+    calls = {
+        "a cast": lambda: narrowcast.convert(np.ones(2**28, np.uint8), "int8", out=out),
+        "a factor": lambda: narrowcast.quantize(
+            np.ones((1, 8192)), "nvfp4", importance=np.eye(8192, dtype=np.float32), out=q
+        ),
+    }
+    q = narrowcast.quantize(np.zeros((1, 8192)), "nvfp4")
+    usual = engine.convert_on_cpu
+
+    def after_a_signal(*arguments):
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+        return usual(*arguments)
+
+    monkeypatch.setattr(engine, "convert_on_cpu", after_a_signal)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            calls[work]()
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert (out[-1], q.values.astype(np.float32).max()) == (0, 0)
+
+
+def test_running_out_of_memory_on_any_thread_is_an_exception(root):
+    script = """
+import resource, numpy as np, narrowcast, psutil
+x, moments = np.ones((4096, 2048), np.float32), np.eye(2048, dtype=np.float32)
+narrowcast.convert(x[0], "int8")
+outcomes = set()
+for spare in range(0, 96 << 20, 1 << 20):
+    limit = psutil.Process().memory_info().vms + spare
+    resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+    try:
+        narrowcast.quantize(x[:256], "nvfp4", importance=moments)
+        outcomes.add("done")
+        break
+    except MemoryError:
+        outcomes.add("refused")
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+assert outcomes == {"done", "refused"}, outcomes
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "8"}
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, cwd=root / "client/python", env=environment
+    )

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import narrowcast
 from narrowcast import SCHEMES, Counts
 from narrowcast._kinds import kind_of
+from narrowcast._local import run
 from narrowcast._wire import DATA_TYPES
 from tests.python.samples import X, bits, parts, quantize_cases, reference
 
@@ -102,6 +103,38 @@ def test_errors_are_those_of_the_cpu():
     assert narrowcast.convert(x, "int8", out=out)[1107] == 127
 
 
+@pytest.mark.parametrize("bad", [0, -1, torch.nan, torch.inf])
+def test_a_scale_on_the_gpu_is_checked_when_it_is_new_or_has_been_written(bad):
+    x, scale = torch.ones(4, 32, device="cuda"), torch.ones(1, device="cuda")
+    q = narrowcast.quantize(x, "int8", scale=scale)
+    calls = (
+        lambda: narrowcast.quantize(x, "int8", scale=scale),
+        lambda: narrowcast.fake_quantize(x, "nvfp4", global_scale=scale),
+        lambda: narrowcast.dequantize(q),
+    )
+    for call in calls:
+        call()
+    scale.fill_(bad)
+    q.scale.fill_(bad)
+    for call in calls:
+        with pytest.raises(narrowcast.InvalidArgumentError, match=r"scale .*must be"):
+            call()
+    with pytest.raises(narrowcast.InvalidArgumentError, match="zero_point element 0 is 300"):
+        narrowcast.quantize(x, "int8", scale=x[0, :1], zero_point=(x[0, :1] * 300).int())
+
+
+def test_a_fault_is_found_without_bringing_the_tensor_to_the_host(monkeypatch):
+    x, usual, sizes = torch.zeros(3001, 1001, device="cuda"), run.as_numpy, []
+    monkeypatch.setattr(run, "as_numpy", lambda t: sizes.append(t.numel()) or usual(t))
+    x[2000, 7] = torch.nan
+    assert narrowcast.convert(x, "e4m3", overflow="error").float().isnan().sum() == 1
+    x[2500, 0] = x[3000, 1000] = 500
+    for dtype, first in (("int8", "2002007 is nan"), ("e4m3", "2502500 is 500")):
+        with pytest.raises(narrowcast.OutOfRangeError, match=f"(?i)input element {first}"):
+            narrowcast.convert(x, dtype, overflow="error")
+    assert max(sizes) <= 2**16
+
+
 def every_call(x):
     by_hand = narrowcast.quantize(x, dtype="uint8", scale=0.5, zero_point=3)
     computed = [narrowcast.quantize(x, scheme) for scheme in ("int8", "mxfp4", "nvfp4")]
@@ -159,6 +192,11 @@ def test_cupy_gets_its_own_arrays_back_on_its_own_stream():
         assert isinstance(result, cupy.ndarray)
         assert np.array_equal(result.get(), reference(X.T))
         assert bits(narrowcast.convert(x, "bf16")) == bits(narrowcast.convert(X, "bf16"))
+        rows = X.reshape(-1, 60)
+        q, wanted = (
+            narrowcast.quantize(t, "nvfp4", importance=rows[-1]) for t in (cupy.asarray(rows), rows)
+        )
+        assert parts(q) == parts(wanted)
         for scheme in SCHEMES:
             q, wanted = (narrowcast.quantize(t, scheme) for t in (x, X))
             assert (parts(q), q.counts) == (parts(wanted), wanted.counts)

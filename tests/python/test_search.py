@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import narrowcast
 from narrowcast._kinds import kind_of
 from tests.conftest import running
-from tests.python.samples import WIDE_FLOATS, bits, near_the_top, parts
+from tests.python.samples import DEVICES, WIDE_FLOATS, bits, near_the_top, parts
 from tests.support import search_reference
 
 TARGETS = [
@@ -233,7 +233,7 @@ def nearly_singular(width, least, count, random):
     return ((moments + moments.T) / 2).astype(np.float32), (basis * values.clip(0)) @ basis.T
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("scheme", ["nvfp4", "mxfp4", "int4-group32", "int4-group32-asym"])
 @pytest.mark.parametrize(("width", "count"), [(32, 1), (128, 1), (128, 8), (320, 40)])
 def test_feedback_is_never_worse_than_the_search_alone(scheme, width, count, device):

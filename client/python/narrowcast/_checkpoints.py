@@ -4,11 +4,14 @@ import json
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from narrowcast._dtypes import name_of
 from narrowcast._engine import engine
 from narrowcast._errors import InvalidArgumentError
+from narrowcast._operations import Operations
+from narrowcast._steps import read_steps
 from narrowcast._wire import DATA_TYPES
 
 Path = str | os.PathLike[str]
@@ -32,6 +35,7 @@ def layer_options(
     weights_only: bool,
     loaders: Strings | None,
     untested: bool,
+    dtype: Any = None,
 ) -> dict[str, Any]:
     """What chooses the layers and their schemes, as the checkpoint library takes it."""
     if isinstance(scheme, Mapping):
@@ -43,6 +47,7 @@ def layer_options(
         "weights_only": bool(weights_only),
         "loaders": _strings("loaders", loaders or ()),
         "untested": bool(untested),
+        "dtype": "" if dtype is None else name_of(dtype),
     }
 
 
@@ -56,6 +61,14 @@ def as_keywords(options: Mapping[str, Any]) -> str:
     return ", ".join(keywords + ["untested=True"] * options["untested"])
 
 
+def _converting_on(device: Any) -> AbstractContextManager[tuple[str, Any]]:
+    if not isinstance(device, Operations):
+        return nullcontext((str(device), None))
+    from narrowcast._remote.checkpoints import served_by
+
+    return served_by(device)
+
+
 class Plan:
     """What is to become of each weight of a checkpoint. Making it reads no weights."""
 
@@ -66,7 +79,6 @@ class Plan:
         options: Mapping[str, object],
         spell: Callable[[Mapping[str, Any]], str] = as_keywords,
     ) -> None:
-        self._dry_run = options.get("dry_run", False)
         self.native = engine.plan_checkpoint(
             os.fsencode(model),
             os.fsencode(output),
@@ -74,24 +86,39 @@ class Plan:
             lambda other: spell(json.loads(other)),
         )
 
+    def describe(self) -> dict[str, Any]:
+        described: dict[str, Any] = json.loads(engine.describe_plan(self.native))
+        return described | {"steps": read_steps(described["steps"])}
+
+    def summary(self) -> dict[str, Any]:
+        """As `write` would give it, but for what only a run can tell."""
+        return self.write("", None, dry_run=True)
+
     def write(
         self,
-        device: str,
+        device: Any,
         bar: Any,
         rounded: Sequence[tuple[int, int, str]] = (),
         publishes: bool = True,
+        card: str | None = None,
+        dry_run: bool = False,
     ) -> dict[str, Any]:
-        """Returns the summary. `bar` is a tqdm that counts to 1. `rounded` has a step, a matrix of
-        that, and a file in the output folder that holds the matrix already quantized."""
+        """Returns the summary. `device` is a name, or a Client. `bar` is a tqdm that counts to 1.
+        `rounded` has a step, a matrix of that, and a file in the output folder that holds the
+        matrix already quantized. `card` is the text of README.md."""
         options = {
-            "device": str(device),
-            "dry_run": self._dry_run,
+            "dry_run": dry_run,
             "rounded": rounded,
             "publishes": publishes,
+            "card": card,
         }
-        text = engine.write_checkpoint(
-            self.native, json.dumps(options), lambda share: bar.update(share - bar.n)
-        )
+        with _converting_on(device) as (name, convert):
+            text = engine.write_checkpoint(
+                self.native,
+                json.dumps(options | {"device": name}),
+                lambda share: bar.update(share - bar.n),
+                convert,
+            )
         summary: dict[str, Any] = json.loads(text)
         return summary
 
@@ -103,8 +130,13 @@ def notes_of(summary: Mapping[str, Any]) -> list[str]:
     return notes
 
 
+def log_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        _LOG.warning("narrowcast: %s", note)
+
+
 def _rewrite(
-    model: Path, output: Path, device: str, progress: bool | None, **options: object
+    model: Path, output: Path, device: Any, progress: bool | None, **options: object
 ) -> dict[str, Any]:
     from tqdm.auto import tqdm
 
@@ -115,9 +147,8 @@ def _rewrite(
         leave=False,
         bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}",
     ) as bar:
-        summary = plan.write(device, bar)
-    for note in notes_of(summary):
-        _LOG.warning("narrowcast: %s", note)
+        summary = plan.write(device, bar, dry_run=bool(options["dry_run"]))
+    log_notes(notes_of(summary))
     return summary
 
 
@@ -134,14 +165,16 @@ def quantize_checkpoint(
     rule: str | None = None,
     loaders: Strings | None = None,
     untested: bool = False,
+    dtype: Any = None,
     dry_run: bool = False,
-    device: str = "auto",
+    device: Any = "auto",
     progress: bool | None = None,
 ) -> dict[str, Any]:
     """Writes a quantized copy of the folder `model`, and returns what `--json` would print.
 
     `scheme` is a name, or a dict from patterns to names in which the last match counts, or a list
-    of `--scheme`'s values. `loaders` is `--for`. The summary's notes are also logged. The progress
+    of `--scheme`'s values. `loaders` is `--for`. `device` is "auto", "gpu", "cpu" or a Client.
+    The summary's notes are also logged. The progress
     bar shows on a terminal, unless `progress` says otherwise. After Ctrl-C, the same call goes on
     where it stopped.
     """
@@ -150,7 +183,7 @@ def quantize_checkpoint(
         output,
         device,
         progress,
-        **layer_options(scheme, ignore, include, weights_only, loaders, untested),
+        **layer_options(scheme, ignore, include, weights_only, loaders, untested, dtype),
         search=bool(search),
         calibration=os.fspath(calibration or ""),
         rule=str(rule or ""),
@@ -164,7 +197,7 @@ def dequantize_checkpoint(
     dtype: Any = "bfloat16",
     *,
     dry_run: bool = False,
-    device: str = "auto",
+    device: Any = "auto",
     progress: bool | None = None,
 ) -> dict[str, Any]:
     """Writes a copy of the quantized folder `model` in floats. See `quantize_checkpoint`."""

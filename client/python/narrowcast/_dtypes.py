@@ -54,10 +54,11 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, name, name)).newbyteorder("=")
 
 
-@cache
+_BITS = {name: int([*re.findall(r"\d+", name), 8][0]) for name in DATA_TYPES.names.values()}
+
+
 def bits_of(name: str) -> int:
-    digits = re.search(r"\d+", name)
-    return int(digits[0]) if digits else 8
+    return _BITS[name]
 
 
 def byte_size(name: str, count: int) -> int:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from narrowcast._dtypes import from_bytes, name_of
 from narrowcast._engine import engine
 from narrowcast._errors import InvalidArgumentError
-from narrowcast._in_process import Memory
 from narrowcast._kinds import NUMPY, torch_kind
+from narrowcast._local.memory import Memory
 from narrowcast._operands import as_numpy, pack, shape_of
 from narrowcast._results import Quantized
 from narrowcast._scaling import Scaling

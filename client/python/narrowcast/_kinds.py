@@ -1,6 +1,7 @@
 """The libraries whose tensors go in, and which get their results back as tensors of their own."""
 
 import math
+import secrets
 import sys
 from functools import cache
 from typing import Any
@@ -32,6 +33,11 @@ class Kind:
     """The GPU's ordinal."""
     has_streams = True
     """Whether the library orders its work on a GPU by a stream that we can join."""
+    is_traced = False
+    """Whether its tensors go through torch's operators."""
+
+    def draw_seed(self, x: Any) -> Any:
+        return secrets.randbits(64)
 
     def adopt(self, x: Any) -> Any:
         """What a caller passed, as something with a `shape` and a `dtype`."""
@@ -68,6 +74,9 @@ class Kind:
 
     def synchronize(self) -> None:
         """Waits for all of the GPU's streams, since a graph may be replayed on any."""
+
+    def is_capturing(self) -> bool:
+        return False
 
     def _holds(self, dtype: str) -> bool:
         return bits_of(dtype) >= 8
@@ -133,12 +142,20 @@ class _ArrayApiGpuKind(_ArrayApiKind):
         return self._make(self._library.empty, shape, dtype)
 
 
+def draw_in_torch(x: Any) -> Any:
+    """From the generator of the tensor's device. In a CUDA graph, each replay draws anew."""
+    return sys.modules["torch"].randint(2**63 - 1, (1,), device=storage_of(x).device)
+
+
 class _TorchKind(Kind):
     def __init__(self, device: Any) -> None:
         self._torch, self._device = sys.modules["torch"], device
         self.gpu = device.index if device.type == "cuda" else None
         self._reachable = device.type in ("cpu", "cuda")
         allow_in_torch_load()
+
+    def draw_seed(self, x: Any) -> Any:
+        return draw_in_torch(x)
 
     def adopt(self, x: Any) -> Any:
         return x if isinstance(x, Packed) else checked_torch(x)
@@ -167,11 +184,16 @@ class _TorchKind(Kind):
         return address
 
     def stream(self) -> int:
-        stream: int = self._torch.cuda.current_stream(self.gpu).cuda_stream
+        # The public way makes a Stream, which takes as long as a launch.
+        stream: int = self._torch._C._cuda_getCurrentRawStream(self.gpu)
         return stream
 
     def synchronize(self) -> None:
-        self._torch.cuda.synchronize(self.gpu)
+        if self.gpu is not None:
+            self._torch.cuda.synchronize(self.gpu)
+
+    def is_capturing(self) -> bool:
+        return bool(self._torch.cuda.is_current_stream_capturing())
 
     def _allocate(self, shape: Shape, dtype: str) -> Any:
         return self._torch.empty(shape, dtype=torch_type(dtype), device=self._device)
@@ -183,6 +205,10 @@ class _CupyKind(Kind):
 
     def adopt(self, x: Any) -> Any:
         return x
+
+    def wrap(self, array: Array) -> Any:
+        with self._cupy.cuda.Device(self.gpu):
+            return self._cupy.asarray(array)
 
     def finish(self, written: Any) -> Any:
         return written
@@ -202,6 +228,9 @@ class _CupyKind(Kind):
     def synchronize(self) -> None:
         self._cupy.cuda.Device(self.gpu).synchronize()
 
+    def is_capturing(self) -> bool:
+        return bool(self._cupy.cuda.get_current_stream(self.gpu).is_capturing())
+
     def _holds(self, dtype: str) -> bool:
         return hasattr(np, dtype) or dtype == "bfloat16"
 
@@ -212,6 +241,16 @@ class _CupyKind(Kind):
 
 NUMPY = Kind()
 torch_kind = cache(_TorchKind)
+
+
+def on_torch_device(x: Any, device: Any) -> Any:
+    import torch
+
+    if isinstance(x, Packed):
+        return Packed(on_torch_device(x.data, device), x.dtype, x.shape)
+    if is_torch(x):
+        return x.to(device)
+    return torch_kind(torch.empty(0, device=device).device).wrap(as_numpy(x).copy())
 
 
 def numpy_or_torch(x: Any) -> Kind:

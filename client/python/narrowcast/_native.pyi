@@ -9,11 +9,18 @@ Operand: TypeAlias = tuple[int, Shape, int] | None
 # Whether to quantize, the block shape, the rule, the scale's type, and then the given scale, zero
 # point, global scale and range; whether to search; and the importance, on the input's device.
 Scaling: TypeAlias = tuple[bool, Shape, int, int, Operand, Operand, Operand, Operand, bool, Operand]
-# The input, the output, the modes in the order of their table, and the seed.
-Request: TypeAlias = tuple[Operand, Operand, tuple[int, ...], int | None, Scaling | None]
+# The input, the output, the modes in the order of their table, the seed and the first index.
+Request: TypeAlias = tuple[Operand, Operand, tuple[int, ...], int | None, int, Scaling | None]
+# The addresses of a seed and of the restored values, or 0, and a group's three lists.
+Extras: TypeAlias = tuple[int, int, list[int], list[int], list[int]]
 # Takes an engine::Purpose, a type and a shape, and returns the address of such a tensor.
 Allocator: TypeAlias = Callable[[int, int, Shape], int]
 Stored: TypeAlias = tuple[int, Shape, bytearray] | None
+# Takes an engine::Operation, the input, the output's type, a scaling, and whether to report the
+# error. The scaling is the block shape, the rule, the scale's type, the scale, the zero point, the
+# global scale, whether to search, and the importance. It returns what keeps the results alive; the
+# output, the scale, the zero point and the global scale; the two counts; and the error's sums.
+Converter: TypeAlias = Callable[[int, Stored, int, tuple[Any, ...], bool], tuple[Any, ...]]
 
 def convert_on_cpu(
     request: Request, allocate: Allocator, report_error: bool, threads: int, /
@@ -22,14 +29,22 @@ def convert_on_cpu(
 
 def convert_on_gpu(
     request: Request,
-    allocate: Allocator,
+    allocate: Allocator | None,
     ordinal: int,
     stream: int,
     scaling_on_gpu: bool,
     counts: bool,
     report_error: bool,
+    extras: Extras | None,
     /,
 ) -> None: ...
+def check_scaling(request: Request, /) -> None:
+    """It reads only the given scales, which are in host memory."""
+
+def describe_scales(request: Request, /) -> tuple[int, int, int]:
+    """It reads no tensor. Returns the scales' type, and whether there are zero points and a global
+    scale."""
+
 def read_error_sums(address: int, /) -> tuple[float, float]:
     """Returns the largest error and the SNR."""
 
@@ -51,14 +66,19 @@ def plan_checkpoint(
     """The options are JSON, and with "to" the plan dequantizes. `spell` is given other options that
     a refusal proposes, as JSON, and says how the user would give them."""
 
+def plan_weights(model: str, options: str, spell: Callable[[str], str], /) -> str:
+    """For tensors that the caller holds. All but `spell` are JSON."""
+
 def describe_plan(plan: object, /) -> str:
-    """Returns JSON, with the steps that quantize."""
+    """Returns JSON."""
 
 def read_planned_input(plan: object, step: int, row: int, rows: int, columns: int, /) -> Stored:
     """The first columns of some rows, which must lie in one of the step's matrices."""
 
 def planned_global_scale(plan: object, step: int, /) -> float | None: ...
-def write_checkpoint(plan: object, options: str, on_progress: Callable[[float], object], /) -> str:
+def write_checkpoint(
+    plan: object, options: str, on_progress: Callable[[float], object], convert: Converter | None, /
+) -> str:
     """The options and the summary that it returns are JSON."""
 
 def make_vectors(source: int, target: int, /) -> tuple[int, bytearray]:

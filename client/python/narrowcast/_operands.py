@@ -64,12 +64,43 @@ def checked_torch(x: Any) -> Any:
     torch = sys.modules["torch"]
     if x.layout is not torch.strided or x.is_nested:
         raise InvalidArgumentError("a sparse or nested tensor has no dense elements; convert it")
-    if x.is_meta or (x.data_ptr() == 0 and x.numel() > 0):
+    if not _has_memory(x):
         raise InvalidArgumentError(f"this {type(x).__name__} on {x.device} has no data of its own")
+    return unpaired(x)
+
+
+def _has_memory(x: Any) -> bool:
+    """FSDP frees a tensor's storage and keeps its views, whose addresses are then mere offsets."""
+    if x.is_meta or hasattr(x, "fake_mode"):
+        return False
+    try:
+        return bool(x.numel() == 0 or x.data_ptr() not in (0, x.storage_offset() * x.itemsize))
+    except RuntimeError:  # It stands for a tensor in a transform such as vmap.
+        return False
+
+
+def unpaired(x: Any) -> Any:
+    torch = sys.modules["torch"]
     if x.dtype is not getattr(torch, "float4_e2m1fn_x2", None):
         return x
     *outer, pairs = shape_of(x)
     return Packed(x.view(torch.uint8).reshape(-1), "float4_e2m1fn", (*outer, 2 * pairs))
+
+
+def _from_pandas(frame: Any) -> Any:
+    """NumPy would see the columns of a nullable type as objects."""
+    types = frame.dtypes if frame.ndim > 1 else [frame.dtype]
+    plain = [getattr(each, "numpy_dtype", each) for each in types]
+    if not plain or not all(isinstance(each, np.dtype) and each.kind in "biuf" for each in plain):
+        return frame
+    if not any(hasattr(each, "numpy_dtype") for each in types):
+        return frame
+    dtype = np.result_type(*plain)
+    if dtype.kind == "f":
+        return frame.to_numpy(dtype, na_value=np.nan)
+    if frame.isna().to_numpy().any():
+        raise InvalidArgumentError(f"{dtype} has no NaN for the missing values; call fillna first")
+    return frame.to_numpy(dtype)
 
 
 def as_numpy(x: Any) -> Array:
@@ -85,6 +116,8 @@ def as_numpy(x: Any) -> Array:
         return viewed
     if isinstance(x, np.ma.MaskedArray):
         raise InvalidArgumentError("a masked array would lose its mask; pass x.filled(value)")
+    if hasattr(x, "to_numpy") and hasattr(x, "dtypes"):
+        x = _from_pandas(x)
     only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
     try:
         array: Array = (
@@ -109,3 +142,14 @@ def pack(array: Any) -> Packed:
     if is_torch(array):
         data = sys.modules["torch"].from_numpy(data).to(array.device)
     return Packed(data, name_of(values.dtype), values.shape)
+
+
+def fill(out: Any, values: Any) -> None:
+    """Copies into a tensor of the same type and shape, which may be strided, or be packed where
+    the other is not."""
+    if isinstance(out, Packed):
+        out.data[...] = pack(values).data
+    elif is_cuda(out) or is_cupy(out) or (is_torch(out) and is_torch(values)):
+        out[...] = values
+    else:
+        as_numpy(out)[...] = as_numpy(values)

@@ -1,6 +1,8 @@
 """convert, quantize and dequantize: their arguments and results, in this process or by a server."""
 
+import math
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +13,23 @@ import numpy as np
 from narrowcast._dtypes import is_paired, name_of
 from narrowcast._errors import InvalidArgumentError
 from narrowcast._kinds import Kind
-from narrowcast._modes import Modes, read_modes
-from narrowcast._operands import as_numpy, checked_torch, is_torch, shape_of, storage_of
+from narrowcast._modes import Modes, checked_modes, mode_numbers
+from narrowcast._operands import (
+    as_numpy,
+    checked_torch,
+    fill,
+    is_torch,
+    shape_of,
+    storage_of,
+    unpaired,
+)
 from narrowcast._packed import Packed
-from narrowcast._results import Counts, ErrorReport, LazyCounts, Quantized, fetched
-from narrowcast._scaling import Scaling, find_scheme, resolve_block
+from narrowcast._results import TENSORS, Counts, ErrorReport, Quantized, fetch_counts, fetch_seed
+from narrowcast._scaling import Scaling, resolve_block, scale_shape, scheme_defaults
+from narrowcast._torch.tracing import needs_gradient
+
+NO_GRADIENT_FOR_SCALES = "quantize has no gradient for a scale; detach it"
+_NONE_GIVEN = (None,) * 4
 
 
 @dataclass(slots=True)
@@ -28,6 +42,10 @@ class Request:
     scaling: Scaling | None = None
     wants_counts: bool = True
     report_error: bool = False
+    restores: bool = False
+    """Has a quantize give the dequantized values as its values."""
+    origin: Any = None
+    """What a dequantize passes its gradient on to."""
 
 
 @dataclass(slots=True)
@@ -35,7 +53,8 @@ class Result:
     """Its tensors are of the request's kind."""
 
     values: Any
-    counts: LazyCounts
+    counts: Any
+    """Counts, or a tensor of their bytes. It may be None if they are not wanted."""
     scale: Any = None
     zero_point: Any = None
     global_scale: Any = None
@@ -44,11 +63,19 @@ class Result:
 
 class Operations(ABC):
     @abstractmethod
-    def _kind_of(self, x: Any) -> Kind: ...
+    def _kind_of(self, x: Any, differentiable: bool) -> Kind:
+        """`differentiable` says that the result is to have a gradient."""
 
     @abstractmethod
     def _run(self, request: Request, out: Any, timeout: float | None) -> Result:
         """`out` is None, or has the result's type and shape and can be written."""
+
+    def _cast_quickly(self, x: Any, dtype: Any) -> Any:
+        """`convert` with no options, or None to leave it to the usual way."""
+        return None
+
+    def _have_filled(self, q: Quantized) -> None:  # noqa: B027
+        """Its scales have just been overwritten with computed ones."""
 
     def convert(
         self,
@@ -59,19 +86,27 @@ class Operations(ABC):
         overflow: str | None = None,
         subnormals: str | None = None,
         seed: int | None = None,
+        first_index: int = 0,
         out: Any = None,
         return_counts: bool = False,
         timeout: float | None = None,
     ) -> Any:
         """Casts `x` with one rounding. With `return_counts`, returns (result, Counts).
 
-        Stochastic rounding draws a seed unless it is given one, and Counts reports it.
+        Stochastic rounding draws a seed unless it is given one, and Counts reports it. If `x` is a
+        shard, `first_index` is where it starts in the whole, flattened tensor.
         """
-        kind = self._kind_of(x)
-        modes = read_modes(seed, rounding=rounding, overflow=overflow, subnormals=subnormals)
-        request = Request(kind, kind.adopt(x), name_of(dtype), modes, None, return_counts)
+        given: tuple[Any, ...] = rounding, overflow, subnormals, seed
+        plain = out is None and given == _NONE_GIVEN and not (first_index or return_counts)
+        if plain and (quick := self._cast_quickly(x, dtype)) is not None:
+            return quick
+        kind = self._kind_of(x, needs_gradient(x))
+        x = kind.adopt(x)
+        numbers = mode_numbers(rounding=rounding, overflow=overflow, subnormals=subnormals)
+        modes = _with_seed(checked_modes(numbers, seed, first_index), kind, x)
+        request = Request(kind, x, name_of(dtype), modes, None, return_counts)
         result = self._deliver(request, is_paired(dtype), out, timeout)
-        return (result.values, _report(result, modes)) if return_counts else result.values
+        return (result.values, _report(result, request.modes)) if return_counts else result.values
 
     def quantize(
         self,
@@ -92,7 +127,9 @@ class Operations(ABC):
         overflow: str | None = None,
         subnormals: str | None = None,
         seed: int | None = None,
+        first_index: int = 0,
         report_error: bool = False,
+        out: Quantized | None = None,
         timeout: float | None = None,
     ) -> Quantized:
         """Quantizes by a named scheme, or to `dtype` by a `rule` or with a given `scale`.
@@ -102,15 +139,17 @@ class Operations(ABC):
         `search` tries several scales for each block. `importance` implies it, and is either the
         mean square of each column's activation, or their second moments, whole or in windows, with
         which rounding errors are fed back too.
-        float64 and Python's own numbers are first rounded to float32, half to even.
+        float64 and Python's own numbers are first rounded to float32, half to even. `out` is an
+        earlier result of the same form, which is overwritten and returned.
         """
-        kind = self._kind_of(x)
+        origin = x if needs_gradient(x) else None
+        kind = self._kind_of(x, False)
         x = _as_wide_float(kind.adopt(x), typed=hasattr(x, "dtype"))
         shape = shape_of(x)
         if scheme is not None:
-            named = find_scheme(scheme)
-            dtype, rule = named.dtype if dtype is None else dtype, rule or named.rule
-            block_shape = named.block_shape(len(shape)) if block_shape is None else block_shape
+            named_dtype, named_rule, named_block = scheme_defaults(scheme, len(shape))
+            dtype, rule = named_dtype if dtype is None else dtype, rule or named_rule
+            block_shape = named_block if block_shape is None else block_shape
         if dtype is None:
             raise InvalidArgumentError("give a scheme, or else a dtype with a rule or a scale")
         block = resolve_block(shape, () if block_shape is None else block_shape)
@@ -119,10 +158,13 @@ class Operations(ABC):
             True, block, rule, scale_type, scale, zero_point, global_scale, value_range
         )
         scaling.search, scaling.importance = bool(search) or importance is not None, importance
-        modes = read_modes(seed, rounding=rounding, overflow=overflow, subnormals=subnormals)
+        numbers = mode_numbers(rounding=rounding, overflow=overflow, subnormals=subnormals)
+        modes = _with_seed(checked_modes(numbers, seed, first_index), kind, x)
         request = Request(kind, x, name_of(dtype), modes, scaling, True, report_error)
-        result = self._deliver(request, is_paired(dtype), None, timeout)
-        return Quantized(
+        if out is not None:
+            _check_quantized_out(out, shape, block)
+        result = self._deliver(request, is_paired(dtype), out and out.values, timeout)
+        q = Quantized(
             result.values,
             result.scale,
             block,
@@ -131,8 +173,14 @@ class Operations(ABC):
             name_of(x.dtype),
             result.counts,
             result.error,
-            modes.seed,
+            request.modes.seed,
+            origin,
         )
+        if out is None:
+            return q
+        _overwrite(out, q)
+        self._have_filled(out)
+        return out
 
     def dequantize(
         self,
@@ -143,6 +191,7 @@ class Operations(ABC):
         overflow: str | None = None,
         subnormals: str | None = None,
         seed: int | None = None,
+        first_index: int = 0,
         out: Any = None,
         return_counts: bool = False,
         timeout: float | None = None,
@@ -153,17 +202,23 @@ class Operations(ABC):
                 f"dequantize takes a Quantized, not a {type(q).__name__}; build one with "
                 "narrowcast.Quantized(values, scale)"
             )
-        kind = self._kind_of(q.values)
+        origin = getattr(q, "origin", None)
+        inputs = origin, q.values, q.scale, q.global_scale
+        kind = self._kind_of(q.values, any(map(needs_gradient, inputs)))
         x = kind.adopt(q.values)
         scaling = Scaling.of_quantized(q, shape_of(x))
         to = name_of(q.source_dtype if dtype is None else dtype)
-        modes = read_modes(seed, rounding=rounding, overflow=overflow, subnormals=subnormals)
-        request = Request(kind, x, to, modes, scaling, return_counts)
+        numbers = mode_numbers(rounding=rounding, overflow=overflow, subnormals=subnormals)
+        modes = _with_seed(checked_modes(numbers, seed, first_index), kind, x)
+        request = Request(kind, x, to, modes, scaling, return_counts, origin=origin)
         result = self._deliver(request, False, out, timeout)
-        return (result.values, _report(result, modes)) if return_counts else result.values
+        return (result.values, _report(result, request.modes)) if return_counts else result.values
 
     def _deliver(self, request: Request, paired: bool, out: Any, timeout: float | None) -> Result:
         """`paired` asks for torch's float4_e2m1fn_x2."""
+        scaling = request.scaling
+        if scaling and scaling.quantizes and not request.kind.is_traced:
+            _warn_if_learned(scaling.scale, scaling.global_scale)
         if out is None and not paired:
             return self._run(request, None, timeout)
         if out is not None:
@@ -175,7 +230,7 @@ class Operations(ABC):
                 "float4_e2m1fn"
             )
         # The memory of these does not hold their elements one for one, so torch fills them.
-        through_torch = paired or (is_torch(out) and out.is_neg())
+        through_torch = paired or request.kind.is_traced or (is_torch(out) and out.is_neg())
         result = self._run(request, None if through_torch else out, timeout)
         if paired:
             *outer, last = request.x.shape
@@ -184,14 +239,25 @@ class Operations(ABC):
             if out is not None:
                 out.view(pairs.dtype).copy_(pairs)
         elif through_torch:
-            out.copy_(sys.modules["torch"].as_tensor(result.values))
+            storage_of(out).copy_(sys.modules["torch"].as_tensor(storage_of(result.values)))
         if out is not None:
             result.values = out
         return result
 
 
 def _report(result: Result, modes: Modes) -> Counts:
-    return replace(fetched(result.counts), seed=modes.seed)
+    return replace(fetch_counts(result.counts), seed=fetch_seed(modes.seed))
+
+
+def _warn_if_learned(scale: Any, global_scale: Any) -> None:
+    if needs_gradient(scale) or needs_gradient(global_scale):
+        warnings.warn(NO_GRADIENT_FOR_SCALES, stacklevel=4)
+
+
+def _with_seed(modes: Modes, kind: Kind, x: Any) -> Modes:
+    if modes.seed is None and modes.has("rounding", "stochastic"):
+        return Modes(modes.numbers, kind.draw_seed(x), modes.first_index)
+    return modes
 
 
 def _as_wide_float(x: Any, typed: bool) -> Any:
@@ -199,13 +265,38 @@ def _as_wide_float(x: Any, typed: bool) -> Any:
     if typed and name_of(x.dtype) != "float64":
         return x
     if is_torch(x):
-        return x.detach().float()
+        return x.float()
     with np.errstate(over="ignore"):
         return (as_numpy(x) if isinstance(x, Packed) else x).astype(np.float32)
 
 
+def _check_quantized_out(out: Any, shape: tuple[int, ...], block: tuple[int, ...]) -> None:
+    if not isinstance(out, Quantized):
+        raise InvalidArgumentError(f"out must be a Quantized, not a {type(out).__name__}")
+    wanted = scale_shape(shape, block)
+    if math.prod(getattr(out.scale, "shape", ())) != math.prod(wanted):
+        raise InvalidArgumentError(f"out.scale must be a tensor of shape {list(wanted)}")
+
+
+def _overwrite(out: Quantized, q: Quantized) -> None:
+    """Its values have been written already."""
+    for name in TENSORS[1:]:
+        target, made = getattr(out, name), getattr(q, name)
+        if _form_of(target) != _form_of(made):
+            raise InvalidArgumentError(f"out.{name} must be {_form_of(made)}")
+        if made is not None:
+            fill(target, made)
+    vars(out).update({name: value for name, value in vars(q).items() if name not in TENSORS})
+
+
+def _form_of(tensor: Any) -> str:
+    if not hasattr(tensor, "dtype"):
+        return repr(tensor)
+    return f"{name_of(tensor.dtype)} of shape {list(tensor.shape)}"
+
+
 def _check_out(request: Request, out: Any) -> None:
-    target = checked_torch(out) if is_torch(out) else out
+    target = unpaired(out) if is_torch(out) else out
     shape = tuple(request.x.shape)
     if not hasattr(target, "dtype") or (name_of(target.dtype), tuple(target.shape)) != (
         request.dtype,
@@ -214,6 +305,8 @@ def _check_out(request: Request, out: Any) -> None:
         raise InvalidArgumentError(f"out must be {request.dtype} of shape {list(shape)}")
     storage = storage_of(out)
     if is_torch(storage):
+        if not request.kind.is_traced:
+            checked_torch(storage)
         repeats = zip(storage.shape, storage.stride(), strict=True)
         writable = not any(size > 1 and stride == 0 for size, stride in repeats)
     else:

@@ -7,8 +7,9 @@ from typing import Any
 from narrowcast._dtypes import Array, from_bytes, name_of
 from narrowcast._engine import engine
 from narrowcast._errors import InvalidArgumentError
-from narrowcast._in_process import Memory, convert
 from narrowcast._kinds import NUMPY
+from narrowcast._local.calls import convert
+from narrowcast._local.memory import Memory
 from narrowcast._operands import as_numpy
 from narrowcast._wire import DATA_TYPES
 

@@ -45,6 +45,12 @@ def find_scheme(name: str) -> Scheme:
     return scheme
 
 
+def scheme_defaults(name: str, rank: int) -> tuple[str, str, Shape]:
+    """Its dtype, its rule and its block shape."""
+    scheme = find_scheme(name)
+    return scheme.dtype, scheme.rule, scheme.block_shape(rank)
+
+
 def resolve_block(shape: Shape, block_shape: Sequence[int]) -> Shape:
     """With an entry for each dimension, each -1 or positive."""
     try:

@@ -2,16 +2,18 @@
 #include "absl/strings/str_replace.h"
 #include "narrowcast/checkpoint/folder/summary.h"
 #include "narrowcast/client/python/native/functions.h"
+#include "narrowcast/client/python/native/plan_json.h"
+#include "narrowcast/client/python/native/python_converter.h"
 #include "narrowcast/engine/cpu_converter.h"
 #include "narrowcast/engine/devices/open_devices.h"
 #include "narrowcast/engine/local_converter.h"
-#include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
 namespace narrowcast::checkpoint {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(QuantizeOptions, schemes, rule, weights_only,
                                                 ignore, include, search, calibration, compressed,
-                                                loaders, untested)
+                                                largest_inputs, largest_cached, dtype, loaders,
+                                                untested)
 }  // namespace narrowcast::checkpoint
 
 namespace narrowcast::python {
@@ -37,20 +39,14 @@ int ReadPlanned(PyObject* capsule, void* planned) {
   return held != nullptr ? 1 : 0;
 }
 
-// These two call Python from the thread that let the GIL go. An exception stays raised.
-//
-// False if the callback has raised one, or a signal's handler has, as for Ctrl-C.
+// False if the callback has raised an exception.
 bool ReportProgress(PyObject* callback, double share) {
-  const PyGILState_STATE state = PyGILState_Ensure();
-  const bool goes_on = PyErr_Occurred() == nullptr && PyErr_CheckSignals() == 0 &&
-                       Owned(PyObject_CallFunction(callback, "d", share)) != nullptr;
-  PyGILState_Release(state);
-  return goes_on;
+  const WithGil gil;
+  return NoSignalCame() && Owned(PyObject_CallFunction(callback, "d", share)) != nullptr;
 }
 
 std::string SpellOptions(PyObject* callback, const checkpoint::QuantizeOptions& options) {
-  const PyGILState_STATE state = PyGILState_Ensure();
-  const absl::Cleanup release = [state] { PyGILState_Release(state); };
+  const WithGil gil;
   if (PyErr_Occurred() != nullptr) return "";
   const Owned text(PyObject_CallFunction(callback, "s", files::Dump(Json(options)).c_str()));
   const char* const spelled = text ? PyUnicode_AsUTF8AndSize(text.get(), nullptr) : nullptr;
@@ -68,7 +64,9 @@ std::string AsFlag(std::string_view member) {
 absl::StatusOr<checkpoint::Plan> MakePlan(const checkpoint::Source& source, const Json& options,
                                           PyObject* spell) {
   if (options.contains("to")) {
-    return checkpoint::PlanDequantize(source, options.at("to").get<DataType>());
+    const auto plan = options.value("scaled_inputs", false) ? checkpoint::PlanScaledInputs
+                                                            : checkpoint::PlanDequantize;
+    return plan(source, options.at("to").get<DataType>());
   }
   auto quantize = options.get<checkpoint::QuantizeOptions>();
   quantize.spell = options.value("as_flags", false) ? AsFlag : AsKeyword;
@@ -88,41 +86,56 @@ absl::StatusOr<std::unique_ptr<Planned>> Open(const char* input, const char* out
 
 absl::StatusOr<Json> Describe(const Planned& planned) {
   ABSL_ASSIGN_OR_RETURN(const std::string fingerprint, Fingerprint(planned.source, planned.plan));
-  Json steps = Json::array();
-  for (size_t index = 0; index < planned.plan.steps.size(); ++index) {
-    const checkpoint::Step& step = planned.plan.steps[index];
-    const checkpoint::Encoding& output = step.output;
-    if (!step.scheme) continue;
-    steps.push_back({{"step", index},
-                     {"name", step.input.name},
-                     {"matrices", output.rows / output.matrix_rows},
-                     {"shape", {output.matrix_rows, output.columns}},
-                     {"dtype", Name(output.type)},
-                     {"rule", Name(step.scheme->rule)},
-                     {"block_shape", {output.block_rows, output.block_columns}},
-                     {"scale_dtype", Name(output.scale_type)},
-                     {"search", step.scheme->search}});
-  }
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, OutputBytes(planned.source, planned.plan));
   return Json{{"fingerprint", fingerprint},
               {"partial_folder", checkpoint::kPartialFolder},
               {"staging_folder", checkpoint::Workspace::StagingIn("")},
-              {"steps", steps}};
+              {"output_bytes", bytes},
+              {"steps", StepsToJson(planned.plan)}};
 }
 
-absl::StatusOr<Json> Write(Planned& planned, const Json& options, PyObject* on_progress) {
-  ABSL_ASSIGN_OR_RETURN(const engine::DeviceKind device,
-                        engine::ParseDeviceKind(options.at("device").get<std::string>()));
+// Tensors that the caller holds. A plan for one that is not quantized reads none of their bytes.
+struct DescribedSource final : checkpoint::Source {
+  std::unique_ptr<checkpoint::TensorReader> NewReader() const override { return nullptr; }
+};
+
+absl::StatusOr<Json> DescribeWeights(const Json& model, const Json& options, PyObject* spell) {
+  DescribedSource source;
+  ABSL_RETURN_IF_ERROR(source.SetConfig(model.at("config")));
+  if (IsQuantized(source)) {
+    return Invalid("the config has a quantization_config; give that of the unquantized model");
+  }
+  for (const Json& tensor : model.at("tensors")) {
+    const std::string name = tensor.at(0);
+    source.tensors[name] = files::TensorInfo::Of(name, tensor.at(1), tensor.at(2).get<Shape>());
+  }
+  ABSL_ASSIGN_OR_RETURN(const checkpoint::Plan plan, MakePlan(source, options, spell));
+  return Json{{"steps", StepsToJson(plan)}, {"notes", plan.notes}, {"config", plan.config_text}};
+}
+
+absl::StatusOr<std::unique_ptr<engine::Converter>> OpenConverter(const std::string& device,
+                                                                 PyObject* convert) {
+  if (convert != Py_None) return std::make_unique<PythonConverter>(convert, device);
+  ABSL_ASSIGN_OR_RETURN(const engine::DeviceKind kind, engine::ParseDeviceKind(device));
+  return engine::OpenLocalConverter({kind, 1});
+}
+
+absl::StatusOr<Json> Write(Planned& planned, const Json& options, PyObject* on_progress,
+                           PyObject* convert) {
   for (const Json& matrix : options.at("rounded")) {
     planned.plan.steps.at(matrix.at(0)).rounded[matrix.at(1)] =
         planned.output / matrix.at(2).get<std::string>();
   }
   checkpoint::Summary summary{planned.source, planned.plan};
   if (options.at("dry_run")) return ToJson(summary);
-  ABSL_ASSIGN_OR_RETURN(const auto converter, engine::OpenLocalConverter({device, 1}));
-  const auto report = [&](double share) { return ReportProgress(on_progress, share); };
-  ABSL_ASSIGN_OR_RETURN(summary.rewritten, checkpoint::Rewrite(planned.source, planned.plan,
-                                                               {planned.output, converter.get(),
-                                                                report, options.at("publishes")}));
+  ABSL_ASSIGN_OR_RETURN(const auto converter, OpenConverter(options.at("device"), convert));
+  checkpoint::RewriteOptions rewrite{
+      .output = planned.output,
+      .converter = converter.get(),
+      .on_progress = [&](double share) { return ReportProgress(on_progress, share); },
+      .publishes = options.at("publishes")};
+  if (!options.at("card").is_null()) rewrite.card = options.at("card");
+  ABSL_ASSIGN_OR_RETURN(summary.rewritten, Rewrite(planned.source, planned.plan, rewrite));
   return ToJson(summary);
 }
 
@@ -143,6 +156,15 @@ PyObject* PlanCheckpoint(PyObject* arguments) {
   return PyCapsule_New(planned->release(), kCapsuleName, [](PyObject* capsule) {
     delete static_cast<Planned*>(PyCapsule_GetPointer(capsule, kCapsuleName));
   });
+}
+
+PyObject* PlanWeights(PyObject* arguments) {
+  const char* model = nullptr;
+  const char* options = nullptr;
+  PyObject* spell = nullptr;
+  if (PyArg_ParseTuple(arguments, "ssO", &model, &options, &spell) == 0) return nullptr;
+  return JsonText(
+      WithoutGil([&] { return DescribeWeights(Json::parse(model), Json::parse(options), spell); }));
 }
 
 PyObject* DescribePlan(PyObject* arguments) {
@@ -181,10 +203,13 @@ PyObject* WriteCheckpoint(PyObject* arguments) {
   Planned* planned = nullptr;
   const char* options = nullptr;
   PyObject* on_progress = nullptr;
-  if (PyArg_ParseTuple(arguments, "O&sO", ReadPlanned, &planned, &options, &on_progress) == 0) {
+  PyObject* convert = nullptr;
+  if (PyArg_ParseTuple(arguments, "O&sOO", ReadPlanned, &planned, &options, &on_progress,
+                       &convert) == 0) {
     return nullptr;
   }
-  return JsonText(WithoutGil([&] { return Write(*planned, Json::parse(options), on_progress); }));
+  return JsonText(
+      WithoutGil([&] { return Write(*planned, Json::parse(options), on_progress, convert); }));
 }
 
 }  // namespace narrowcast::python

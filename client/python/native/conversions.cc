@@ -3,6 +3,7 @@
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/cpu_converter.h"
 #include "narrowcast/engine/devices/on_stream.h"
+#include "narrowcast/engine/scale_store.h"
 #include "narrowcast/kernels/names.h"
 #include "narrowcast/kernels/status.h"
 
@@ -48,8 +49,8 @@ int ReadArguments(PyObject* object, void* arguments) {
       *static_cast<Arguments*>(arguments);
   PyObject* scaling = nullptr;
   PyObject* seed = nullptr;
-  if (PyArg_ParseTuple(object, "O&O&O&OO", ReadOperand, &input, ReadOperand, &output, ReadModes,
-                       &request.modes, &seed, &scaling) == 0) {
+  if (PyArg_ParseTuple(object, "O&O&O&OlO", ReadOperand, &input, ReadOperand, &output, ReadModes,
+                       &request.modes, &seed, &request.first_index, &scaling) == 0) {
     return 0;
   }
   if (seed != Py_None) request.seed = PyLong_AsUnsignedLongLongMask(seed);
@@ -65,6 +66,16 @@ int ReadArguments(PyObject* object, void* arguments) {
   request.operation =
       quantizes != 0 ? engine::Operation::kQuantize : engine::Operation::kDequantize;
   return read;
+}
+
+// Python's (seed, restored, inputs, scales, global scales), with 0 or empty lists for none.
+int ReadExtras(PyObject* object, void* stream_work) {
+  auto& work = *static_cast<engine::StreamWork*>(stream_work);
+  return object == Py_None
+             ? 1
+             : PyArg_ParseTuple(object, "O&O&O&O&O&", ReadAddress, &work.seed, ReadAddress,
+                                &work.restored, ReadAddresses, &work.inputs, ReadAddresses,
+                                &work.scales, ReadAddresses, &work.global_scales);
 }
 
 // If it fails, Python has raised an exception, which Raise then lets stand.
@@ -109,7 +120,7 @@ PyObject* ConvertOnCpu(PyObject* arguments) {
   const absl::Span<uint8_t> output(static_cast<uint8_t*>(given.output.address),
                                    given.output.bytes());
   const auto convert = [&] {
-    return engine::CpuConverter(threads).ConvertInto(given.request, output);
+    return engine::CpuConverter(threads, NoSignalCame).ConvertInto(given.request, output);
   };
   const absl::StatusOr<engine::Result> result =
       given.input.bytes() <= kMostBytesUnderGil ? convert() : WithoutGil(convert);
@@ -129,8 +140,9 @@ PyObject* ConvertOnGpu(PyObject* arguments) {
   int scaling_on_gpu = 0;
   int counts = 0;
   int report_error = 0;
-  if (PyArg_ParseTuple(arguments, "O&OiO&ppp", ReadArguments, &given, &allocate, &work.ordinal,
-                       ReadAddress, &work.stream, &scaling_on_gpu, &counts, &report_error) == 0) {
+  if (PyArg_ParseTuple(arguments, "O&OiO&pppO&", ReadArguments, &given, &allocate, &work.ordinal,
+                       ReadAddress, &work.stream, &scaling_on_gpu, &counts, &report_error,
+                       ReadExtras, &work) == 0) {
     return nullptr;
   }
   work.input = given.input.address;
@@ -149,6 +161,28 @@ PyObject* ConvertOnGpu(PyObject* arguments) {
       });
   if (!status.ok()) return Raise(status);
   Py_RETURN_NONE;
+}
+
+PyObject* CheckScaling(PyObject* arguments) {
+  Arguments given;
+  if (PyArg_ParseTuple(arguments, "O&", ReadArguments, &given) == 0) return nullptr;
+  given.AttachTensors(false, true);
+  const absl::StatusOr<engine::Conversion> conversion = engine::Describe(given.request);
+  if (!conversion.ok()) return Raise(conversion.status());
+  const absl::Status status = engine::ScaleStore().Load(*conversion, given.request.scaling);
+  if (!status.ok()) return Raise(status);
+  Py_RETURN_NONE;
+}
+
+PyObject* DescribeScales(PyObject* arguments) {
+  Arguments given;
+  if (PyArg_ParseTuple(arguments, "O&", ReadArguments, &given) == 0) return nullptr;
+  given.AttachTensors(false, false);
+  const absl::StatusOr<engine::Conversion> conversion = engine::Describe(given.request);
+  if (!conversion.ok()) return Raise(conversion.status());
+  return Py_BuildValue("iii", static_cast<int>(conversion->scaled.scale_type),
+                       static_cast<int>(conversion->has_zero_points),
+                       static_cast<int>(conversion->has_global_scale));
 }
 
 PyObject* ReadErrorSums(PyObject* arguments) {

@@ -7,6 +7,8 @@ namespace narrowcast::python {
 
 PyObject* ConvertOnCpu(PyObject* arguments);
 PyObject* ConvertOnGpu(PyObject* arguments);
+PyObject* CheckScaling(PyObject* arguments);
+PyObject* DescribeScales(PyObject* arguments);
 PyObject* ReadErrorSums(PyObject* arguments);
 PyObject* AwaitStream(PyObject* arguments);
 
@@ -17,6 +19,7 @@ PyObject* WriteFile(PyObject* arguments);
 PyObject* ReadFile(PyObject* arguments);
 
 PyObject* PlanCheckpoint(PyObject* arguments);
+PyObject* PlanWeights(PyObject* arguments);
 PyObject* DescribePlan(PyObject* arguments);
 PyObject* ReadPlannedInput(PyObject* arguments);
 PyObject* PlannedGlobalScale(PyObject* arguments);

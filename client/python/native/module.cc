@@ -23,6 +23,8 @@ PyObject* Guarded(PyObject* /*module*/, PyObject* arguments) {
 auto methods = std::to_array<PyMethodDef>({
     {"convert_on_cpu", Guarded<ConvertOnCpu>, METH_VARARGS},
     {"convert_on_gpu", Guarded<ConvertOnGpu>, METH_VARARGS},
+    {"check_scaling", Guarded<CheckScaling>, METH_VARARGS},
+    {"describe_scales", Guarded<DescribeScales>, METH_VARARGS},
     {"read_error_sums", Guarded<ReadErrorSums>, METH_VARARGS},
     {"await_stream", Guarded<AwaitStream>, METH_VARARGS},
     {"address_of", Guarded<AddressOf>, METH_VARARGS},
@@ -30,6 +32,7 @@ auto methods = std::to_array<PyMethodDef>({
     {"write_file", Guarded<WriteFile>, METH_VARARGS},
     {"read_file", Guarded<ReadFile>, METH_VARARGS},
     {"plan_checkpoint", Guarded<PlanCheckpoint>, METH_VARARGS},
+    {"plan_weights", Guarded<PlanWeights>, METH_VARARGS},
     {"describe_plan", Guarded<DescribePlan>, METH_VARARGS},
     {"read_planned_input", Guarded<ReadPlannedInput>, METH_VARARGS},
     {"planned_global_scale", Guarded<PlannedGlobalScale>, METH_VARARGS},

@@ -1,6 +1,7 @@
 #include "narrowcast/client/python/native/python_values.h"
 
 #include <string>
+#include <vector>
 
 #include "narrowcast/engine/buffer.h"
 #include "narrowcast/engine/conversion.h"
@@ -14,6 +15,15 @@ std::optional<engine::Tensor> Operand::ToTensor(bool with_data) const {
 
 int ReadAddress(PyObject* object, void* address) {
   *static_cast<void**>(address) = PyLong_AsVoidPtr(object);
+  return PyErr_Occurred() == nullptr ? 1 : 0;
+}
+
+int ReadAddresses(PyObject* list, void* addresses) {
+  const Py_ssize_t count = PyList_Size(list);
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    static_cast<std::vector<const void*>*>(addresses)->push_back(
+        PyLong_AsVoidPtr(PyList_GetItem(list, i)));
+  }
   return PyErr_Occurred() == nullptr ? 1 : 0;
 }
 

@@ -35,6 +35,7 @@ struct Operand {
 
 // Converters for PyArg_ParseTuple's "O&".
 int ReadAddress(PyObject* object, void* address);
+int ReadAddresses(PyObject* list, void* addresses);  // To a std::vector<const void*>.
 int ReadShape(PyObject* object, void* shape);
 int ReadOperand(PyObject* object, void* operand);
 
@@ -44,6 +45,23 @@ PyObject* StoredTensor(const std::optional<engine::Tensor>& tensor);
 
 // Raises the narrowcast.Error for a status that is not OK, unless Python has already raised one.
 PyObject* Raise(const absl::Status& status);
+
+// For a thread that may have let the GIL go. An exception stays raised.
+class WithGil {
+ public:
+  WithGil() = default;
+  WithGil(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_ = PyGILState_Ensure();
+};
+
+// False if an exception has been raised, or a signal's handler now raises one, as for Ctrl-C.
+inline bool NoSignalCame() {
+  const WithGil gil;
+  return PyErr_Occurred() == nullptr && PyErr_CheckSignals() == 0;
+}
 
 template <typename Work>
 auto WithoutGil(Work work) {

@@ -7,6 +7,12 @@ namespace narrowcast::gpu::internal {
 
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
+// This thread block's entry in one of a Group's tables.
+template <typename T>
+__device__ __forceinline__ T* MemberOf(const void* const* table) {
+  return reinterpret_cast<T*>(__ldg(reinterpret_cast<const uint64_t*>(table) + blockIdx.y));
+}
+
 template <int kSegmentElements>
 __device__ __forceinline__ Segment SegmentOfBlock(const CastWork& work, int from_bits, int to_bits,
                                                   int turn = 0) {
@@ -23,8 +29,14 @@ __device__ __forceinline__ Segment SegmentOfBlock(const CastWork& work, int from
     return segment;
   }
   const int64_t block = int64_t{blockIdx.x} * work.segments_per_block + turn;
-  return {.input = work.input + block * (kSegmentElements / 8 * from_bits),
-          .output = work.output + block * (kSegmentElements / 8 * to_bits),
+  const uint8_t* input = work.input;
+  uint8_t* output = work.output;
+  if (work.inputs != nullptr) {
+    input = MemberOf<const uint8_t>(work.inputs);
+    output += blockIdx.y * ((work.count * to_bits + 7) >> 3);
+  }
+  return {.input = input + block * (kSegmentElements / 8 * from_bits),
+          .output = output + block * (kSegmentElements / 8 * to_bits),
           .count = max(min(int64_t{kSegmentElements}, work.count - block * kSegmentElements),
                        int64_t{0}),
           .cast = work.cast.Skipping(block * kSegmentElements)};

@@ -35,10 +35,11 @@ __device__ __forceinline__ float PickNeighbour(float x, uint32_t random) {
 template <DataType kType, int kCount>
 __device__ __forceinline__ void PickNeighbours(const Cast& cast, int64_t offset,
                                                float (&x)[kCount]) {
+  const uint64_t seed = SeedOf(cast);
 #pragma unroll
   for (int first = 0; first < kCount; first += 4) {
     const FourWords random =
-        WordsOfQuad(cast.seed, static_cast<uint64_t>(cast.first_index + offset) / 4 + first / 4);
+        WordsOfQuad(seed, static_cast<uint64_t>(cast.first_index + offset) / 4 + first / 4);
 #pragma unroll
     for (int i = 0; i < 4; ++i) x[first + i] = PickNeighbour<kType>(x[first + i], random.words[i]);
   }

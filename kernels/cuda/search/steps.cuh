@@ -91,9 +91,8 @@ __device__ __forceinline__ void Sweep(SweepMemory& memory, const float* shares, 
     __syncthreads();
 #pragma unroll 8
     for (int quad = own; quad < (start + kChunk) * kQuads; quad += kSweepThreads) {
-      memory.shares[quad / kQuads][quad % kQuads] =
-          __ldg(reinterpret_cast<const float4*>(shares + quad / kQuads * stride + start) +
-                quad % kQuads);
+      memory.shares[quad / kQuads][quad % kQuads] = __ldg(
+          reinterpret_cast<const float4*>(shares + quad / kQuads * stride + start) + quad % kQuads);
     }
     __syncthreads();
     float sums[kChunk];

@@ -70,8 +70,8 @@ __global__ void __launch_bounds__(kSweepThreads)
         for (int i = 0; i < kChunk; ++i) sums[i] = own_sums[(first + i) * wide.lanes];
 #pragma unroll
         for (int i = 0; i < kChunk; ++i) {
-          blocks[i] = problem.recipe.Load(problem.scales,
-                                          first_block + (columns[i] >> block_shift), global);
+          blocks[i] = problem.recipe.Load(problem.scales, first_block + (columns[i] >> block_shift),
+                                          global);
         }
       },
       [&](int first, int i, float sum) {

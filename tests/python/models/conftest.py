@@ -6,6 +6,7 @@ import torch
 
 from narrowcast._models.calibrate.__main__ import main
 from narrowcast._models.loading import ModelFolder
+from narrowcast._models.text import sequences
 from tests.python.models.support import TOKENS, save_small, words
 
 
@@ -24,6 +25,16 @@ def text(tmp_path, monkeypatch):
     (tmp_path / "text").write_text(words(TOKENS), "utf-8-sig")
     monkeypatch.chdir(tmp_path)
     return tmp_path / "text"
+
+
+@pytest.fixture
+def quick_samples(monkeypatch):
+    """Sampling takes a pass for each token, which would be most of a test's time."""
+    monkeypatch.setattr(
+        sequences,
+        "from_model",
+        lambda _, __, count, length, ___: torch.randint(40, (count, length)),
+    )
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Small models with tokenizers, and a reader of calibration files."""
 
 import json
+from pathlib import Path
 
 import torch
 import transformers
@@ -8,11 +9,13 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from narrowcast._models.compress.saved import Saved
 from sweep.models import model_class, save_tiny
 
 TOKENS = torch.randint(10, 40, (8, 96), generator=torch.Generator().manual_seed(0))
 SMALL = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1}
 SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+SMALL_RUN = {"data": "text", "samples": 7, "length": 96}
 
 
 def numbers_tokenizer():
@@ -69,3 +72,25 @@ def logits_in_transformers(folder, tokens=TOKENS):
         with torch.autocast("cpu", torch.bfloat16):
             model(input_ids=tokens[:1, :2])
         return torch.nn.Module.float(model)(input_ids=tokens).logits.double()
+
+
+def divergence_in_transformers(original, other):
+    wanted, got = (
+        logits_in_transformers(Path(f))[:, :-1].log_softmax(-1) for f in (original, other)
+    )
+    return (wanted.exp() * (wanted - got)).sum(-1).mean().item()
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_after(monkeypatch, files):
+    usual, saves = Saved.save, []
+
+    def save(*arguments):
+        if len(saves) == files:
+            raise Killed
+        saves.append(usual(*arguments))
+
+    monkeypatch.setattr(Saved, "save", save)

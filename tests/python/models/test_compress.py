@@ -15,31 +15,22 @@ import narrowcast
 from narrowcast._models.blocks import BlockModel
 from narrowcast._models.compress import run
 from narrowcast._models.compress.aim import Aim
-from narrowcast._models.compress.saved import Saved, resuming
+from narrowcast._models.compress.saved import resuming
 from narrowcast._models.compress.stages import Stage, find_stages
 from narrowcast._models.loading import ModelFolder
-from narrowcast._models.text import sequences
 from tests.cli.checkpoints import files_in, tensors_in
 from tests.python.models.support import (
+    SMALL_RUN,
     TOKENS,
+    Killed,
     edit_weights,
+    kill_after,
     logits_in_transformers,
     save_small,
     save_with_tokenizer,
 )
 
-SMALL = {"data": "text", "samples": 7, "length": 96}
-FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]
-
-
-@pytest.fixture
-def quick_samples(monkeypatch):
-    """Sampling takes a pass for each token, which would be most of a test's time."""
-    monkeypatch.setattr(
-        sequences,
-        "from_model",
-        lambda _, __, count, length, ___: torch.randint(40, (count, length)),
-    )
+FLAGS = [f"--{name}={value}" for name, value in SMALL_RUN.items()]
 
 
 def divergence(other):
@@ -52,7 +43,7 @@ def test_the_aim_is_the_damped_least_squares_solution_and_a_huge_stream_does_not
     stream /= np.linalg.norm(stream, axis=1, keepdims=True)
     y, got = (each + 0.3 * random.standard_normal(each.shape) for each in (x, stream))
     sizes = np.where(np.arange(300) % 100, 1, 500)[:, None]
-    aim = Aim("layer", 24, torch.device("cpu"))
+    aim = Aim("layer", torch.tensor(w), quantizes_inputs=False)
     for rows in (slice(100), slice(100, None)):
         given = (torch.tensor((each * sizes)[rows]).float() for each in (x, y, stream, got))
         aim.add_with_stream(*given, factor=0.5)
@@ -105,7 +96,7 @@ def test_every_layer_is_rounded_and_it_is_closer_than_calibration(
     calibrate, tmp_path, name, scheme, loader
 ):
     save_with_tokenizer(name, tmp_path / "m")
-    summary = narrowcast.compress("m", "q", scheme, loaders=loader, **SMALL)
+    summary = narrowcast.compress("m", "q", scheme, loaders=loader, **SMALL_RUN)
     assert [note for note in summary["notes"] if "without the samples" in note] == []
     calibrate("--text=text")
     narrowcast.quantize_checkpoint("m", "calibrated", scheme, loaders=loader, calibration="c")
@@ -115,7 +106,7 @@ def test_every_layer_is_rounded_and_it_is_closer_than_calibration(
         k: (v.dtype, v.shape) for k, v in usual.items()
     }
     assert all(torch.equal(ours[key], usual[key]) for key in ours if "global_scale" in key)
-    assert files_in(tmp_path / "q").keys() == files_in(tmp_path / "calibrated").keys()
+    assert files_in(tmp_path / "q").keys() == {"README.md", *files_in(tmp_path / "calibrated")}
 
 
 @pytest.mark.usefixtures("quick_samples")
@@ -128,12 +119,12 @@ def test_transformers_loads_the_weights_that_later_layers_were_aimed_with(
     save_with_tokenizer("llama", tmp_path / "m")
     rounded, usual = {}, run.BlockRounder.run
 
-    def keep(self):
-        usual(self)
+    def keep(self, watching):
+        usual(self, watching)
         rounded.update(self._block.state_dict(prefix=f"{self._name}."))
 
     monkeypatch.setattr(run.BlockRounder, "run", keep)
-    narrowcast.compress("m", "q", scheme, weights_only=True, loaders="transformers", **SMALL)
+    narrowcast.compress("m", "q", scheme, weights_only=True, loaders="transformers", **SMALL_RUN)
     original = logits_in_transformers(tmp_path / "m")
     edit_weights(tmp_path / "m", lambda all: all | rounded)
     wanted, got = (logits_in_transformers(tmp_path / folder) for folder in ("m", "q"))
@@ -153,7 +144,7 @@ def test_an_expert_that_no_token_reaches_is_fitted_to_the_layers_tokens(
         return lambda all: all | {k: bias.to(v) for k, v in usual.items() if "router.bias" in k}
 
     edit_weights(tmp_path / "m", route(0))
-    narrowcast.compress("m", "q", "mxfp4", loaders="transformers", **SMALL)
+    narrowcast.compress("m", "q", "mxfp4", loaders="transformers", **SMALL_RUN)
     narrowcast.quantize_checkpoint("m", "searched", "mxfp4", loaders="transformers", search=True)
     for folder in ("m", "q", "searched"):
         edit_weights(tmp_path / folder, route(2))
@@ -166,13 +157,13 @@ def test_equal_blocks_are_told_apart_and_layers_outside_them_are_named(
     save_small(tmp_path / "m", num_hidden_layers=2)
     edit_weights(tmp_path / "m", lambda all: {k: all[k.replace(".1.", ".0.")].clone() for k in all})
     summary = narrowcast.compress(
-        "m", "q", "nvfp4", include="lm_head", loaders="transformers", **SMALL
+        "m", "q", "nvfp4", include="lm_head", loaders="transformers", **SMALL_RUN
     )
     assert "1 of 15 matrices, such as 'lm_head.weight'" in summary["notes"][-1]
     # The first layer's inputs are exact, so it alone is rounded as it is in a model of one block.
     save_small(tmp_path / "one")
     edit_weights(tmp_path / "one", lambda all: {k: tensors_in(tmp_path / "m")[k] for k in all})
-    narrowcast.compress("one", "q-one", "nvfp4", **SMALL)
+    narrowcast.compress("one", "q-one", "nvfp4", **SMALL_RUN)
     both, one = tensors_in(tmp_path / "q"), tensors_in(tmp_path / "q-one")
     name = "model.layers.{}.self_attn.q_proj.weight_packed"
     assert [torch.equal(both[name.format(n)], one[name.format(0)]) for n in (0, 1)] == [True, False]
@@ -203,24 +194,9 @@ def test_it_ends_with_the_figures_of_samples_that_it_did_not_see(llama, command,
     assert "On 7 tokens of text that the original model sampled" in table
 
 
-class Killed(BaseException):
-    pass
-
-
-def kill_after(monkeypatch, files):
-    usual, saves = Saved.save, []
-
-    def save(*arguments):
-        if len(saves) == files:
-            raise Killed
-        saves.append(usual(*arguments))
-
-    monkeypatch.setattr(Saved, "save", save)
-
-
 def test_after_a_kill_it_goes_on_to_the_same_bytes(text, tmp_path, monkeypatch, capsys):
     save_small(tmp_path / "m", num_hidden_layers=2)
-    options = SMALL | {"length": 32}
+    options = SMALL_RUN | {"length": 32}
     narrowcast.compress("m", "whole", "nvfp4", **options)
     # Each run but the first has the samples, and this one is killed inside a group of layers.
     with monkeypatch.context() as patch:
@@ -247,21 +223,21 @@ def test_what_a_run_with_other_inputs_left_is_not_used(
     with monkeypatch.context() as patch:
         kill_after(patch, 5)
         with pytest.raises(Killed):
-            narrowcast.compress("m", "q", "nvfp4", **SMALL)
+            narrowcast.compress("m", "q", "nvfp4", **SMALL_RUN)
     if change == "text":
         text.write_text(text.read_text().replace("11", "12"))
     if change == "weights":
         edit_weights(llama, lambda all: {name: -tensor for name, tensor in all.items()})
     for output in ("q", "fresh"):
         scheme = "mxfp4" if change == "scheme" else "nvfp4"
-        narrowcast.compress("m", output, scheme, seed=int(change == "seed"), **SMALL)
+        narrowcast.compress("m", output, scheme, seed=int(change == "seed"), **SMALL_RUN)
     assert files_in(tmp_path / "q") == files_in(tmp_path / "fresh")
 
 
 def test_a_saved_matrix_in_another_form_is_never_written(llama, text, monkeypatch, quick_samples):
-    monkeypatch.setattr(run.Targets, "global_scale", lambda *_: 1.0)
+    monkeypatch.setattr(run.SavingRounder, "global_scale", lambda *_: 1.0)
     with pytest.raises(narrowcast.InvalidArgumentError, match="does not hold it in nvfp4"):
-        narrowcast.compress("m", "q", "nvfp4", **SMALL)
+        narrowcast.compress("m", "q", "nvfp4", **SMALL_RUN)
     assert not Path("q/config.json").exists()
 
 
@@ -270,7 +246,7 @@ def test_two_runs_cannot_share_an_output(llama, text, tmp_path):
         resuming(tmp_path / "q/.narrowcast-partial", "other"),
         pytest.raises(ValueError, match="another run is writing to 'q'"),
     ):
-        narrowcast.compress("m", "q", "nvfp4", **SMALL)
+        narrowcast.compress("m", "q", "nvfp4", **SMALL_RUN)
 
 
 @pytest.mark.parametrize(
@@ -293,14 +269,16 @@ def test_bad_input_is_refused_before_the_weights_are_loaded(
     monkeypatch.setattr(ModelFolder, "load_placed", lambda *_, **__: pytest.fail("it loaded them"))
     before = set(tmp_path.rglob("*"))
     with pytest.raises((narrowcast.Error, OSError, ValueError), match=cause):
-        narrowcast.compress(**{"model": "m", "output": "q", "scheme": "nvfp4"} | SMALL | changes)
+        narrowcast.compress(
+            **{"model": "m", "output": "q", "scheme": "nvfp4"} | SMALL_RUN | changes
+        )
     assert set(tmp_path.rglob("*")) == before
 
 
 def test_a_model_that_cannot_run_is_refused_and_leaves_nothing(llama, text, tmp_path):
     edit_weights(llama, lambda all: {k: v for k, v in all.items() if k != "model.norm.weight"})
     with pytest.raises(ValueError, match="lacks 1 of the model's weights"):
-        narrowcast.compress("m", "new/q", "nvfp4", **SMALL)
+        narrowcast.compress("m", "new/q", "nvfp4", **SMALL_RUN)
     assert not Path("new").exists()
 
 
@@ -324,7 +302,7 @@ def test_a_hub_name_is_downloaded_unless_a_folder_has_it(llama, text, monkeypatc
         return {"maker/model": llama}[name]
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    narrowcast.compress("maker/model", "maker/local", "nvfp4", **SMALL)
+    narrowcast.compress("maker/model", "maker/local", "nvfp4", **SMALL_RUN)
     assert divergence("maker/local") > 0
     with pytest.raises(ValueError, match="no folder 'maker/other', and the Hugging Face Hub gave"):
         divergence("maker/other")

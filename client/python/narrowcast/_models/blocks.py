@@ -67,8 +67,16 @@ class Pass:
         assert isinstance(state, Call)
         return state
 
-    def run_block(self, block: Module) -> None:
-        self._state, self._may_go_on = self.call.run(block), True
+    def run_block(self, block: Module) -> Any:
+        """Returns its output."""
+        output = self.call.run(block)
+        self.skip_block(output)
+        return output
+
+    def skip_block(self, output: Any) -> None:
+        """Goes on as if the block that it waits for had given that."""
+        self._advanced()
+        self._state, self._may_go_on = output, True
 
     def take_output(self) -> Any:
         output, self._state = self._advanced(), None
@@ -132,6 +140,10 @@ class BlockModel:
             self.model.get_submodule(name).forward = partial(_pause, name)
         if widened:
             self.model.float()
+
+    def run_experts_one_by_one(self) -> None:
+        """So that each is a product of its own, whose input can be quantized."""
+        self.model.set_experts_implementation("eager")
 
     def start(self, ids: torch.Tensor, with_head: bool) -> Pass:
         model = self.model if with_head else self.model.base_model

@@ -13,6 +13,7 @@ from narrowcast._errors import Error, InvalidArgumentError
 
 INSTALL = "in a clone of Narrowcast, run pip install '.[calibrate]'"
 DEVICES = ("auto", "gpu", "cpu")
+ACTIVATIONS, KV_CACHE = "nvfp4", "fp8"
 COMPRESS_SAMPLES, EVALUATE_SAMPLES, LENGTH = 128, 32, 1024
 
 
@@ -25,6 +26,20 @@ class Sampling:
     samples: int
     length: int
     seed: int = 0
+
+
+@dataclass(frozen=True)
+class Goals:
+    """What `compress` is to give besides the weights in their scheme."""
+
+    activations: str | None = None
+    kv_cache: str | None = None
+    max_size: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, only in (("activations", ACTIVATIONS), ("kv_cache", KV_CACHE)):
+            if (value := getattr(self, name)) not in (None, only):
+                raise InvalidArgumentError(f"{name} must be {only!r} or None, not {value!r}")
 
 
 def _whole_number(name: str, value: Any, least: int) -> int:
@@ -68,6 +83,10 @@ def compress(
     samples: int = COMPRESS_SAMPLES,
     length: int = LENGTH,
     seed: int = 0,
+    activations: str | None = None,
+    kv_cache: str | None = None,
+    max_size: int | None = None,
+    dtype: Any = None,
     ignore: checkpoints.Strings = (),
     include: checkpoints.Strings = (),
     weights_only: bool = False,
@@ -77,16 +96,20 @@ def compress(
 ) -> dict[str, Any]:
     """Writes the quantized copy of a language model that stays closest to it.
 
-    `model` is a folder or a hub name, and `data` is a file of text or chats. The other arguments
-    are those of `narrowcast compress` and `quantize_checkpoint`. It returns that function's
-    summary, with `evaluate`'s figures for held-out samples under "evaluation". After an
-    interruption, the same call goes on where it stopped.
+    `model` is a folder or a hub name, `data` is a file of text or chats, and `max_size` is in
+    bytes. The other arguments are those of `narrowcast compress` and `quantize_checkpoint`. It
+    returns that function's summary, with `evaluate`'s figures for held-out samples under
+    "evaluation". After an interruption, the same call goes on where it stopped.
     """
     sampling = _sampling(data, field, samples, length, seed)
-    layers = checkpoints.layer_options(scheme, ignore, include, weights_only, loaders, untested)
+    layers = checkpoints.layer_options(
+        scheme, ignore, include, weights_only, loaders, untested, dtype
+    )
+    size = None if max_size is None else _whole_number("max_size", max_size, 1)
+    goals = Goals(activations, kv_cache, size)
     with needing_the_extra():
         from narrowcast._models.compress.run import compress_model
-    return compress_model(Path(model), Path(output), layers, sampling, device)
+    return compress_model(Path(model), Path(output), layers, goals, sampling, device)
 
 
 def evaluate(
@@ -99,7 +122,7 @@ def evaluate(
     length: int = LENGTH,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """Compares two language models' predictions, and returns what `--json` would print.
+    """Compares two models' predictions or embeddings, and returns what `--json` would print.
 
     Each is a folder or a hub name. With no `data`, the original samples the text itself.
     """

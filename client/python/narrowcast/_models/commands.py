@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 
 from narrowcast._errors import Error
 from narrowcast._models.calls import DEVICES, LENGTH
@@ -20,6 +21,14 @@ def whole_number(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def byte_count(text: str) -> int:
+    """K, M, G and T are powers of 1000, or of 1024 with an i."""
+    if not (size := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([kmgt])(i?))?b?", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 4GB, 3.5GiB or 900MB")
+    power = " kmgt".index(size[2] or " ")
+    return int(Decimal(size[1]) * (1024 if size[3] else 1000) ** power)
 
 
 def not_empty(text: str) -> str:

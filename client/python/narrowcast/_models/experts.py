@@ -51,6 +51,11 @@ class StackedExperts:
         transposed = len(first) != 2 * down.shape[1] if self.gated else self.module.is_transposed
         return (first.T, down.T) if transposed else (first, down)
 
+    def named_matrices(self, name: str, expert: int) -> list[tuple[str, torch.Tensor]]:
+        """The same, with labels under the module's `name`."""
+        labels = (f"{name}.{expert}.{part}" for part in (self.first, "down_proj"))
+        return list(zip(labels, self.matrices(expert), strict=True))
+
     def route(
         self,
         x: torch.Tensor,

@@ -20,6 +20,13 @@ _WANTED = [
 _UNWANTED = ["onnx/*", "original/*"]
 
 
+def hub_name(folder: Path) -> str | None:
+    """Of the model that the hub's cache keeps in this folder, if it is such a one."""
+    cached = re.fullmatch(r".*/models--(.+?)--(.+)/snapshots/[^/]+", folder.absolute().as_posix())
+    name = "/".join(cached.groups()) if cached else ""
+    return name if _NAME.fullmatch(name) else None
+
+
 def local_folder(model: Path) -> Path:
     """A path that exists is never taken for a name."""
     name = model.as_posix()

@@ -62,7 +62,7 @@ def running_on(asked: str) -> Iterator[str]:
 
 
 @contextmanager
-def _loading(what: str) -> Iterator[None]:
+def loading(what: str) -> Iterator[None]:
     """transformers and the libraries under it raise errors of every type for a bad file."""
     try:
         yield
@@ -142,7 +142,9 @@ class ModelFolder:
         config = self.config.get_text_config()
         try:
             heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-            width = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
+            width = (
+                getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
+            )
             return int(2 * config.num_hidden_layers * heads * width * self.narrow_dtype.itemsize)
         except (AttributeError, TypeError):
             return None
@@ -181,11 +183,11 @@ class ModelFolder:
 
     def skeleton(self) -> Any:
         """Its modules, with no weights in them."""
-        with _loading("the model"), torch.device("meta"):
+        with loading("the model"), torch.device("meta"):
             return self._class(copy.deepcopy(self.config))
 
     def load_placed(self, dtype: torch.dtype | str, **placement: Any) -> Any:
-        with _loading("the model"), _without_notice_of_offloading():
+        with loading("the model"), _without_notice_of_offloading():
             model, report = self._class.from_pretrained(
                 self.path,
                 dtype=dtype,
@@ -207,7 +209,7 @@ class ModelFolder:
                 f"transformers {transformers.__version__} does not know the model_type "
                 f"{model_type!r} in config.json; a newer release may"
             )
-        with _loading("the model"):
+        with loading("the model"):
             return transformers.AutoConfig.from_pretrained(self.path, trust_remote_code=False)
 
     def _find_class(self) -> Any:
@@ -230,7 +232,7 @@ class ModelFolder:
         if not (files := self._tokenizer_files()):
             raise ValueError(f"{str(self.path)!r} has no tokenizer files; {_COPY_TOKENIZER}")
         try:
-            with _loading("the tokenizer"):
+            with loading("the tokenizer"):
                 tokenizer = transformers.AutoTokenizer.from_pretrained(
                     self.path, trust_remote_code=False
                 )

@@ -1,6 +1,7 @@
 """The blocking client."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -11,7 +12,7 @@ import numpy as np
 from narrowcast._dtypes import Array, name_of, numpy_type
 from narrowcast._errors import InvalidArgumentError
 from narrowcast._kinds import Kind, numpy_or_torch
-from narrowcast._operands import is_cuda, storage_of
+from narrowcast._operands import is_cuda, is_torch, storage_of
 from narrowcast._operations import Operations, Request, Result
 from narrowcast._remote import cuda
 from narrowcast._remote.call import Call
@@ -19,6 +20,7 @@ from narrowcast._remote.channels import Channels, Tls
 from narrowcast._remote.conversion import Conversion
 from narrowcast._remote.metadata import REQUEST_ID, Metadata, merged
 from narrowcast._remote.transport import Transport
+from narrowcast._torch.tracing import needs_operators
 
 # The asyncio client's call, which it makes beforehand so that it can give it up.
 given_call: ContextVar[Call | None] = ContextVar("given_call", default=None)
@@ -132,7 +134,17 @@ class Client(Operations):
     def _new_call(self, timeout: float | None, cancellable: bool = False) -> Call:
         return Call(self._timeout if timeout is None else timeout, cancellable, self._metadata)
 
-    def _kind_of(self, x: Any) -> Kind:
+    def _kind_of(self, x: Any, differentiable: bool) -> Kind:
+        if is_torch(storage_of(x)) and needs_operators(storage_of(x)):
+            raise InvalidArgumentError(
+                "a call to a server cannot be traced or compiled, and takes no distributed tensor; "
+                "use narrowcast's own functions, or pass a plain tensor outside the tracer"
+            )
+        if differentiable:
+            warnings.warn(
+                "a server's result has no gradient; detach the input, or convert in this process",
+                stacklevel=3,
+            )
         return numpy_or_torch(x)
 
     def _run(self, request: Request, out: Any, timeout: float | None) -> Result:

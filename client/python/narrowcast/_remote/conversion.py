@@ -18,7 +18,7 @@ from narrowcast._remote import cuda
 from narrowcast._remote.call import Call
 from narrowcast._remote.pieces import Piece, cut, cut_rows, cut_tiles, measure
 from narrowcast._remote.transport import Transport
-from narrowcast._results import Counts, ErrorReport
+from narrowcast._results import Counts, ErrorReport, fetch_seed
 from narrowcast._scaling import Scaling, as_float32, scale_shape
 from narrowcast._wire import DATA_TYPES, MODES, SCALE_RULES, ConvertRequest, Message
 
@@ -40,6 +40,7 @@ class Conversion:
         # In elements of the input, of which one of importance takes the room of two.
         self._size = math.prod(self.x.shape) + 2 * getattr(self._importance, "size", 0)
         self._whole_rows = bool(self.scaling and self.scaling.has_wide_window(shape_of(self.x)))
+        self._seed = fetch_seed(request.modes.seed)
         self._replies: list[tuple[Piece, Message]] = []
 
     def run(self, out: Any = None) -> Result:
@@ -218,8 +219,8 @@ class Conversion:
             input={"dtype": DATA_TYPES.number(name_of(self.x.dtype)), "shape": shape},
             output_dtype=DATA_TYPES.number(self.dtype),
             report_error=self.request.report_error,
-            first_index=piece.first_index,
-            seed=self.request.modes.seed,
+            first_index=self.request.modes.first_index + piece.first_index,
+            seed=self._seed,
             **self.request.modes.by_key(),
         )
         if self.scaling is None:
@@ -241,13 +242,18 @@ class Conversion:
         replies = [reply for _, reply in self._replies]
         return Counts(sum(r.overflow_count for r in replies), sum(r.nan_count for r in replies))
 
-    def _error(self) -> ErrorReport:
+    def error_sums(self) -> tuple[float, float, float]:
+        """Once it has run: the largest error, and the energies of the signal and of the noise."""
         errors = [reply.error for _, reply in self._replies]
         signal, noise = sum(e.signal_energy for e in errors), sum(e.noise_energy for e in errors)
+        return max(e.max_abs_error for e in errors), signal, noise
+
+    def _error(self) -> ErrorReport:
+        largest, signal, noise = self.error_sums()
         snr_db = (
             math.inf if noise == 0 else 10 * math.log10(signal / noise) if signal else -math.inf
         )
-        return ErrorReport(max(e.max_abs_error for e in errors), snr_db)
+        return ErrorReport(largest, snr_db)
 
     def _global_scale(self) -> Array | None:
         scaling = self._replies[0][1].scaling

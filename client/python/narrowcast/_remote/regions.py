@@ -20,6 +20,7 @@ from narrowcast._errors import Error
 from narrowcast._remote import forks
 from narrowcast._remote.call import Call
 from narrowcast._remote.channels import Channels
+from narrowcast._remote.payload import serialize
 from narrowcast._wire import SERVICE, Message, RegionSpan, ShareRegionRequest, ShareRegionResponse
 
 # Memory that a server was lent and never said that it had finished with.
@@ -143,12 +144,15 @@ class Regions:
         region = self.find(address, length)
         return None if region is None else region.span(address, length)
 
-    def convert(self, request: Message, call: Call, others: Sequence[Region] = ()) -> bytes:
-        """Sends a request that may name these regions, or `others`, and shares lost ones again."""
+    def convert(
+        self, request: Message, call: Call, others: Sequence[Region] = (), data: Array | None = None
+    ) -> bytes:
+        """Sends a request that may name these regions, or `others`, and shares lost ones again.
+        `data` is its input's, if that lies in no region."""
         renewals = 0
         while True:
             try:
-                return self.channels.call("Convert", request.SerializeToString(), call)
+                return self.channels.call("Convert", serialize(request, data), call)
             except Error as error:
                 renewals += 1
                 if error.code != "NOT_FOUND" or renewals > self.channels.max_attempts:

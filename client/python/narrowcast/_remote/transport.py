@@ -58,9 +58,8 @@ class Transport:
             request.output_region.CopyFrom(spans[1])
         if spans[0] is not None:
             request.input.region.CopyFrom(spans[0])
-        else:
-            request.input.data = to_bytes(x).tobytes()
-        response = ConvertResponse.FromString(self.regions.convert(request, call))
+        data = to_bytes(x) if spans[0] is None else None
+        response = ConvertResponse.FromString(self.regions.convert(request, call, data=data))
         if spans[1] is None:
             out[...] = from_bytes(response.output.data, out.dtype.name, out.shape)
         # A message keeps its memory until it is freed, so the rest is moved to a new one.

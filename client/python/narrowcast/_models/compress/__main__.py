@@ -28,6 +28,15 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_sampling_options(parser, calls.COMPRESS_SAMPLES)
     seed = commands.whole_number(-(2**63))
     add("--seed", type=seed, default=0, metavar="N", help="for the model's own samples")
+    add("--activations", choices=[calls.ACTIVATIONS], help="calibrate 4-bit activations too")
+    add("--kv-cache", choices=[calls.KV_CACHE], help="calibrate a cache of keys and values in FP8")
+    add(
+        "--max-size",
+        type=commands.byte_count,
+        metavar="SIZE",
+        help="such as 4GB or 900MiB: give 8 bits to the layers that matter most, while it fits",
+    )
+    add("--dtype", help="bfloat16 or float16, for what a float32 model keeps unquantized")
     add_list = partial(add, action="append", default=[], metavar="PATTERN")
     add_list("--ignore", help="layers to leave alone: a glob, or re:EXPRESSION")
     add_list("--include", help="layers to quantize after all, such as a head")
@@ -56,11 +65,22 @@ def _command(
     ):
         words += [word for value in layers[name] for word in (f"--{flag}", value)]
     words += ["--weights-only"] * layers["weights_only"] + ["--untested"] * layers["untested"]
-    for name in ("data", "field", "samples", "length", "seed", "device"):
+    others = "data field samples length seed device activations kv_cache max_size dtype"
+    for name in others.split():
         if (value := getattr(typed, name)) != parser.get_default(name):
-            words.append(f"--{name}={value}")
+            words.append(f"--{name.replace('_', '-')}={value}")
     command = shlex.join(words)
     return command if command.isprintable() else repr(command)
+
+
+def _choices(widened: Mapping[str, float | None]) -> str:
+    if not widened:
+        return "No group of layers could be given 8 bits."
+    lines = [f"{len(widened)} groups of layers have 8 bits. 4 would add this KL divergence:"]
+    for name, harm in widened.items():
+        shown = name if name.isprintable() else repr(name)
+        lines.append(f"  {shown:60}{'' if harm is None else f'{harm:.5f}'}".rstrip())
+    return "\n".join(lines)
 
 
 def main() -> None:
@@ -72,12 +92,19 @@ def main() -> None:
         with calls.needing_the_extra():
             from narrowcast._models.compress.run import compress_model
         layers = layer_options(
-            typed.scheme, typed.ignore, typed.include, typed.weights_only, loaders, typed.untested
+            typed.scheme,
+            typed.ignore,
+            typed.include,
+            typed.weights_only,
+            loaders,
+            typed.untested,
+            typed.dtype,
         )
         summary = compress_model(
             Path(typed.model),
             Path(typed.output),
             layers | {"as_flags": True},
+            calls.Goals(typed.activations, typed.kv_cache, typed.max_size),
             calls.Sampling(data, typed.field, typed.samples, typed.length, typed.seed),
             typed.device,
             partial(_command, parser, typed),
@@ -90,6 +117,8 @@ def main() -> None:
         f"Quantized {len(summary['layers']):,} layers on {summary['calibration_tokens']:,} tokens, "
         f"in {summary['seconds']:.0f} s. The weights went from {before:,.1f} to {after:,.1f} MiB.\n"
     )
+    if typed.max_size is not None:
+        print(_choices(summary["widened"]), end="\n\n")
     print(figures_table(summary["evaluation"]))
 
 

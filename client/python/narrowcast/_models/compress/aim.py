@@ -8,6 +8,8 @@ This is the idea of GPTAQ (Li et al., 2025) and Qronos (Zhang et al., 2025).
 
 import torch
 
+from narrowcast._models.activations import as_nvfp4
+
 # This share of the mean diagonal is added to the moments. It keeps W' near W, and the feedback
 # small, in directions that the samples say little about.
 _DAMPING = 0.1
@@ -28,9 +30,13 @@ def _weighted(rows: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
 class Aim:
     """Sums over tokens, for the layers that share an input."""
 
-    def __init__(self, name: str, columns: int, device: torch.device) -> None:
-        self._name = name
-        self._moments = torch.zeros(columns, columns, device=device)
+    def __init__(self, name: str, matrix: torch.Tensor, quantizes_inputs: bool) -> None:
+        """`matrix` is any of the layers'."""
+        self._name, self._quantizes_inputs = name, quantizes_inputs
+        columns = matrix.shape[1]
+        self.largest_input = torch.zeros((), device=matrix.device)
+        """It is measured only if the inputs are quantized."""
+        self._moments = torch.zeros(columns, columns, device=matrix.device)
         self._drift = torch.zeros_like(self._moments)
         self._pull: torch.Tensor | None = None
 
@@ -39,6 +45,10 @@ class Aim:
     ) -> torch.Tensor:
         """The inputs in both models, with a row for each token, and what each token's error is
         multiplied by. Returns the quantized model's, so multiplied."""
+        if self._quantizes_inputs:
+            self.largest_input = self.largest_input.maximum(quantized.abs().max())
+            # The global scale is not known yet. These tokens' own gives errors of the same size.
+            quantized = as_nvfp4(quantized)
         y = _weighted(quantized, weights)
         _add_products(self._moments, y, y)
         _add_products(self._drift, _weighted(original - quantized, weights), y)

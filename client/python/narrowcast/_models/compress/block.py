@@ -3,17 +3,20 @@
 import copy
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
 
-from narrowcast._models.blocks import Module, Pass
+from narrowcast._models.activations import QuantizedInputs
+from narrowcast._models.blocks import BlockModel, Module, Pass
 from narrowcast._models.compress.aim import Aim
 from narrowcast._models.compress.rounding import Rounder
 from narrowcast._models.compress.stages import Arguments, Stage, find_stages, inputs_of, token_count
 from narrowcast._models.experts import Routed, StackedExperts, has_stacked_experts
+from narrowcast._models.text.samples import in_batches
 
 # Beside its own tokens, each expert is given so many from the whole layer, which together count as
 # the second number of its own. They decide for an expert that few tokens reach, and hardly matter
@@ -29,6 +32,13 @@ class Batch:
     tokens: int
     original: Pass
     quantized: Pass
+
+
+def batches_of(model: BlockModel, rows: list[torch.Tensor]) -> list[Batch]:
+    return [
+        Batch(ids.numel(), model.start(ids, with_head=False), model.start(ids, with_head=False))
+        for ids in in_batches(rows, _TOKENS_AT_ONCE)
+    ]
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,10 @@ class _ExpertInputs:
         share = self.routed.shares.square().mean().sqrt() * math.sqrt(_SHARED_WORTH / len(numbers))
         return numbers, share.expand(len(numbers))
 
+    @cached_property
+    def largest(self) -> torch.Tensor:
+        return self.routed.tokens.abs().max()
+
     def of_expert(self, expert: int) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
         """Its inputs in both models, and what each token's error is multiplied by."""
         numbers, shares = map(
@@ -64,25 +78,28 @@ class BlockRounder:
     def __init__(self, name: str, block: Module, batches: list[Batch], rounder: Rounder) -> None:
         self._name, self._block, self._batches, self._rounder = name, block, batches, rounder
         self._original = copy.deepcopy(block)
+        rounder.inputs = QuantizedInputs()
 
-    def run(self) -> None:
-        """Then takes every batch through the block."""
+    def run(self, watching: AbstractContextManager[None] | None = None) -> None:
+        """Then takes every batch through the block, and `watching` sees that."""
         first = self._batches[0]
         for stage in find_stages(self._block, first.quantized.call, first.tokens):
             if has_stacked_experts(self._block.get_submodule(stage.names[0])):
                 self._round_experts(stage)
             else:
                 self._round_layers(stage)
-        for batch in self._batches:
-            batch.original.run_block(self._original)
-            batch.quantized.run_block(self._block)
+        with watching or nullcontext(), self._rounder.inputs.active():
+            for batch in self._batches:
+                batch.original.run_block(self._original)
+                batch.quantized.run_block(self._block)
 
     def _inputs(
         self, stage: Stage
     ) -> Iterator[tuple[Batch, tuple[Arguments, Any], tuple[Arguments, Any]]]:
         for batch in self._batches:
             original = inputs_of(stage, self._original, batch.original.call)
-            quantized = inputs_of(stage, self._block, batch.quantized.call)
+            with self._rounder.inputs.active():
+                quantized = inputs_of(stage, self._block, batch.quantized.call)
             if original[0] and quantized[0]:
                 yield batch, original, quantized
 
@@ -94,10 +111,12 @@ class BlockRounder:
             for each in self._rounder.targets.find(weight, f"{self._name}.{name}.weight")
         ]
         weight = weights[stage.names[0]]
-        corrects_stream = stage.stream and sum(each.target.rows for each in found) == len(weight)
+        corrects_stream = stage.stream and sum(each.matrix.step.rows for each in found) == len(
+            weight
+        )
 
-        def measure() -> Aim:
-            aim = Aim(f"{self._name}.{stage.names[0]}", weight.shape[1], weight.device)
+        def measure(quantizes_inputs: bool) -> Aim:
+            aim = Aim(f"{self._name}.{stage.names[0]}", weight, quantizes_inputs)
             for batch, ((x, *_), wanted), ((y, *_), got) in self._inputs(stage):
                 if not token_count(x) == token_count(y) == batch.tokens:
                     continue
@@ -119,22 +138,25 @@ class BlockRounder:
         )
         inputs = cache(partial(self._expert_inputs, stage, experts))
 
-        def measure(expert: int, label: str, matrix: torch.Tensor, inner: bool) -> Aim:
-            aim = Aim(label, matrix.shape[1], matrix.device)
+        def measure(
+            expert: int, label: str, matrix: torch.Tensor, inner: bool, quantizes_inputs: bool
+        ) -> Aim:
+            aim = Aim(label, matrix, quantizes_inputs)
+            if not inner:  # Any of the layer's tokens could be sent to it.
+                aim.largest_input = inputs().largest.float()
             for x, y, weights in inputs().of_expert(expert):
                 if inner:
-                    x, y = original.hidden(expert, x), experts.hidden(expert, y)
+                    with self._rounder.inputs.active():
+                        x, y = original.hidden(expert, x), experts.hidden(expert, y)
                 aim.add(x, y, weights)
             return aim
 
         for expert in range(len(experts)):
-            for part, matrix in zip(
-                (experts.first, "down_proj"), experts.matrices(expert), strict=True
-            ):
-                label = f"{self._name}.{name}.{expert}.{part}"
+            matrices = experts.named_matrices(f"{self._name}.{name}", expert)
+            for inner, (label, matrix) in zip((False, True), matrices, strict=True):
                 self._rounder.round(
                     self._rounder.targets.find(matrix, label),
-                    partial(measure, expert, label, matrix, part == "down_proj"),
+                    partial(measure, expert, label, matrix, inner),
                 )
 
     def _expert_inputs(self, stage: Stage, experts: StackedExperts) -> _ExpertInputs:

@@ -1,5 +1,6 @@
 """Has the engine round the matrices that share an input, and puts the results into the model."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -9,36 +10,39 @@ import torch
 
 import narrowcast
 from narrowcast._dtypes import bits_of
+from narrowcast._engine import engine
+from narrowcast._models.activations import QuantizedInputs, global_scale_for
 from narrowcast._models.compress.aim import Aim
 from narrowcast._models.compress.saved import Saved
-from narrowcast._models.compress.targets import Found, Target, Targets
+from narrowcast._models.matrices import Found, Matrices, Matrix
 
 
-class Rounder:
-    def __init__(self, targets: Targets, saved: Saved) -> None:
+class Rounder(ABC):
+    """`measure`, wherever it is passed, gives the Aim of those matrices. Its argument says whether
+    their inputs are to be quantized."""
+
+    def __init__(self, targets: Matrices) -> None:
         self.targets = targets
-        self.saved = saved
+        self.inputs = QuantizedInputs()
+        """For the matrices of the current block."""
 
-    def round(self, found: list[Found], measure: Callable[[], Aim]) -> None:
-        """It measures only if an earlier run has not saved them all."""
-        if all(each.target in self.saved for each in found):
-            results = {e.target: self.saved.load(e.target, e.loaded.device) for e in found}
-        else:
-            results = self._quantize(found, measure())
-            for target, result in results.items():
-                self.saved.save(target, result)
-        for each in found:
-            each.loaded.copy_(narrowcast.dequantize(results[each.target], "float32"))
+    @abstractmethod
+    def round(self, found: list[Found], measure: Callable[[bool], Aim]) -> None: ...
 
-    def _quantize(self, found: list[Found], aim: Aim) -> dict[Target, narrowcast.Quantized]:
+    def global_scale(self, matrix: Matrix) -> float | None:
+        """Fused layers must share it, so it is the plan's, from the original weights."""
+        return engine.planned_global_scale(self.targets.plan.native, matrix.step.index)
+
+    def quantize(self, found: list[Found], aim: Aim) -> dict[Matrix, narrowcast.Quantized]:
         aimed, moments = aim.solve(torch.cat([each.stored for each in found]).float())
-        rows = aimed.split([each.target.rows for each in found])
+        rows = aimed.split([each.matrix.step.rows for each in found])
         # Searched matrices of one form go in one call, which factors the moments once.
         calls = defaultdict(list)
         for each, own in zip(found, rows, strict=True):
-            target = each.target
-            alone = None if target.form.search else target
-            calls[target.form, self.targets.global_scale(target), alone].append((target, own))
+            matrix, form = each.matrix, each.matrix.step.form
+            assert form is not None
+            alone = None if form.search else matrix
+            calls[form, self.global_scale(matrix), alone].append((matrix, own))
         results = {}
         for (form, global_scale, _), members in calls.items():
             whole = narrowcast.quantize(
@@ -48,10 +52,41 @@ class Rounder:
                 **asdict(form),
             )
             first = 0
-            for target, _ in members:
-                results[target] = _rows_of(whole, first, target.rows)
-                first += target.rows
+            for matrix, own in members:
+                results[matrix] = _rows_of(whole, first, len(own))
+                first += len(own)
         return results
+
+
+class SavingRounder(Rounder):
+    def __init__(self, targets: Matrices, saved: Saved, quantizes_inputs: bool) -> None:
+        super().__init__(targets)
+        self._saved, self._quantizes_inputs = saved, quantizes_inputs
+        self.largest_inputs: dict[str, float] = {}
+        """By a weight's name, for those that get 4-bit activations."""
+
+    def round(self, found: list[Found], measure: Callable[[bool], Aim]) -> None:
+        """It measures only if an earlier run has not saved them all."""
+        if not found:
+            return
+        saved = self._saved
+        scaled = [each for each in found if self._quantizes_inputs and each.matrix.step.fused]
+        inputs_key = f"inputs-{saved.path(found[0].matrix).stem}"
+        if all(each.matrix in saved for each in found):
+            results = {each.matrix: saved.load(each.matrix, each.loaded.device) for each in found}
+        else:
+            aim = measure(bool(scaled))
+            results = self.quantize(found, aim)
+            if scaled:
+                saved.save(inputs_key, aim.largest_input)
+            for matrix, result in results.items():
+                saved.save(matrix, result)
+        for each in found:
+            each.loaded.copy_(narrowcast.dequantize(results[each.matrix], "float32"))
+        largest = float(saved.load(inputs_key, "cpu")) if scaled else 0
+        for each in scaled:
+            self.largest_inputs[each.matrix.step.name] = largest
+            self.inputs.add(each.loaded, global_scale_for(largest))
 
 
 def _rows_of(whole: narrowcast.Quantized, first: int, count: int) -> narrowcast.Quantized:

@@ -2,142 +2,178 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from narrowcast._checkpoints import Plan, as_keywords, notes_of
+from narrowcast._checkpoints import as_keywords, notes_of
 from narrowcast._models.blocks import BlockModel, next_block
-from narrowcast._models.calls import Sampling
-from narrowcast._models.compress.block import Batch, BlockRounder
-from narrowcast._models.compress.rounding import Rounder
+from narrowcast._models.calls import Goals, Sampling
+from narrowcast._models.compress.block import BlockRounder, batches_of
+from narrowcast._models.compress.cache import CacheRanges
+from narrowcast._models.compress.calibration import gather_samples, with_held_out
+from narrowcast._models.compress.card import model_card
+from narrowcast._models.compress.fit import Fitter
+from narrowcast._models.compress.harm import measure_harm
+from narrowcast._models.compress.plans import Planner
+from narrowcast._models.compress.rounding import SavingRounder
 from narrowcast._models.compress.saved import Saved, resuming
-from narrowcast._models.compress.targets import Targets
 from narrowcast._models.evaluate.run import evaluate_on
-from narrowcast._models.hub import local_folder
+from narrowcast._models.hub import hub_name, local_folder
 from narrowcast._models.loading import ModelFolder, language_model, running_on
 from narrowcast._models.progress import note, progress
 from narrowcast._models.text import samples
 
-_BATCH_TOKENS = 8192
-# For so many samples, one more is held out.
-_PER_HELD_OUT = 8
 
+class _Run:
+    """Its steps are its methods, in their order."""
 
-def _with_held_out(count: int) -> int:
-    return count + max(count // _PER_HELD_OUT, 1)
+    def __init__(
+        self, folder: ModelFolder, planner: Planner, goals: Goals, device: str, saved: Saved
+    ) -> None:
+        self._folder, self._planner, self._goals = folder, planner, goals
+        self._device, self._saved = device, saved
 
+    def choose_widths(self, fitter: Fitter, rows: list[torch.Tensor]) -> dict[str, float | None]:
+        """The groups of layers that get 8 bits, each with the harm that 4 would do, if measured."""
+        harm: dict[str, float] = {}
+        if fitter.has_choice:
+            targets = self._planner.targets(fitter.narrowest)
+            joints = sorted({matrix.step.joint for matrix in targets.all})
+            if "harm" not in self._saved:
+                measured = measure_harm(self._block_model(widened=True), rows, targets)
+                self._saved.save("harm", [float(measured.get(joint, 0)) for joint in joints])
+            harm = dict(zip(joints, self._saved.load("harm", "cpu").tolist(), strict=True))
+        return {joint: harm.get(joint) for joint in fitter.choose(harm)}
 
-def _hold_out(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Those to calibrate on, and some from all over them to evaluate on."""
-    held = torch.zeros(len(rows), dtype=torch.bool)
-    held[min(_PER_HELD_OUT, len(rows) - 1) :: _PER_HELD_OUT + 1] = True
-    return rows[~held], rows[held]
+    def round(self, options: dict[str, Any], rows: list[torch.Tensor]) -> dict[str, Any]:
+        """Returns the options with what it has measured."""
+        self._targets = targets = self._planner.targets(options)
+        if done := sum(matrix in self._saved for matrix in targets.all):
+            note(f"{done} of {len(targets.all)} matrices were rounded by an interrupted run")
+        rounder = SavingRounder(targets, self._saved, self._goals.activations is not None)
+        cache = CacheRanges(self._planner.key_weights(targets.plan))
+        # Most CPUs are much slower in 16 bits.
+        model = self._block_model(widened=self._device == "cpu")
+        if self._goals.activations:
+            model.run_experts_one_by_one()
+        batches = batches_of(model, rows)
+        passes = [each for batch in batches for each in (batch.original, batch.quantized)]
+        with progress("Rounding", model.blocks_beside(passes[0].call.name)) as bar:
+            while name := next_block(passes):
+                with model.resident(name) as block:
+                    watching = cache.watching(cache.attentions_in(block, name))
+                    BlockRounder(name, block, batches, rounder).run(watching)
+                bar.update()
+        return options | {"largest_inputs": rounder.largest_inputs, "largest_cached": cache.largest}
 
-
-def _gather_samples(
-    folder: ModelFolder, sampling: Sampling, text: torch.Tensor, device: str, saved: Saved
-) -> tuple[list[torch.Tensor], torch.Tensor, str]:
-    """Those to calibrate on, those that are held out, and where the latter come from.
-
-    The model's own samples keep it from being fitted to one kind of text. They have half as many
-    tokens as were asked for, or more to make up for data that falls short.
-    """
-    holds_out_text = len(text) > 1
-    if holds_out_text:
-        text, held_out = _hold_out(text)
-    asked = sampling.samples * min(sampling.length, folder.longest_sequence)
-    length = samples.own_length(folder, sampling)
-    count = -(-max(asked // 2, asked - text.numel()) // length)
-    if "samples" not in saved:
-        count = count if holds_out_text else _with_held_out(count)
-        saved.save(
-            "samples",
-            samples.from_model(folder, device, count, length, sampling.seed, saved.scratch),
+    def rounded_files(self) -> list[tuple[int, int, str]]:
+        saved, output = self._saved, self._planner.output
+        if rounded := [matrix for matrix in self._targets.all if matrix in saved]:
+            return [
+                (m.step.index, m.number, str(saved.path(m).relative_to(output))) for m in rounded
+            ]
+        raise ValueError(
+            "no layer that is to be quantized ran as a Linear layer or a stacked expert of a "
+            "block; `narrowcast quantize` can quantize this model without running it"
         )
-    own = saved.load("samples", "cpu")
-    if not holds_out_text:
-        own, held_out = _hold_out(own)
-    return [text, own], held_out, "data" if holds_out_text else "sampled"
+
+    def notes_on_the_rest(self) -> list[str]:
+        matrices = self._targets.all
+        if not (left := [matrix.step.name for matrix in matrices if matrix not in self._saved]):
+            return []
+        return [
+            f"{len(left)} of {len(matrices)} matrices, such as {left[0]!r}, were rounded without "
+            "the samples: they lie outside the blocks, or are no Linear layer that sees every token"
+        ]
+
+    def _block_model(self, widened: bool) -> BlockModel:
+        return BlockModel(self._folder, self._device, widened, self._saved.scratch)
 
 
-def _round_blocks(model: BlockModel, rows: list[torch.Tensor], rounder: Rounder) -> None:
-    batches = [
-        Batch(ids.numel(), model.start(ids, with_head=False), model.start(ids, with_head=False))
-        for ids in samples.in_batches(rows, _BATCH_TOKENS)
-    ]
-    passes = [each for batch in batches for each in (batch.original, batch.quantized)]
-    with progress("Rounding", model.blocks_beside(passes[0].call.name)) as bar:
-        while name := next_block(passes):
-            with model.resident(name) as block:
-                BlockRounder(name, block, batches, rounder).run()
-            bar.update()
-
-
-def _fingerprint(targets: Targets, sampling: Sampling, text: torch.Tensor, device: str) -> str:
-    inputs = targets.fingerprint, sampling.samples, sampling.length, sampling.seed, device
+def _fingerprint(
+    plan: str, goals: Goals, sampling: Sampling, text: torch.Tensor, device: str
+) -> str:
+    inputs = plan, goals, sampling.samples, sampling.length, sampling.seed, device
     return hashlib.sha256(repr(inputs).encode() + text.numpy().tobytes()).hexdigest()[:16]
 
 
-def _rounded_files(targets: Targets, saved: Saved, output: Path) -> list[tuple[int, int, str]]:
-    if rounded := [target for target in targets.all if target in saved]:
-        return [(t.step, t.matrix, str(saved.path(t).relative_to(output))) for t in rounded]
-    raise ValueError(
-        "no layer that is to be quantized ran as a Linear layer or a stacked expert of a block; "
-        "`narrowcast quantize` can quantize this model without running it"
-    )
-
-
-def _notes_on_the_rest(targets: Targets, saved: Saved) -> list[str]:
-    if not (left := [target.name for target in targets.all if target not in saved]):
-        return []
-    return [
-        f"{len(left)} of {len(targets.all)} matrices, such as {left[0]!r}, were rounded without "
-        "the samples: they lie outside the blocks, or do not run as a Linear layer on every token"
-    ]
+def _settings(goals: Goals, sampling: Sampling, rows: list[torch.Tensor]) -> dict[str, str]:
+    text, own = rows
+    calibration = f"{len(own):,} sequences of {own.shape[1]:,} tokens that the model sampled"
+    calibration += f" with seed {sampling.seed}"
+    if len(text) > 0:
+        calibration += f", and {len(text):,} of {text.shape[1]:,} tokens of given text"
+    facts = {
+        "activations": goals.activations and f"`{goals.activations}`, with calibrated scales",
+        "key and value cache": goals.kv_cache and f"`{goals.kv_cache}`, with calibrated scales",
+        "size limit": goals.max_size and f"{goals.max_size:,} bytes",
+        "calibration": calibration,
+    }
+    return {name: str(value) for name, value in facts.items() if value}
 
 
 def compress_model(
     model: Path,
     output: Path,
     layers: Mapping[str, Any],
+    goals: Goals,
     sampling: Sampling,
     asked_device: str,
     spell: Callable[[Mapping[str, Any]], str] = as_keywords,
 ) -> dict[str, Any]:
-    start = time.monotonic()
-    with running_on(asked_device) as device:
+    seconds: dict[str, float] = {}
+
+    @contextmanager
+    def timed(phase: str) -> Iterator[None]:
+        before = time.monotonic()
+        yield
+        seconds[phase] = seconds.get(phase, 0) + time.monotonic() - before
+
+    with timed("all"), running_on(asked_device) as device:
         folder = language_model(local_folder(model))
-        plan = Plan(folder.path, output, {**layers, "compressed": True}, spell)
+        planner = Planner(folder.path, output, goals, spell)
+        options = {**layers, "compressed": True}
+        described = planner.checked(options)
+        fitter = None
+        if goals.max_size is not None:
+            fitter = Fitter(options, planner.plan, planner.folder_bytes, goals.max_size)
         folder.require_tokenizer()
-        text = samples.from_data(folder, sampling, _with_held_out(sampling.samples))
-        targets = Targets(plan)
-        fingerprint = _fingerprint(targets, sampling, text, device)
-        with resuming(output / targets.partial_folder, fingerprint) as saved:
-            if done := sum(target in saved for target in targets.all):
-                note(f"{done} of {len(targets.all)} matrices were rounded by an interrupted run")
-            rows, held_out, source = _gather_samples(folder, sampling, text, device, saved)
-            # Most CPUs are much slower in 16 bits.
-            _round_blocks(
-                BlockModel(folder, device, device == "cpu", saved.scratch),
-                rows,
-                Rounder(targets, saved),
-            )
-            files = _rounded_files(targets, saved, output)
-            with progress("Writing", 1) as bar:
-                summary = plan.write("cpu", bar, files, publishes=False)
-            summary["notes"] += _notes_on_the_rest(targets, saved)
-            staged = output / targets.staging_folder
-            figures = evaluate_on(folder, staged, held_out, source, device, saved.scratch)
-            with progress("Checking the files", 1) as bar:
-                plan.write("cpu", bar, files)
+        text = samples.from_data(folder, sampling, with_held_out(sampling.samples))
+        fingerprint = _fingerprint(described["fingerprint"], goals, sampling, text, device)
+        with resuming(output / described["partial_folder"], fingerprint) as saved:
+            run = _Run(folder, planner, goals, device, saved)
+            with timed("sampling"):
+                rows, held_out, source = gather_samples(folder, sampling, text, device, saved)
+            widened: dict[str, float | None] = {}
+            if fitter is not None:
+                with timed("choosing"):
+                    widened = run.choose_widths(fitter, rows)
+                options = fitter.widened(widened)
+            with timed("rounding"):
+                plan = planner.plan(run.round(options, rows))
+            files = run.rounded_files()
+            with timed("writing"), progress("Writing", 1) as bar:
+                summary = plan.write("cpu", bar, files, publishes=False, card="")
+            summary["notes"] += run.notes_on_the_rest()
+            with timed("evaluating"):
+                staged = output / described["staging_folder"]
+                summary["evaluation"] = evaluate_on(
+                    folder.path, staged, held_out, source, device, saved.scratch
+                )
+            base = hub_name(folder.path) if folder.path == model else model.as_posix()
+            card = model_card(folder.path, base, _settings(goals, sampling, rows), summary)
+            with timed("writing"), progress("Checking the files", 1) as bar:
+                plan.write("cpu", bar, files, card=card)
     for line in notes_of(summary):
         note(line)
     return summary | {
         "where": device,
         "calibration_tokens": sum(each.numel() for each in rows),
-        "evaluation": figures,
-        "seconds": time.monotonic() - start,
+        "widened": widened,
+        "seconds": seconds.pop("all"),
+        "seconds_by_phase": seconds,
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import narrowcast
-from narrowcast._models.compress.targets import Target
+from narrowcast._models.matrices import Matrix
 from narrowcast._models.progress import note
 
 _SUFFIX = ".safetensors"
@@ -23,17 +23,17 @@ class Saved:
         self.scratch = folder / "scratch"
         """Empty at the start of each run."""
 
-    def path(self, key: Target | str) -> Path:
-        name = key if isinstance(key, str) else f"{key.step}-{key.matrix}"
+    def path(self, key: Matrix | str) -> Path:
+        name = key if isinstance(key, str) else f"{key.step.index}-{key.number}"
         return self._folder / (name + _SUFFIX)
 
-    def __contains__(self, key: Target | str) -> bool:
+    def __contains__(self, key: Matrix | str) -> bool:
         return self.path(key).exists()
 
-    def load(self, key: Target | str, device: object) -> Any:
+    def load(self, key: Matrix | str, device: object) -> Any:
         return narrowcast.load(self.path(key), device=device)["tensor"]
 
-    def save(self, key: Target | str, tensor: Any) -> None:
+    def save(self, key: Matrix | str, tensor: Any) -> None:
         narrowcast.save(self.path(key), {"tensor": tensor})
 
 

@@ -1,4 +1,4 @@
-"""Measures how far one language model's predictions are from another's."""
+"""Measures how far one model's predictions, or its embeddings, are from another's."""
 
 import argparse
 import json

@@ -1,0 +1,1 @@
+"""Converts in this process, on the device that the tensor lies on."""

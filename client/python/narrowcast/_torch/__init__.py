@@ -1,0 +1,1 @@
+"""What only torch's tensors have. `tracing` is the one module here that does not import torch."""
