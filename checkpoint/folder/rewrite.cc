@@ -212,7 +212,7 @@ class Progress {
     for (const auto& [index, entry] : fresh)
       touched.insert(source_.places.at(plan_.steps[index].input.origin).shard);
     for (const size_t shard : touched) {
-      ABSL_RETURN_IF_ERROR(SyncShard(source_, workspace_, shard));
+      if (options_.syncs) ABSL_RETURN_IF_ERROR(SyncShard(source_, workspace_, shard));
     }
     return workspace_.Record(fresh);
   }
@@ -250,7 +250,7 @@ absl::Status FinishFiles(const Folder& source, const Plan& plan, const RewriteOp
   for (size_t shard = 0; shard < source.shards.size(); ++shard) {
     // An input that was written in mid-run may have given a mixture of old and new weights.
     ABSL_RETURN_IF_ERROR(source.OpenShard(shard).status());
-    ABSL_RETURN_IF_ERROR(SyncShard(source, workspace, shard));
+    if (options.syncs) ABSL_RETURN_IF_ERROR(SyncShard(source, workspace, shard));
   }
   for (const fs::path& name : source.other_files) {
     ABSL_RETURN_IF_ERROR(WriteWhole(workspace, name, files::ReadWhole(source.path / name)));

@@ -23,6 +23,7 @@ struct RewriteOptions {
   // If not, the whole checkpoint stays in Workspace::StagingIn(output), where the caller can check
   // it. The same run again then only verifies it, and publishes it.
   bool publishes = true;
+  bool syncs = true;  // If not, as for a temporary copy, a power cut may damage the weights.
   std::optional<std::string> card;  // The text of kCardName, in place of the source's.
 };
 

@@ -17,7 +17,7 @@ constexpr int kTile = Triangle::kTile;
 // read once for the strip and not once for each of its columns. Every entry still takes its updates
 // one by one, in the defined order. It leaves D on the diagonal, and U above it.
 bool Eliminate(Triangle& moments, int width, float least_pivot, ForEach for_each) {
-  const SearchOps& ops = BestSearchOps();
+  const SearchOps& ops = BestSearchOps(width);
   std::vector<StripTile> tiles(width / kTile);
   for (int end = width; end > 0;) {
     const Strip strip{(end - 1) / kStripColumns * kStripColumns, end, tiles.data()};

@@ -135,8 +135,8 @@ class Searcher {
     }
   }
 
-  const SearchOps& ops_ = BestSearchOps();
   const Search search_;
+  const SearchOps& ops_ = BestSearchOps(search_.window);
   const ScaleRecipe recipe_;
   const Candidates candidates_;
   const float global_;

@@ -22,6 +22,20 @@ HWY_INLINE Floats LoadRows(const PerRow& rows, size_t first) {
   return hn::Load(kF32, rows.data() + first);
 }
 
+template <bool kFused>
+HWY_INLINE Floats PlusProduct(Floats sum, Floats a, Floats b) {
+  if constexpr (!kFused) return hn::Add(sum, hn::Mul(a, b));
+  if constexpr (HWY_NATIVE_FMA) return hn::MulAdd(a, b, sum);
+  PerRow lanes[3];
+  hn::Store(a, kF32, lanes[0].data());
+  hn::Store(b, kF32, lanes[1].data());
+  hn::Store(sum, kF32, lanes[2].data());
+  for (size_t i = 0; i < hn::Lanes(kF32); ++i) {
+    lanes[2][i] = std::fma(lanes[0][i], lanes[1][i], lanes[2][i]);
+  }
+  return LoadRows(lanes[2], 0);
+}
+
 // Exact under 2^22, and beyond that still far outside any bounds.
 HWY_INLINE Floats NearestInteger(Floats y) {
   const Floats anchor = hn::Set(kF32, kRoundingAnchor);
@@ -111,6 +125,7 @@ PerRow SearchBlock(const BlockSearch& search) {
   return search.variants == 2 ? SearchIn<2>(search) : SearchIn<3>(search);
 }
 
+template <bool kFused>
 bool EliminateStrip(Triangle& moments, const Strip& strip, float least_pivot) {
   const auto lanes = static_cast<int>(hn::Lanes(kF32));
   for (int k = strip.end - 1; k >= strip.start; --k) {
@@ -132,16 +147,17 @@ bool EliminateStrip(Triangle& moments, const Strip& strip, float least_pivot) {
     }
     for (int j = strip.start; j < k; ++j) {
       float* const other = moments.column(j);
-      const Floats moment = hn::Set(kF32, inner[j - strip.start]);
+      const Floats negated = hn::Set(kF32, -inner[j - strip.start]);
       for (int i = 0; i <= j; i += lanes) {
-        const Floats share = hn::Mul(hn::LoadU(kF32, column + i), moment);
-        hn::StoreU(hn::Sub(hn::LoadU(kF32, other + i), share), kF32, other + i);
+        const Floats u = hn::LoadU(kF32, column + i);
+        hn::StoreU(PlusProduct<kFused>(hn::LoadU(kF32, other + i), u, negated), kF32, other + i);
       }
     }
   }
   return true;
 }
 
+template <bool kFused>
 void UpdateColumns(Triangle& moments, const Strip& strip, int tile_column) {
   constexpr int kHeld = 8;  // Columns, of which one vector each stays in a register.
   const StripTile& own = strip.tiles[tile_column];
@@ -154,10 +170,10 @@ void UpdateColumns(Triangle& moments, const Strip& strip, int tile_column) {
       HWY_UNROLL(8)
       for (int j = 0; j < kHeld; ++j) held[j] = hn::LoadU(kF32, columns[left + j] + i);
       for (int k = 0; k < strip.end - strip.start; ++k) {
-        const Floats u = hn::Load(kF32, rows.u[k] + i % kTile);
+        const Floats negated = hn::Neg(hn::Load(kF32, rows.u[k] + i % kTile));
         HWY_UNROLL(8)
         for (int j = 0; j < kHeld; ++j) {
-          held[j] = hn::Sub(held[j], hn::Mul(u, hn::Set(kF32, own.moments[k][left + j])));
+          held[j] = PlusProduct<kFused>(held[j], negated, hn::Set(kF32, own.moments[k][left + j]));
         }
       }
       HWY_UNROLL(8)
@@ -196,6 +212,7 @@ HWY_INLINE void AddNoise(const PerRow& residuals, double weight, RowNoise& noise
 }
 
 // Both ways go through the factor together, since a wide one comes from memory.
+template <bool kFused>
 BothWays<RowNoise> RoundWindow(const WindowRounding& window, PerRow* columns) {
   // So many columns take in the earlier errors together, from registers. Widths are whole quads.
   constexpr int kChunk = narrowcast::internal::kQuad;
@@ -215,8 +232,8 @@ BothWays<RowNoise> RoundWindow(const WindowRounding& window, PerRow* columns) {
         HWY_UNROLL(4)
         for (int i = first_taker; i < kChunk; ++i) {
           const Floats share = hn::Set(kF32, u[i][from]);
-          alone[i] = hn::Add(alone[i], hn::Mul(error_alone, share));
-          fed[i] = hn::Add(fed[i], hn::Mul(error_fed, share));
+          alone[i] = PlusProduct<kFused>(alone[i], error_alone, share);
+          fed[i] = PlusProduct<kFused>(fed[i], error_fed, share);
         }
       };
       HWY_UNROLL(4)
@@ -245,10 +262,11 @@ BothWays<RowNoise> RoundWindow(const WindowRounding& window, PerRow* columns) {
   return noise;
 }
 
-const SearchOps* SearchTable() {
-  static constexpr SearchOps kOps = {SearchBlock, EliminateStrip, UpdateColumns, RoundWindow};
-  return &kOps;
-}
+template <bool kFused>
+constexpr SearchOps kSearchOps = {SearchBlock, EliminateStrip<kFused>, UpdateColumns<kFused>,
+                                  RoundWindow<kFused>};
+
+const SearchOps* SearchTable(bool fused) { return fused ? &kSearchOps<true> : &kSearchOps<false>; }
 
 }  // namespace
 }  // namespace narrowcast::cpu::internal::HWY_NAMESPACE
@@ -259,7 +277,9 @@ namespace narrowcast::cpu::internal {
 
 HWY_EXPORT(SearchTable);
 
-const SearchOps& BestSearchOps() { return *HWY_DYNAMIC_DISPATCH(SearchTable)(); }
+const SearchOps& BestSearchOps(int64_t window) {
+  return *HWY_DYNAMIC_DISPATCH(SearchTable)(window > kMaxWindow);
+}
 
 }  // namespace narrowcast::cpu::internal
 #endif

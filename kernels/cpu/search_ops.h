@@ -82,6 +82,7 @@ struct SearchOps {
   BothWays<RowNoise> (*round_window)(const WindowRounding& window, PerRow* columns);
 };
 
-const SearchOps& BestSearchOps();
+// For a window of so many columns, which says whether its products are fused.
+const SearchOps& BestSearchOps(int64_t window);
 
 }  // namespace narrowcast::cpu::internal

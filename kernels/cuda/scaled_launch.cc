@@ -62,8 +62,7 @@ void PlanQuantize(ScaledPlan& plan, const QuantizeKernels& kernels, const Vector
   const int64_t block_vectors = int64_t{vectors.block_rows.value()} * vectors.block_columns.value();
   // A large block's threads wait for each other, so each holds as much of it as it can.
   const bool large = kernels.large_blocks != nullptr &&
-                     block_vectors >= int64_t{kWarpSize} * kLargeBlockVectorsPerThread &&
-                     !getenv("X_SMALL");
+                     block_vectors >= int64_t{kWarpSize} * kLargeBlockVectorsPerThread;
   const TunedKernel by_team = large ? kernels.large_blocks : kernels.team_per_block;
   const int64_t team =
       DivideUp(block_vectors, large ? kLargeBlockVectorsPerThread : kQuantizeVectorsPerThread);

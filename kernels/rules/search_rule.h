@@ -1,8 +1,9 @@
 // The definition of the scale search and of error feedback, for host and device.
 // docs/quantization.md states it in words.
 //
-// Every step is one IEEE float32 operation, with no fused multiply-add, and every sum has a fixed
-// order. The CPU and GPU kernels have inner loops of their own, and share all that is here.
+// Every step is one IEEE float32 operation, and every sum has a fixed order. A product is rounded
+// before it is added, but for those of a wide window's elimination and feedback, which are fused.
+// The CPU and GPU kernels have inner loops of their own, and share all that is here.
 #pragma once
 
 #include "narrowcast/kernels/block_runs.h"

@@ -120,6 +120,19 @@ def search(x, plain, grid, rule, diagonal, source):
     return best, best_zero
 
 
+def plus_product(total, a, b, width):
+    """In a window of over 128 columns it is fused. The product is exact in float64, and a sum that
+    is rounded to odd there rounds to float32 as the exact one would."""
+    if width <= 128:
+        return total + a * b
+    product, total = a.astype(np.float64) * b, total.astype(np.float64)
+    near = product + total
+    part = near - product
+    lost = (product - (near - part)) + (total - part)
+    moves = np.isfinite(near) & (lost != 0) & (near.view(np.int64) % 2 == 0)
+    return np.where(moves, np.nextafter(near, np.copysign(np.inf, lost)), near).astype(F)
+
+
 def factor(moments):
     """The order of the columns, U, and what each column's squared residual counts for."""
     order = np.argsort(-moments.diagonal(), kind="stable")
@@ -133,7 +146,7 @@ def factor(moments):
         if not h[k, k] >= F(0.5) * damping:
             return order, np.zeros_like(h), moments.diagonal()[order].astype(np.float64)
         u[:k, k] = h[:k, k] / h[k, k]
-        h[:k, :k] -= u[:k, k, None] * h[None, :k, k]
+        h[:k, :k] = plus_product(h[:k, :k], -u[:k, k, None], h[None, :k, k], len(h))
     return order, u, h.diagonal().astype(np.float64) * largest
 
 
@@ -145,7 +158,7 @@ def round_in_order(x, scale, zero, grid, u, weights, source, feeds):
         restored = grid.nearest(rounded[:, k] / scale[:, k], zero[:, k]) * scale[:, k]
         error = x[:, k] - restored
         error = np.where(np.isfinite(error) & np.isfinite(rounded[:, k]), error, F(0))
-        sums[:, k + 1 :] += error[:, None] * u[k, k + 1 :]
+        sums[:, k + 1 :] = plus_product(sums[:, k + 1 :], error[:, None], u[k, k + 1 :], len(u))
         residual = np.where(is_finite_in(source, restored), sums[:, k] - restored, np.inf)
         counts = np.isfinite(x[:, k]) & np.isfinite(scale[:, k])
         noise += np.square(np.where(counts, residual, 0), dtype=np.float64) * weight

@@ -101,16 +101,19 @@ class Plan:
         rounded: Sequence[tuple[int, int, str]] = (),
         publishes: bool = True,
         card: str | None = None,
+        syncs: bool = True,
         dry_run: bool = False,
     ) -> dict[str, Any]:
         """Returns the summary. `device` is a name, or a Client. `bar` is a tqdm that counts to 1.
         `rounded` has a step, a matrix of that, and a file in the output folder that holds the
-        matrix already quantized. `card` is the text of README.md."""
+        matrix already quantized. `card` is the text of README.md. A temporary copy need not
+        be synced to disk."""
         options = {
             "dry_run": dry_run,
             "rounded": rounded,
             "publishes": publishes,
             "card": card,
+            "syncs": syncs,
         }
         with _converting_on(device) as (name, convert):
             text = engine.write_checkpoint(

@@ -50,6 +50,10 @@ def read_error_sums(address: int, /) -> tuple[float, float]:
 
 def await_stream(ordinal: int, stream: int, /) -> None: ...
 def address_of(contiguous_array: Any, /) -> int: ...
+def addresses_if_alike(exchange_api: object, tensors: list[Any], /) -> list[int] | None:
+    """If they are dense, aligned and not empty, and of one type and shape on one device. They must
+    be of the class whose DLPack interface that is."""
+
 def read_dlpack(capsule: object, /) -> tuple[int, Shape]:
     """Returns the address and the strides, which are empty if the tensor does not state them."""
 

@@ -64,12 +64,12 @@ def checked_torch(x: Any) -> Any:
     torch = sys.modules["torch"]
     if x.layout is not torch.strided or x.is_nested:
         raise InvalidArgumentError("a sparse or nested tensor has no dense elements; convert it")
-    if not _has_memory(x):
+    if not has_memory(x):
         raise InvalidArgumentError(f"this {type(x).__name__} on {x.device} has no data of its own")
     return unpaired(x)
 
 
-def _has_memory(x: Any) -> bool:
+def has_memory(x: Any) -> bool:
     """FSDP frees a tensor's storage and keeps its views, whose addresses are then mere offsets."""
     if x.is_meta or hasattr(x, "fake_mode"):
         return False

@@ -133,7 +133,8 @@ absl::StatusOr<Json> Write(Planned& planned, const Json& options, PyObject* on_p
       .output = planned.output,
       .converter = converter.get(),
       .on_progress = [&](double share) { return ReportProgress(on_progress, share); },
-      .publishes = options.at("publishes")};
+      .publishes = options.at("publishes"),
+      .syncs = options.at("syncs")};
   if (!options.at("card").is_null()) rewrite.card = options.at("card");
   ABSL_ASSIGN_OR_RETURN(summary.rewritten, Rewrite(planned.source, planned.plan, rewrite));
   return ToJson(summary);

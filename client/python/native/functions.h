@@ -13,6 +13,7 @@ PyObject* ReadErrorSums(PyObject* arguments);
 PyObject* AwaitStream(PyObject* arguments);
 
 PyObject* AddressOf(PyObject* arguments);
+PyObject* AddressesIfAlike(PyObject* arguments);
 PyObject* ReadDlpack(PyObject* arguments);
 
 PyObject* WriteFile(PyObject* arguments);

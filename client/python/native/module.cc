@@ -28,6 +28,7 @@ auto methods = std::to_array<PyMethodDef>({
     {"read_error_sums", Guarded<ReadErrorSums>, METH_VARARGS},
     {"await_stream", Guarded<AwaitStream>, METH_VARARGS},
     {"address_of", Guarded<AddressOf>, METH_VARARGS},
+    {"addresses_if_alike", Guarded<AddressesIfAlike>, METH_VARARGS},
     {"read_dlpack", Guarded<ReadDlpack>, METH_VARARGS},
     {"write_file", Guarded<WriteFile>, METH_VARARGS},
     {"read_file", Guarded<ReadFile>, METH_VARARGS},

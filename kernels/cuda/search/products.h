@@ -6,7 +6,7 @@
 
 namespace narrowcast::gpu::internal {
 
-// For each t < kStrip in turn, sums[i][j] += left[t][i] * right[t][j], with two roundings. Every
+// For each t < kStrip in turn, sums[i][j] += left[t][i] * right[t][j], fused. Every
 // extent and stride is a multiple of kStrip.
 struct Products {
   float* sums = nullptr;

@@ -67,6 +67,12 @@ __device__ __forceinline__ float RoundColumn(const SearchProblem& problem, const
   return isfinite(error) && isfinite(value) ? error : 0;
 }
 
+// A wide window's products are fused.
+template <bool kWide>
+__device__ __forceinline__ float PlusProduct(float sum, float a, float b) {
+  return kWide ? fmaf(a, b, sum) : sum + a * b;
+}
+
 inline constexpr int kSweepThreads = 64;
 // So many columns of a sweep take in the earlier ones together, from registers.
 inline constexpr int kChunk = 16;
@@ -81,7 +87,7 @@ struct SweepMemory {
 // from what `begin(start, sums)` gives for its chunk. For each j < k in turn, it adds
 // shares[j * stride + k] times what `settle(start, i, sum)` returned for column j = start + i.
 // Every thread of the block must call it.
-template <typename Begin, typename Settle>
+template <bool kWide, typename Begin, typename Settle>
 __device__ __forceinline__ void Sweep(SweepMemory& memory, const float* shares, int64_t stride,
                                       int width, Begin begin, Settle settle) {
   constexpr int kQuads = kChunk / kQuad;
@@ -103,7 +109,8 @@ __device__ __forceinline__ void Sweep(SweepMemory& memory, const float* shares, 
         const float share[] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
         for (int i = 0; i < kQuad; ++i) {
-          if (quad * kQuad + i >= first_taker) sums[quad * kQuad + i] += passed * share[i];
+          float& sum = sums[quad * kQuad + i];
+          if (quad * kQuad + i >= first_taker) sum = PlusProduct<kWide>(sum, passed, share[i]);
         }
       }
     };
@@ -119,47 +126,5 @@ __device__ __forceinline__ void Sweep(SweepMemory& memory, const float* shares, 
     }
   }
 }
-
-inline constexpr int kTriangleThreads = 1024;
-
-// The upper triangle of up to kMaxWindow columns of moments, in shared memory. Every thread of the
-// block must call the functions that visit it, and these end with a barrier.
-class SharedTriangle {
- public:
-  __device__ float& at(int i, int j) { return entries_[j * (j + 1) / 2 + i]; }
-
-  // A warp takes one column at a time.
-  template <typename Visit>
-  __device__ void ForEachEntry(int columns, Visit visit) {
-    for (int j = threadIdx.x / kWarpSize; j < columns; j += kTriangleThreads / kWarpSize) {
-      for (int i = threadIdx.x % kWarpSize; i <= j; i += kWarpSize) visit(i, j);
-    }
-    __syncthreads();
-  }
-
-  // Leaves D on the diagonal and U above it, or returns false if a pivot is too small. `seen(i, k,
-  // moment)` gets each entry above the diagonal before it is divided by its pivot.
-  template <typename Seen>
-  __device__ bool Eliminate(int width, float damping, Seen seen) {
-    const int own = threadIdx.x;
-    bool sound = true;
-    for (int k = width - 1; k >= 0 && sound; --k) {
-      const float pivot = at(k, k);
-      sound = pivot >= 0.5F * damping;
-      if (own < k) {
-        seen(own, k, moment_[own] = at(own, k));
-        at(own, k) = u_[own] = moment_[own] / pivot;
-      }
-      __syncthreads();
-      ForEachEntry(k, [&](int i, int j) { at(i, j) -= u_[i] * moment_[j]; });
-    }
-    return sound;
-  }
-
- private:
-  float entries_[kMaxWindow * (kMaxWindow + 1) / 2];
-  float u_[kMaxWindow];
-  float moment_[kMaxWindow];
-};
 
 }  // namespace narrowcast::gpu::internal

@@ -4,7 +4,7 @@
 // The padding is columns of an identity matrix. Eliminating them adds -0 to the rest, which changes
 // no bit.
 #include "narrowcast/kernels/cuda/search/products.h"
-#include "narrowcast/kernels/cuda/search/steps.cuh"
+#include "narrowcast/kernels/cuda/search/triangle.cuh"
 
 namespace narrowcast::gpu::internal {
 namespace {
@@ -56,17 +56,18 @@ __global__ void __launch_bounds__(kThreads) Damp(const __grid_constant__ SearchP
 // One thread block eliminates the columns of a strip from each other.
 __global__ void __launch_bounds__(kTriangleThreads)
     EliminateInside(const __grid_constant__ WideFactor factor, int64_t start) {
-  __shared__ SharedTriangle triangle;
-  for (int i = threadIdx.x; i < kStrip * kStrip; i += kTriangleThreads) factor.inner_moments[i] = 0;
+  Triangle triangle;
   triangle.ForEachEntry(
-      kStrip, [&](int i, int k) { triangle.at(i, k) = Entry(factor, start + k, start + i); });
+      kStrip, [&](int i, int k, float& entry) { entry = Entry(factor, start + k, start + i); });
+  for (int i = threadIdx.x; i < kStrip * kStrip; i += kTriangleThreads) factor.inner_moments[i] = 0;
+  __syncthreads();
   const bool sound =
-      triangle.Eliminate(kStrip, factor.state->damping, [&](int i, int k, float moment) {
+      triangle.Eliminate<true>(kStrip, factor.state->damping, [&](int i, int k, float moment) {
         factor.inner_moments[(kStrip - 1 - k) * kStrip + kStrip - 1 - i] = moment;
       });
   if (!sound && threadIdx.x == 0) factor.state->sound = false;
   triangle.ForEachEntry(
-      kStrip, [&](int i, int k) { Entry(factor, start + i, start + k) = triangle.at(i, k); });
+      kStrip, [&](int i, int k, float entry) { Entry(factor, start + i, start + k) = entry; });
 }
 
 // A thread does the same to the strip's moments with one column on its left.
@@ -76,7 +77,7 @@ __global__ void __launch_bounds__(kSweepThreads)
   const int64_t own = int64_t{blockIdx.x} * kSweepThreads + threadIdx.x;
   const int64_t last = start + kStrip - 1;
   float pivots[kChunk];
-  Sweep(
+  Sweep<true>(
       memory, factor.inner_moments, kStrip, kStrip,
       [&](int first, float (&moments)[kChunk]) {
 #pragma unroll

@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kSweepThreads)
   float inputs[kChunk];
   BlockScale blocks[kChunk];
   double noise = start == 0 ? 0 : wide.noise[lane];
-  Sweep(
+  Sweep<true>(
       memory, &factor.matrix[start * factor.size + start], factor.size,
       min(search.columns - start, int64_t{kStrip}),
       [&](int first, float (&sums)[kChunk]) {

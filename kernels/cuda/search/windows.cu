@@ -1,7 +1,7 @@
 // Feedback within windows that fit in shared memory.
 #include <type_traits>
 
-#include "narrowcast/kernels/cuda/search/steps.cuh"
+#include "narrowcast/kernels/cuda/search/triangle.cuh"
 
 namespace narrowcast::gpu::internal {
 namespace {
@@ -11,7 +11,7 @@ using namespace narrowcast::internal;
 // A thread block for each window.
 __global__ void __launch_bounds__(kTriangleThreads)
     FactorWindows(const __grid_constant__ SearchProblem problem) {
-  __shared__ SharedTriangle triangle;
+  __shared__ float diagonal[kMaxWindow];
   __shared__ uint8_t order[kMaxWindow];
   const Importance importance(problem.search, problem.scales.importance);
   const int64_t index = blockIdx.x;
@@ -27,25 +27,28 @@ __global__ void __launch_bounds__(kTriangleThreads)
   if (own < width) order[importance.RankOf(index, own)] = own;
   __syncthreads();
   const float largest = importance.Entry(index, order[0], order[0]);
-  triangle.ForEachEntry(width, [&](int i, int j) {
-    triangle.at(i, j) = importance.Moment(index, order[i], order[j]) / largest;
+  Triangle triangle;
+  triangle.ForEachEntry(width, [&](int i, int j, float& entry) {
+    entry = importance.Moment(index, order[i], order[j]) / largest;
+    if (i == j) diagonal[j] = entry;
   });
-  const float damping = DampingOf(width, [&](int j) { return triangle.at(j, j); });
-  __syncthreads();
-  if (own < width) triangle.at(own, own) += damping;
-  __syncthreads();
-  const bool sound = triangle.Eliminate(width, damping, [](int, int, float) {});
-
   WindowFactor& factor = problem.factors[index];
   for (int entry = own; entry < kMaxWindow * kMaxWindow; entry += kTriangleThreads) {
-    const int j = entry / kMaxWindow;
-    const int k = entry % kMaxWindow;
-    factor.u[j][k] = sound && j < k && k < width ? triangle.at(j, k) : 0;
+    factor.u[entry / kMaxWindow][entry % kMaxWindow] = 0;
   }
-  if (own >= width) return;
-  factor.order[own] = order[own];
-  factor.weight[own] = sound ? static_cast<double>(triangle.at(own, own)) * largest
-                             : importance.Entry(index, order[own], order[own]);
+  __syncthreads();
+  const float damping = DampingOf(width, [&](int j) { return diagonal[j]; });
+  triangle.ForEachEntry(width, [&](int i, int j, float& entry) {
+    if (i == j) entry += damping;
+  });
+  const bool sound = triangle.Eliminate<false>(width, damping, [](int, int, float) {});
+  triangle.ForEachEntry(width, [&](int i, int j, float entry) {
+    if (i < j && sound) factor.u[i][j] = entry;
+    if (i < j) return;
+    factor.order[j] = order[j];
+    factor.weight[j] =
+        sound ? static_cast<double>(entry) * largest : importance.Entry(index, order[j], order[j]);
+  });
 }
 
 // A thread block takes one window of some rows, and a thread one row of that. Shared memory has the
@@ -99,7 +102,7 @@ __global__ void __launch_bounds__(kSweepThreads)
   float rounded[2][kMaxWindow];
   const auto round_window = [&](auto feeds) {
     double noise = 0;
-    Sweep(
+    Sweep<false>(
         memory, factor.u[0], kMaxWindow, width,
         [&](int start, float (&sums)[kChunk]) {
 #pragma unroll

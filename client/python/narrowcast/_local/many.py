@@ -1,6 +1,6 @@
 """Converts many tensors at once. CUDA tensors of one type and shape share each launch.
 
-The work for each tensor is done by `map` over whole lists: a GPU takes about a microsecond for a
+The work for each tensor is done natively, or by `map` over whole lists: a GPU takes about a microsecond for a
 matrix of a million elements, which is less than a Python function's call.
 """
 
@@ -13,11 +13,12 @@ from functools import cached_property
 from typing import Any, overload
 
 from narrowcast._dtypes import bits_of, is_paired, name_of
+from narrowcast._engine import engine
 from narrowcast._errors import InvalidArgumentError
 from narrowcast._local import calls, checked_scales
 from narrowcast._local.run import Group, run
 from narrowcast._modes import Modes, mode_numbers
-from narrowcast._operands import storage_of
+from narrowcast._operands import has_memory, storage_of
 from narrowcast._operations import Request, Result
 from narrowcast._packed import Packed
 from narrowcast._results import Quantized
@@ -27,6 +28,8 @@ from narrowcast._wire import MODES
 
 # The GPU works on so many while the next are looked at.
 _AT_ONCE = 512
+_BEYOND_ANY_OFFSET = 1 << 42
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
 _SHARED_OPTIONS = {*MODES, "seed", "first_index", "dtype", "rule", "block_shape", "scale_dtype"}
 
 
@@ -56,6 +59,8 @@ def _can_share(options: dict[str, Any]) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or is_watched(torch) or not options.keys() <= _SHARED_OPTIONS:
         return False
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):  # Before torch 2.10.
+        return False
     modes = Modes(mode_numbers(**{key: options.get(key) for key in MODES}))
     draws = modes.has("rounding", "stochastic") and options.get("seed") is None
     dtype = options.get("dtype")
@@ -65,30 +70,19 @@ def _can_share(options: dict[str, Any]) -> bool:
 
 def _addresses(tensors: list[Any]) -> list[int] | None:
     """If they are all plain and dense CUDA tensors of one type and shape, on one device."""
-    torch, first = sys.modules["torch"], tensors[0]
+    torch = sys.modules["torch"]
     tensor = torch.Tensor
-    if not set(map(type, tensors)) <= {tensor, torch.nn.Parameter} or not first.is_cuda:
+    if not set(map(type, tensors)) <= {tensor, torch.nn.Parameter} or not tensors[0].is_cuda:
         return None
-    try:
-        shape, size = first.shape, first.itemsize
-        if (
-            first.numel() == 0
-            or bits_of(name_of(first.dtype)) < 8
-            or list(map(operator.attrgetter("shape"), tensors)).count(shape) < len(tensors)
-            or len(set(map(operator.attrgetter("dtype"), tensors))) > 1
-            or len(set(map(tensor.get_device, tensors))) > 1
-            or not all(map(tensor.is_contiguous, tensors))
-            or any(map(tensor.is_neg, tensors))
-            or (torch.is_grad_enabled() and any(map(operator.attrgetter("requires_grad"), tensors)))
-        ):
-            return None
-        addresses = list(map(tensor.data_ptr, tensors))
-    except RuntimeError:  # It is sparse or nested.
+    if any(map(tensor.is_neg, tensors)):
         return None
+    if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
+        return None
+    addresses = engine.addresses_if_alike(tensor.__dlpack_c_exchange_api__, tensors)
     # One whose storage has been freed has a mere offset for its address.
-    if min(addresses) <= max(map(tensor.storage_offset, tensors)) * size:
+    if addresses and min(addresses) < _BEYOND_ANY_OFFSET and not all(map(has_memory, tensors)):
         return None
-    return addresses if not any(map(size.__rmod__, addresses)) else None
+    return None if is_paired(tensors[0].dtype) else addresses
 
 
 def _likeness(x: Any) -> object:

@@ -165,7 +165,8 @@ class BlockModel:
             if weight.is_meta
         ]
         for module, part, weight in absent:
-            loaded = self._on_disk[module][part].to(self.device, weight.dtype, copy=True)
+            # In one step, torch would widen it on the host, and then have more to move.
+            loaded = self._on_disk[module][part].to(self.device, copy=True).to(weight.dtype)
             setattr(module, part, torch.nn.Parameter(loaded, requires_grad=False))
         try:
             yield block

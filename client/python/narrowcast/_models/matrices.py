@@ -7,6 +7,7 @@ same, so a matrix is found by those.
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -17,6 +18,8 @@ from narrowcast._kinds import torch_kind
 from narrowcast._models.stored_names import LEADING, leading_bytes, likeness
 from narrowcast._steps import Step
 from narrowcast._wire import DATA_TYPES
+
+_BAND_ELEMENTS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,19 @@ class Found:
     """A view of its rows in the model."""
 
 
-def read(plan: Plan, matrix: Matrix, rows: int, columns: int) -> torch.Tensor:
-    """Its first rows and columns."""
-    step = matrix.step
-    first = matrix.number * step.rows
-    stored = engine.read_planned_input(plan.native, step.index, first, rows, columns)
-    assert stored is not None
-    dtype, shape, data = stored
-    array = from_bytes(data, DATA_TYPES.names[dtype], shape)
-    tensor: torch.Tensor = torch_kind(torch.device("cpu")).wrap(array)
-    return tensor
+def read(plan: Plan, matrix: Matrix, rows: int, columns: int, device: Any = "cpu") -> torch.Tensor:
+    """Its first rows and columns. Bands go through memory that stays in the host's cache."""
+    step, band = matrix.step, max(_BAND_ELEMENTS // columns, 1)
+
+    def read_band(top: int) -> Any:
+        first, count = matrix.number * step.rows + top, min(band, rows - top)
+        stored = engine.read_planned_input(plan.native, step.index, first, count, columns)
+        assert stored is not None
+        dtype, shape, data = stored
+        return on_device.wrap(from_bytes(data, DATA_TYPES.names[dtype], shape))
+
+    on_device = torch_kind(torch.device(device))
+    return torch.cat([read_band(top) for top in range(0, rows, band)])
 
 
 class Matrices:
@@ -74,7 +80,7 @@ class Matrices:
             if self._claimed.get(matrix, place) != place:
                 continue
             step = matrix.step
-            stored = read(self.plan, matrix, step.rows, step.columns).to(rows.device)
+            stored = read(self.plan, matrix, step.rows, step.columns, rows.device)
             loaded = rows[: step.rows]
             # Either may be in the wider type.
             if torch.equal(stored.bfloat16(), loaded.bfloat16()):

@@ -40,7 +40,7 @@ class Subject:
         if any(map(_is_nvfp4, self._inputs)):
             self._read_input_scales(Plan(path, self.plain, to | {"scaled_inputs": True}))
         with progress("Dequantizing", 1) as bar:
-            Plan(path, self.plain, to).write("cpu", bar)
+            Plan(path, self.plain, to).write("cpu", bar, syncs=False)
 
     def _read_input_scales(self, plan: Plan) -> None:
         steps = plan.describe()["steps"]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from narrowcast._models.progress import progress
 from narrowcast._models.text.chats import Chat, as_texts
@@ -68,7 +69,9 @@ def from_model(model: Any, tokenizer: Any, samples: int, length: int, batch: int
         bar.update(len(scores))
         return scores
 
-    with progress("Sampling", samples * new) as bar:
+    # cuDNN's attention plans anew for each length, which takes several times as long as a step.
+    backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with progress("Sampling", samples * new) as bar, sdpa_kernel(backends):
         rows = [
             model.generate(
                 starts.to(input_device(model)),
