@@ -80,6 +80,7 @@ def run_trial(texts: Texts, recipe: str, scheme: str) -> Outcome:
         write(target, scheme, recipe)
         outcome = {"seconds": time.perf_counter() - start, "bytes": folder_bytes(target)}
         outcome |= texts.divergences(target)
+        # As they come, since a whole run takes long.
         print(json.dumps([texts.folder.name, recipe, scheme, outcome]), flush=True)
         return outcome | (in_other_programs(texts, target) if recipe == "compress" else {})
 

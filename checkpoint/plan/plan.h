@@ -24,8 +24,10 @@ struct Step {
   std::vector<size_t> fused;          // The steps that share its global scale, itself too.
   std::string joint;                  // What a loader joins it into, all in one scheme.
   std::optional<float> constant;      // The whole output, if it comes from no stored tensor.
-  // By their numbers, the matrices that the caller has rounded. Each is a file with one tensor.
+  // By their numbers, the matrices that the caller has rounded, or else its own numbers for a plain
+  // tensor. Each is a file with one tensor.
   std::map<int64_t, std::filesystem::path> rounded;
+  std::optional<float> global_scale;  // Of those. It counts if all the fused steps agree on it.
 };
 
 struct Plan {

@@ -84,10 +84,10 @@ class Selector {
   }
 
  private:
-  // vLLM looks up rows only in packed integers, and transformers only in FP8.
+  // vLLM looks up rows only in packed, symmetric integers, and transformers only in FP8.
   LayerScheme ForEmbedding(const LayerScheme& asked) const {
     if (!is_for_vllm_) return LayerScheme::PlainFp8();
-    if (asked.layout == &PackedIntegerLayout()) return asked;
+    if (asked.layout == &PackedIntegerLayout() && asked.rule != ScaleRule::kMinmax) return asked;
     return *LayerScheme::Find("int8-channel", /*weights_only=*/true);
   }
 

@@ -23,18 +23,34 @@ bool Fits(const files::NamedTensor& tensor, const Step& step, float global_scale
          global == engine::Borrow(&global_scale, step.fused.empty() ? 0 : sizeof(global_scale));
 }
 
+// `form` says what it should hold, and `fits` whether it does.
+absl::StatusOr<files::NamedTensor> ReadOne(
+    const std::string& path, std::string_view form,
+    absl::FunctionRef<bool(const files::NamedTensor&)> fits) {
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord bytes, files::ReadWhole(path));
+  ABSL_ASSIGN_OR_RETURN(files::TensorFile file,
+                        Prefixed(files::DecodeSafetensors(bytes), files::Quoted(path), ": "));
+  if (file.tensors.size() == 1 && fits(file.tensors[0])) return std::move(file.tensors[0]);
+  return Invalid(files::Quoted(path), " does not hold it in ", form);
+}
+
 }  // namespace
+
+absl::Status StoreReplaced(const Step& step, TensorWriter& writer) {
+  const TensorInfo& output = step.output.elements();
+  ABSL_ASSIGN_OR_RETURN(const files::NamedTensor tensor,
+                        ReadOne(step.rounded.at(0), "its own type and size", [&](const auto& read) {
+                          return !read.scaling && read.type == output.type &&
+                                 std::cmp_equal(read.data.size(), output.bytes);
+                        }));
+  return writer.Write(output, 0, tensor.data);
+}
 
 absl::Status StoreRounded(const Step& step, int64_t matrix, float global_scale, PieceBuffer& buffer,
                           TensorWriter& writer) {
-  const std::string path = step.rounded.at(matrix);
-  ABSL_ASSIGN_OR_RETURN(const absl::Cord bytes, files::ReadWhole(path));
-  ABSL_ASSIGN_OR_RETURN(const files::TensorFile file,
-                        Prefixed(files::DecodeSafetensors(bytes), files::Quoted(path), ": "));
-  if (file.tensors.size() != 1 || !Fits(file.tensors[0], step, global_scale)) {
-    return Invalid(files::Quoted(path), " does not hold it in ", step.scheme->name);
-  }
-  const files::NamedTensor& tensor = file.tensors[0];
+  ABSL_ASSIGN_OR_RETURN(const files::NamedTensor tensor,
+                        ReadOne(step.rounded.at(matrix), step.scheme->name,
+                                [&](const auto& read) { return Fits(read, step, global_scale); }));
   const std::span<uint8_t> elements = buffer.Take(static_cast<int64_t>(tensor.data.size()));
   engine::CopyFromCord(tensor.data, elements.data());
   const Encoding& output = step.output;

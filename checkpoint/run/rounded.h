@@ -11,4 +11,7 @@ namespace narrowcast::checkpoint {
 absl::Status StoreRounded(const Step& step, int64_t matrix, float global_scale, PieceBuffer& buffer,
                           TensorWriter& writer);
 
+// The same for a tensor that is not quantized.
+absl::Status StoreReplaced(const Step& step, TensorWriter& writer);
+
 }  // namespace narrowcast::checkpoint

@@ -50,6 +50,9 @@ absl::StatusOr<bool> StepRunner::DoPieces(size_t index, Worker& worker) {
       return worker.writer.Write(step.output.elements(), 0,
                                  engine::Borrow(&*step.constant, sizeof(float)));
     });
+  } else if (!step.scheme && !step.rounded.empty()) {
+    last = shared.converting.Join(
+        1, [&](int64_t /*piece*/) { return StoreReplaced(step, worker.writer); });
   } else if (step.IsCopy()) {
     last = shared.converting.Join(internal::DivideUp(step.input.bytes, kCopyBytes),
                                   [&](int64_t piece) { return Copy(step, piece, worker); });
@@ -154,6 +157,10 @@ absl::Status StepRunner::QuantizePiece(size_t index, const Part& piece, absl::Co
 }
 
 absl::StatusOr<float> StepRunner::SharedGlobalScale(const Step& step, MatrixReader& reader) {
+  const auto agrees = [&](size_t other) {
+    return plan_.steps[other].global_scale == step.global_scale;
+  };
+  if (step.global_scale && std::ranges::all_of(step.fused, agrees)) return *step.global_scale;
   for (const size_t member : step.fused) {
     Weight weight = plan_.steps[member].input;
     // The largest magnitude does not depend on the order, so it is read as it is stored.

@@ -18,6 +18,7 @@ PAGES = [
     "guides/shrink-a-model",
     "guides/quantize-embeddings",
     "guides/check-an-accelerator",
+    "guides/train-in-low-precision",
 ]
 
 

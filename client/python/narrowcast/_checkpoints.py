@@ -79,6 +79,7 @@ class Plan:
         options: Mapping[str, object],
         spell: Callable[[Mapping[str, Any]], str] = as_keywords,
     ) -> None:
+        self._rounded: dict[str, Any] = {"rounded": [], "global_scales": []}
         self.native = engine.plan_checkpoint(
             os.fsencode(model),
             os.fsencode(output),
@@ -90,6 +91,13 @@ class Plan:
         described: dict[str, Any] = json.loads(engine.describe_plan(self.native))
         return described | {"steps": read_steps(described["steps"])}
 
+    def take_rounded(
+        self, files: Sequence[tuple[int, int, str]], global_scales: Mapping[int, float]
+    ) -> None:
+        """Has `write` store the caller's own numbers. `files` has a step, a matrix of that, and a
+        file in the output folder that holds it. `global_scales` are theirs, by step."""
+        self._rounded = {"rounded": files, "global_scales": list(global_scales.items())}
+
     def summary(self) -> dict[str, Any]:
         """As `write` would give it, but for what only a run can tell."""
         return self.write("", None, dry_run=True)
@@ -98,19 +106,17 @@ class Plan:
         self,
         device: Any,
         bar: Any,
-        rounded: Sequence[tuple[int, int, str]] = (),
         publishes: bool = True,
         card: str | None = None,
         syncs: bool = True,
         dry_run: bool = False,
     ) -> dict[str, Any]:
         """Returns the summary. `device` is a name, or a Client. `bar` is a tqdm that counts to 1.
-        `rounded` has a step, a matrix of that, and a file in the output folder that holds the
-        matrix already quantized. `card` is the text of README.md. A temporary copy need not
+        `card` is the text of README.md. A temporary copy need not
         be synced to disk."""
         options = {
             "dry_run": dry_run,
-            "rounded": rounded,
+            **self._rounded,
             "publishes": publishes,
             "card": card,
             "syncs": syncs,

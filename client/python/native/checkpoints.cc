@@ -126,6 +126,9 @@ absl::StatusOr<Json> Write(Planned& planned, const Json& options, PyObject* on_p
     planned.plan.steps.at(matrix.at(0)).rounded[matrix.at(1)] =
         planned.output / matrix.at(2).get<std::string>();
   }
+  for (const Json& scale : options.at("global_scales")) {
+    planned.plan.steps.at(scale.at(0)).global_scale = scale.at(1).get<float>();
+  }
   checkpoint::Summary summary{planned.source, planned.plan};
   if (options.at("dry_run")) return ToJson(summary);
   ABSL_ASSIGN_OR_RETURN(const auto converter, OpenConverter(options.at("device"), convert));

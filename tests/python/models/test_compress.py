@@ -119,8 +119,8 @@ def test_transformers_loads_the_weights_that_later_layers_were_aimed_with(
     save_with_tokenizer("llama", tmp_path / "m")
     rounded, usual = {}, run.BlockRounder.run
 
-    def keep(self, watching):
-        usual(self, watching)
+    def keep(self, *arguments):
+        usual(self, *arguments)
         rounded.update(self._block.state_dict(prefix=f"{self._name}."))
 
     monkeypatch.setattr(run.BlockRounder, "run", keep)
@@ -235,7 +235,8 @@ def test_what_a_run_with_other_inputs_left_is_not_used(
 
 
 def test_a_saved_matrix_in_another_form_is_never_written(llama, text, monkeypatch, quick_samples):
-    monkeypatch.setattr(run.SavingRounder, "global_scale", lambda *_: 1.0)
+    # Fused layers then disagree.
+    monkeypatch.setattr(run.SavingRounder, "global_scale", lambda _, m, __: m.step.index + 1.0)
     with pytest.raises(narrowcast.InvalidArgumentError, match="does not hold it in nvfp4"):
         narrowcast.compress("m", "q", "nvfp4", **SMALL_RUN)
     assert not Path("q/config.json").exists()

@@ -107,7 +107,8 @@ def test_each_loader_gets_the_embedding_and_the_head_in_its_own_form(tmp_path, n
     ends = {"include": ["embed_tokens", "lm_head"]}
     with pytest.raises(narrowcast.Error, match="fails to initialize a packed embedding"):
         narrowcast.quantize_checkpoint("m", "q", "nvfp4", **ends)
-    narrowcast.quantize_checkpoint("m", "v", "nvfp4", loaders="vllm", **ends)
+    narrowcast.quantize_checkpoint("m", "v", "int4-group32-asym", loaders="vllm", **ends)
+    assert "model.embed_tokens.weight_zero_point" not in tensors_in(tmp_path / "v")
     assert tensors_in(tmp_path / "v")["model.embed_tokens.weight_packed"].dtype == torch.int32
     narrowcast.quantize_checkpoint("m", "q", "nvfp4", loaders="transformers", **ends)
     assert tensors_in(tmp_path / "q")["model.embed_tokens.weight"].dtype == torch.float8_e4m3fn

@@ -1,6 +1,7 @@
 """4-bit activations and an FP8 cache, against llm-compressor and transformers."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,12 @@ def by_llm_compressor(folder, **options):
     )
 
 
-def test_it_writes_what_llm_compressor_does_and_evaluate_simulates_both(tmp_path):
+@pytest.fixture
+def unbalanced(monkeypatch):
+    monkeypatch.setattr(run.Balancer, "balance", lambda *_: None)
+
+
+def test_it_writes_what_llm_compressor_does_and_evaluate_simulates_both(tmp_path, unbalanced):
     save_with_tokenizer("llama", tmp_path / "m")
     summary = narrowcast.compress("m", "q", "nvfp4", activations="nvfp4", **SMALL_RUN)
     by_llm_compressor("peer", scheme="NVFP4")
@@ -69,7 +75,7 @@ def test_it_writes_what_llm_compressor_does_and_evaluate_simulates_both(tmp_path
     assert kl["q"] < 0.8 * kl["peer"]
 
 
-def test_weights_are_rounded_for_the_inputs_that_they_will_see(tmp_path):
+def test_weights_are_rounded_for_the_inputs_that_they_will_see(tmp_path, unbalanced):
     save_with_tokenizer("llama", tmp_path / "m")
     narrowcast.compress("m", "q", "nvfp4", activations="nvfp4", **SMALL_RUN)
     narrowcast.compress("m", "unaware", "nvfp4", **SMALL_RUN)
@@ -81,6 +87,50 @@ def test_weights_are_rounded_for_the_inputs_that_they_will_see(tmp_path):
         for folder in ("q", "unaware")
     )
     assert alone < aware < 0.97 * unaware
+
+
+@pytest.mark.parametrize(
+    ("name", "changed"),
+    [
+        ("llama", ["input_layernorm", "post_attention_layernorm"]),
+        ("phi3", ["input_layernorm", "post_attention_layernorm"]),
+        ("starcoder2", ["input_layernorm", "post_attention_layernorm"]),
+        # The router reads the second norm too, and Gemma adds 1 to each norm's weights.
+        ("mixtral", ["input_layernorm"]),
+        ("gemma2", []),
+    ],
+)
+def test_loud_channels_are_evened_out_where_that_changes_nothing(
+    tmp_path, monkeypatch, name, changed
+):
+    save_with_tokenizer(name, tmp_path / "m")
+
+    def louder(key, tensor):
+        loud = torch.ones(tensor.shape[-1]).index_fill(0, torch.arange(0, tensor.shape[-1], 16), 32)
+        if "layernorm" in key and name != "gemma2":
+            return tensor * loud.to(tensor)
+        reads_norm = re.search(
+            r"(\b[qkv]|qkv|gate|up)_proj.weight|c_fc.weight|w[13].weight|gate.weight", key
+        )
+        return tensor / loud.to(tensor) if reads_norm else tensor
+
+    edit_weights(tmp_path / "m", lambda all: {k: louder(k, v) for k, v in all.items()})
+    options = SMALL_RUN | {"activations": "nvfp4", "loaders": "vllm"}
+    narrowcast.compress("m", "q", "nvfp4", **options)
+    original, stored = tensors_in(tmp_path / "m"), tensors_in(tmp_path / "q")
+    norms = [key for key in original if re.fullmatch(r".*\.0\.\w*norm.weight", key)]
+    assert (
+        sorted(k.split(".")[-2] for k in norms if not torch.equal(original[k], stored[k]))
+        == changed
+    )
+    for key in norms:
+        assert ((stored[key] / original[key]).float().log2().frac().nan_to_num() == 0).all()
+    monkeypatch.setattr(run.Balancer, "balance", lambda *_: None)
+    narrowcast.compress("m", "uneven", "nvfp4", **options)
+    even, uneven = (
+        narrowcast.evaluate("m", f, data="text", length=96)["kl"] for f in ("q", "uneven")
+    )
+    assert even < (0.7 if changed else 1.1) * uneven
 
 
 @pytest.mark.parametrize(
@@ -142,7 +192,7 @@ def test_after_a_kill_the_scales_are_the_same(tmp_path, monkeypatch):
     options = SMALL_RUN | {"activations": "nvfp4", "kv_cache": "fp8"}
     narrowcast.compress("m", "whole", "nvfp4", **options)
     with monkeypatch.context() as patch:
-        kill_after(patch, 14)
+        kill_after(patch, 17)
         with pytest.raises(Killed):
             narrowcast.compress("m", "q", "nvfp4", **options)
     narrowcast.compress("m", "q", "nvfp4", **options)

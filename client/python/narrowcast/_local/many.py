@@ -1,7 +1,7 @@
 """Converts many tensors at once. CUDA tensors of one type and shape share each launch.
 
-The work for each tensor is done natively, or by `map` over whole lists: a GPU takes about a microsecond for a
-matrix of a million elements, which is less than a Python function's call.
+The work for each tensor is done natively, or by `map` over whole lists: a GPU takes about a
+microsecond for a matrix of a million elements, which is less than a Python function's call.
 """
 
 import math

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import torch
 
 from narrowcast._dtypes import bits_of, name_of
@@ -84,13 +83,16 @@ def _largest_magnitudes(matrices: dict[Step, Tensor]) -> dict[int, float]:
     return largest
 
 
+def stored_global_scale(largest: float) -> float:
+    """Of NVFP4 weights that reach so far. Checkpoints store its reciprocal, so that is finite."""
+    scale = float(calls.quantize([largest], "nvfp4").global_scale[0])
+    return max(scale, torch.finfo(torch.float32).tiny)
+
+
 def _global_scales(steps: list[Step], largest: dict[int, float], device: Any) -> Tensor:
-    """The engine's, for a tensor that reaches as far as all that are fused."""
     shared = [max(largest[index] for index in step.fused) for step in steps]
-    scale_for = {x: calls.quantize([x], "nvfp4").global_scale[0] for x in set(shared)}
-    # The checkpoint stores its reciprocal, which must be finite.
-    scales = np.maximum([scale_for[x] for x in shared], np.finfo(np.float32).tiny)
-    tensor = torch.from_numpy(scales).to(device)
+    scale_for = {each: stored_global_scale(each) for each in set(shared)}
+    tensor = torch.tensor([scale_for[each] for each in shared], dtype=torch.float32, device=device)
     valid = Scaling(True, (), None, None, None, None, tensor)
     checked_scales.remember(valid, "float4_e2m1fn", to_quantize=True)
     return tensor

@@ -13,9 +13,11 @@ import torch
 from narrowcast._models.activations import QuantizedInputs
 from narrowcast._models.blocks import BlockModel, Module, Pass
 from narrowcast._models.compress.aim import Aim
+from narrowcast._models.compress.balance import Balancer
 from narrowcast._models.compress.rounding import Rounder
 from narrowcast._models.compress.stages import Arguments, Stage, find_stages, inputs_of, token_count
 from narrowcast._models.experts import Routed, StackedExperts, has_stacked_experts
+from narrowcast._models.matrices import Found
 from narrowcast._models.text.samples import in_batches
 
 # Beside its own tokens, each expert is given so many from the whole layer, which together count as
@@ -78,16 +80,27 @@ class BlockRounder:
     def __init__(self, name: str, block: Module, batches: list[Batch], rounder: Rounder) -> None:
         self._name, self._block, self._batches, self._rounder = name, block, batches, rounder
         self._original = copy.deepcopy(block)
+        self._found: dict[str, list[Found]] = {}
         rounder.inputs = QuantizedInputs()
 
-    def run(self, watching: AbstractContextManager[None] | None = None) -> None:
+    def run(
+        self, watching: AbstractContextManager[None] | None = None, balancer: Balancer | None = None
+    ) -> None:
         """Then takes every batch through the block, and `watching` sees that."""
         first = self._batches[0]
-        for stage in find_stages(self._block, first.quantized.call, first.tokens):
-            if has_stacked_experts(self._block.get_submodule(stage.names[0])):
-                self._round_experts(stage)
-            else:
-                self._round_layers(stage)
+        stages = find_stages(self._block, first.quantized.call, first.tokens)
+        layers = [
+            s for s in stages if not has_stacked_experts(self._block.get_submodule(s.names[0]))
+        ]
+        # They are known by their numbers, so they are found before any of those change.
+        for name in (name for stage in layers for name in stage.names):
+            weight = self._block.get_parameter(f"{name}.weight")
+            self._found[name] = self._rounder.targets.find(weight, f"{self._name}.{name}.weight")
+        if balancer is not None:
+            calls = [batch.original.call for batch in self._batches]
+            balancer.balance((self._original, self._block), calls, layers, self._found)
+        for stage in stages:
+            (self._round_layers if stage in layers else self._round_experts)(stage)
         with watching or nullcontext(), self._rounder.inputs.active():
             for batch in self._batches:
                 batch.original.run_block(self._original)
@@ -104,13 +117,8 @@ class BlockRounder:
                 yield batch, original, quantized
 
     def _round_layers(self, stage: Stage) -> None:
-        weights = {name: self._block.get_parameter(f"{name}.weight") for name in stage.names}
-        found = [
-            each
-            for name, weight in weights.items()
-            for each in self._rounder.targets.find(weight, f"{self._name}.{name}.weight")
-        ]
-        weight = weights[stage.names[0]]
+        found = [each for name in stage.names for each in self._found.pop(name)]
+        weight = self._block.get_parameter(f"{stage.names[0]}.weight")
         corrects_stream = stage.stream and sum(each.matrix.step.rows for each in found) == len(
             weight
         )

@@ -52,3 +52,11 @@ class Planner:
         """There are none unless the cache is to be quantized."""
         steps = plan.describe()["steps"] if self.goals.kv_cache else []
         return Matrices(plan, [step for step in steps if step.makes_keys])
+
+    def vectors(self, plan: Plan) -> Matrices:
+        """The floats of one dimension. There are none unless activations are to be quantized."""
+        steps = plan.describe()["steps"] if self.goals.activations else []
+        return Matrices(
+            plan,
+            [s for s in steps if len(s.outputs[0].shape) == 1 and "float" in s.outputs[0].dtype],
+        )

@@ -15,6 +15,7 @@ from narrowcast._models.activations import QuantizedInputs, global_scale_for
 from narrowcast._models.compress.aim import Aim
 from narrowcast._models.compress.saved import Saved
 from narrowcast._models.matrices import Found, Matrices, Matrix
+from narrowcast._torch.weights import stored_global_scale
 
 
 class Rounder(ABC):
@@ -29,12 +30,17 @@ class Rounder(ABC):
     @abstractmethod
     def round(self, found: list[Found], measure: Callable[[bool], Aim]) -> None: ...
 
-    def global_scale(self, matrix: Matrix) -> float | None:
-        """Fused layers must share it, so it is the plan's, from the original weights."""
-        return engine.planned_global_scale(self.targets.plan.native, matrix.step.index)
+    def global_scale(self, matrix: Matrix, found: list[Found]) -> float | None:
+        """Fused layers must share it. Unless they are all here, the plan reads them."""
+        if not (fused := matrix.step.fused):
+            return None
+        members = [each.stored for each in found if each.matrix.step.index in fused]
+        if len(members) < len(fused):
+            return engine.planned_global_scale(self.targets.plan.native, matrix.step.index)
+        return stored_global_scale(max(float(each.abs().max()) for each in members))
 
     def quantize(self, found: list[Found], aim: Aim) -> dict[Matrix, narrowcast.Quantized]:
-        aimed, moments = aim.solve(torch.cat([each.stored for each in found]).float())
+        aimed, moments = aim.solve(torch.cat([each.stored.float() for each in found]))
         rows = aimed.split([each.matrix.step.rows for each in found])
         # Searched matrices of one form go in one call, which factors the moments once.
         calls = defaultdict(list)
@@ -42,7 +48,7 @@ class Rounder(ABC):
             matrix, form = each.matrix, each.matrix.step.form
             assert form is not None
             alone = None if form.search else matrix
-            calls[form, self.global_scale(matrix), alone].append((matrix, own))
+            calls[form, self.global_scale(matrix, found), alone].append((matrix, own))
         results = {}
         for (form, global_scale, _), members in calls.items():
             whole = narrowcast.quantize(
@@ -64,6 +70,8 @@ class SavingRounder(Rounder):
         self._saved, self._quantizes_inputs = saved, quantizes_inputs
         self.largest_inputs: dict[str, float] = {}
         """By a weight's name, for those that get 4-bit activations."""
+        self.global_scales: dict[int, float] = {}
+        """By a step's index."""
 
     def round(self, found: list[Found], measure: Callable[[bool], Aim]) -> None:
         """It measures only if an earlier run has not saved them all."""
@@ -83,6 +91,10 @@ class SavingRounder(Rounder):
                 saved.save(matrix, result)
         for each in found:
             each.loaded.copy_(narrowcast.dequantize(results[each.matrix], "float32"))
+            if each.matrix.step.fused:
+                self.global_scales[each.matrix.step.index] = float(
+                    results[each.matrix].global_scale
+                )
         largest = float(saved.load(inputs_key, "cpu")) if scaled else 0
         for each in scaled:
             self.largest_inputs[each.matrix.step.name] = largest

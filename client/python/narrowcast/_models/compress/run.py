@@ -12,6 +12,7 @@ import torch
 from narrowcast._checkpoints import as_keywords, notes_of
 from narrowcast._models.blocks import BlockModel, next_block
 from narrowcast._models.calls import Goals, Sampling
+from narrowcast._models.compress.balance import Balancer
 from narrowcast._models.compress.block import BlockRounder, batches_of
 from narrowcast._models.compress.cache import CacheRanges
 from narrowcast._models.compress.calibration import gather_samples, with_held_out
@@ -56,6 +57,8 @@ class _Run:
             note(f"{done} of {len(targets.all)} matrices were rounded by an interrupted run")
         rounder = SavingRounder(targets, self._saved, self._goals.activations is not None)
         cache = CacheRanges(self._planner.key_weights(targets.plan))
+        self._vectors = self._planner.vectors(targets.plan)
+        balancer = Balancer(self._vectors, self._saved) if self._goals.activations else None
         # Most CPUs are much slower in 16 bits.
         model = self._block_model(widened=self._device == "cpu")
         if self._goals.activations:
@@ -66,13 +69,14 @@ class _Run:
             while name := next_block(passes):
                 with model.resident(name) as block:
                     watching = cache.watching(cache.attentions_in(block, name))
-                    BlockRounder(name, block, batches, rounder).run(watching)
+                    BlockRounder(name, block, batches, rounder).run(watching, balancer)
                 bar.update()
+        self.global_scales = rounder.global_scales
         return options | {"largest_inputs": rounder.largest_inputs, "largest_cached": cache.largest}
 
     def rounded_files(self) -> list[tuple[int, int, str]]:
         saved, output = self._saved, self._planner.output
-        if rounded := [matrix for matrix in self._targets.all if matrix in saved]:
+        if rounded := [m for m in self._targets.all + self._vectors.all if m in saved]:
             return [
                 (m.step.index, m.number, str(saved.path(m).relative_to(output))) for m in rounded
             ]
@@ -155,9 +159,9 @@ def compress_model(
                 options = fitter.widened(widened)
             with timed("rounding"):
                 plan = planner.plan(run.round(options, rows))
-            files = run.rounded_files()
+            plan.take_rounded(run.rounded_files(), run.global_scales)
             with timed("writing"), progress("Writing", 1) as bar:
-                summary = plan.write("cpu", bar, files, publishes=False, card="")
+                summary = plan.write("cpu", bar, publishes=False, card="")
             summary["notes"] += run.notes_on_the_rest()
             with timed("evaluating"):
                 staged = output / described["staging_folder"]
@@ -167,7 +171,7 @@ def compress_model(
             base = hub_name(folder.path) if folder.path == model else model.as_posix()
             card = model_card(folder.path, base, _settings(goals, sampling, rows), summary)
             with timed("writing"), progress("Checking the files", 1) as bar:
-                plan.write("cpu", bar, files, card=card)
+                plan.write("cpu", bar, card=card)
     for line in notes_of(summary):
         note(line)
     return summary | {

@@ -1,0 +1,177 @@
+"""Evens out the channels of a layer's input before that is quantized, as SmoothQuant does.
+
+A block's one scale serves sixteen channels, so a loud one drowns the others. Each channel is
+divided by a factor in the norm or the layer that makes it, and its weights are multiplied by the
+same. The factors are powers of two, so the model still computes the very same bits, and that is
+how a maker is recognized in a model of any architecture.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+
+import torch
+
+from narrowcast import convert
+from narrowcast._models.blocks import Call, Module
+from narrowcast._models.compress.saved import Saved
+from narrowcast._models.compress.stages import Stage, inputs_of
+from narrowcast._models.matrices import Found, Matrices
+
+_MOST_DOUBLINGS = 6
+_ONE_BATCH_IN = 4  # So many are enough to size the channels.
+# A token that is louder than so many times the median counts as if it were not.
+_LOUDEST = 4
+
+
+def _factors_for(inputs: Iterable[torch.Tensor], weights: torch.Tensor) -> torch.Tensor:
+    """They share the unevenness equally between the inputs and the weights. A channel's peaks
+    matter more than its mean, so its size is from its fourth powers."""
+    fourth = torch.zeros(weights.shape[1], dtype=torch.float64, device=weights.device)
+    for batch in inputs:
+        x = batch.flatten(0, -2).float()
+        size = x.norm(dim=1, keepdim=True)
+        limit = _LOUDEST * size.median()
+        fourth += (x * torch.where(size > limit, limit / size, 1)).pow(4).sum(0)
+    loud, heavy = fourth.sqrt(), weights.float().square().mean(0)
+    doublings = ((loud + loud.median() / 100) / (heavy + heavy.mean() / 100)).log2() / 4
+    doublings = (doublings - doublings.median()).nan_to_num(0)
+    return torch.exp2(doublings.round().clamp(-_MOST_DOUBLINGS, _MOST_DOUBLINGS)).float()
+
+
+@dataclass(frozen=True)
+class Maker:
+    """Entries of a norm, or rows of a Linear layer, that give a stage's input channels."""
+
+    module: str
+    first: int
+
+
+def _candidates(block: Module, stage: Stage, channels: int) -> Iterator[Maker]:
+    for name, module in block.named_modules():
+        weight = getattr(module, "weight", None)
+        if name in stage.names or not isinstance(weight, torch.Tensor):
+            continue
+        is_layer = isinstance(module, torch.nn.Linear) and len(weight) % channels == 0
+        if is_layer or weight.shape == (channels,):
+            yield from (Maker(name, first) for first in range(0, len(weight), channels))
+
+
+def _move(block: Module, stage: Stage, maker: Maker, factors: torch.Tensor) -> None:
+    for parameter in block.get_submodule(maker.module).parameters(recurse=False):
+        rows = parameter[maker.first : maker.first + len(factors)]
+        rows /= factors.view(-1, *[1] * (rows.ndim - 1)).to(rows.dtype)
+    for name in stage.names:
+        weight = block.get_parameter(f"{name}.weight")
+        weight.mul_(factors.to(weight.dtype))
+
+
+def _hidden(output: object) -> torch.Tensor:
+    first = output[0] if isinstance(output, tuple) else output
+    assert isinstance(first, torch.Tensor)
+    return first
+
+
+class Balancer:
+    def __init__(self, vectors: Matrices, saved: Saved) -> None:
+        """`vectors` are the checkpoint's tensors of one dimension, such as its norms and biases."""
+        self._vectors, self._saved = vectors, saved
+        # By a stage's layers. Blocks are mostly alike, so what suited the last is tried first.
+        self._makers: dict[tuple[str, ...], Maker | None] = {}
+
+    def balance(
+        self,
+        blocks: tuple[Module, Module],
+        calls: list[Call],
+        stages: list[Stage],
+        matrices: dict[str, list[Found]],
+    ) -> None:
+        """Changes both copies of a block, and the stored numbers of its `matrices`, which lie in
+        the second. It saves the vectors that it changes."""
+        stored_of = cache(partial(self._stored_of, blocks[1], calls[0].name, stages, matrices))
+
+        def takes_4_bit_inputs(name: str) -> bool:
+            return bool(stored_of(name)) and all(each.matrix.step.fused for each in matrices[name])
+
+        def factors_of(stage: Stage) -> torch.Tensor:
+            given = (inputs_of(stage, blocks[0], call)[0] for call in calls[::_ONE_BATCH_IN])
+            weights = torch.cat([blocks[0].get_parameter(f"{name}.weight") for name in stage.names])
+            return _factors_for((each[0] for each in given if each), weights)
+
+        chosen = [(s, factors_of(s)) for s in stages if all(map(takes_4_bit_inputs, s.names))]
+        for stage, factors in chosen:
+            if maker := self._find_maker(blocks[0], calls[0], stage, factors, stored_of):
+                for block in blocks:
+                    _move(block, stage, maker, factors)
+                for name in (maker.module, *stage.names):
+                    self._follow(stored_of(name))
+
+    def _stored_of(
+        self,
+        block: Module,
+        prefix: str,
+        stages: list[Stage],
+        matrices: dict[str, list[Found]],
+        name: str,
+    ) -> list[Found]:
+        """All of a module's parameters, or none unless the output can change each of them."""
+        # A global scale follows the numbers only if all that share it are rounded together.
+        stage = next((stage.names for stage in stages if name in stage.names), [])
+        together = {each.matrix.step.index for layer in stage for each in matrices[layer]}
+        found = []
+        for part, tensor in block.get_submodule(name).named_parameters(recurse=False):
+            own = matrices.get(name, [])
+            if tensor.ndim == 1:
+                own = self._vectors.find(tensor[:, None], f"{prefix}.{name}.{part}")
+            steps = [each.matrix.step for each in own]
+            if sum(step.rows for step in steps) != len(tensor):
+                return []
+            if not all(together.issuperset(step.fused) for step in steps):
+                return []
+            found += own
+        return found
+
+    def _find_maker(
+        self,
+        block: Module,
+        call: Call,
+        stage: Stage,
+        factors: torch.Tensor,
+        stored_of: Callable[[str], list[Found]],
+    ) -> Maker | None:
+        key = tuple(stage.names)
+        if key in self._makers and self._makers[key] is None:
+            return None
+        wanted = _hidden(call.run(block))
+        candidates = _candidates(block, stage, len(factors))
+        for maker in sorted(candidates, key=lambda each: each != self._makers.get(key)):
+            if stored_of(maker.module) and _keeps(block, call, stage, maker, factors, wanted):
+                self._makers[key] = maker
+                return maker
+        self._makers.setdefault(key, None)
+        return None
+
+    def _follow(self, found: list[Found]) -> None:
+        for each in found:
+            each.follow_loaded()
+            if each.matrix.step.form is None:
+                dtype = each.matrix.step.outputs[0].dtype
+                self._saved.save(each.matrix, convert(each.stored, dtype, overflow="error"))
+
+
+def _keeps(
+    block: Module,
+    call: Call,
+    stage: Stage,
+    maker: Maker,
+    factors: torch.Tensor,
+    wanted: torch.Tensor,
+) -> bool:
+    """Whether the block's output is the same with the factors moved."""
+    modules = map(block.get_submodule, (maker.module, *stage.names))
+    before = [(each, each.clone()) for module in modules for each in module.parameters(False)]
+    _move(block, stage, maker, factors)
+    same = torch.equal(_hidden(call.run(block)), wanted)
+    for parameter, original in before:
+        parameter.copy_(original)
+    return same
