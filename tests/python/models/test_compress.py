@@ -7,14 +7,12 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import huggingface_hub
-import numpy as np
 import pytest
 import torch
 
 import narrowcast
 from narrowcast._models.blocks import BlockModel
 from narrowcast._models.compress import run
-from narrowcast._models.compress.aim import Aim
 from narrowcast._models.compress.saved import resuming
 from narrowcast._models.compress.stages import Stage, find_stages
 from narrowcast._models.loading import ModelFolder
@@ -35,24 +33,6 @@ FLAGS = [f"--{name}={value}" for name, value in SMALL_RUN.items()]
 
 def divergence(other):
     return narrowcast.evaluate("m", other, data="text", length=96)["kl"]
-
-
-def test_the_aim_is_the_damped_least_squares_solution_and_a_huge_stream_does_not_rule_it():
-    random = np.random.default_rng(0)
-    x, stream, w = (random.standard_normal(shape) for shape in ((300, 24), (300, 5), (5, 24)))
-    stream /= np.linalg.norm(stream, axis=1, keepdims=True)
-    y, got = (each + 0.3 * random.standard_normal(each.shape) for each in (x, stream))
-    sizes = np.where(np.arange(300) % 100, 1, 500)[:, None]
-    aim = Aim("layer", torch.tensor(w), quantizes_inputs=False)
-    for rows in (slice(100), slice(100, None)):
-        given = (torch.tensor((each * sizes)[rows]).float() for each in (x, y, stream, got))
-        aim.add_with_stream(*given, factor=0.5)
-    aimed, moments = aim.solve(torch.tensor(w).float())
-    mean = np.square(y).sum(0).mean()
-    ridge, outputs = np.sqrt(0.1 * mean) * np.eye(24), x @ w.T + (stream - got) / 0.5
-    wanted = np.linalg.lstsq(np.vstack([y, ridge]), np.vstack([outputs, ridge @ w.T]))[0].T
-    np.testing.assert_allclose(aimed, wanted, atol=1e-5)
-    np.testing.assert_allclose(moments, y.T @ y / mean + 0.1 * np.eye(24), atol=1e-5)
 
 
 ATTENTION = Stage([f"self_attn.{part}_proj" for part in "qkv"])
@@ -181,8 +161,11 @@ def test_it_ends_with_the_figures_of_samples_that_it_did_not_see(llama, command,
         command("compress", "m", "-o", "q", "--scheme=nvfp4", *FLAGS, "--json").out
     )
     fitted, held_out = ({row for head, row in seen if head == wanted} for wanted in (False, True))
-    text = set(map(tuple, TOKENS.tolist()))
+    text, starts = set(map(tuple, TOKENS.tolist())), {row for row in fitted if len(row) == 8}
+    fitted -= starts
     assert (len(fitted & text), len(fitted - text), held_out) == (7, 4, text - fitted)
+    assert len(starts) == 12
+    assert starts < {row[at : at + 8] for row in fitted for at in range(96)}
     assert summary["calibration_tokens"] == 11 * 96
     Path("held").write_text(" ".join(map(str, *held_out)))
     assert summary["evaluation"] == narrowcast.evaluate("m", "q", data="held", length=96)

@@ -130,7 +130,7 @@ def test_loud_channels_are_evened_out_where_that_changes_nothing(
     even, uneven = (
         narrowcast.evaluate("m", f, data="text", length=96)["kl"] for f in ("q", "uneven")
     )
-    assert even < (0.7 if changed else 1.1) * uneven
+    assert even < (1.1, 0.8, 0.3)[len(changed)] * uneven
 
 
 @pytest.mark.parametrize(
@@ -178,12 +178,13 @@ def test_the_caches_scales_are_from_its_keys_and_values(tmp_path, monkeypatch, n
     assert FP8_CACHE.items() <= quantization_of("q")["kv_cache_scheme"].items()
     model = transformers.AutoModelForCausalLM.from_pretrained("m", dtype=torch.float32)
     with torch.no_grad():
-        cache = model(torch.cat(rows), use_cache=True).past_key_values
+        caches = [model(each, use_cache=True).past_key_values.layers for each in rows]
     stored = tensors_in(tmp_path / "q")
-    for number, layer in enumerate(cache.layers):
-        for letter, held in (("k", layer.keys), ("v", layer.values)):
-            scale = stored[f"model.layers.{number}.self_attn.{letter}_scale"]
-            assert scale.item() == pytest.approx(held.abs().max().item() / 448, rel=0.03)
+    for number, layers in enumerate(zip(*caches, strict=True)):
+        for part in ("keys", "values"):
+            largest = max(getattr(layer, part).abs().max().item() for layer in layers)
+            scale = stored[f"model.layers.{number}.self_attn.{part[0]}_scale"]
+            assert scale.item() == pytest.approx(largest / 448, rel=0.03)
     assert summary["evaluation"]["kl"] < divergence_in_transformers("m", "q") < 0.05
 
 

@@ -9,10 +9,16 @@ This is the idea of GPTAQ (Li et al., 2025) and Qronos (Zhang et al., 2025).
 import torch
 
 from narrowcast._models.activations import as_nvfp4
+from narrowcast._models.compress.outliers import sizes_of, within
 
 # This share of the mean diagonal is added to the moments. It keeps W' near W, and the feedback
 # small, in directions that the samples say little about.
 _DAMPING = 0.1
+# Attention's sinks are a few tokens that are hundreds of times as large as the rest. Their inputs
+# would set the damping, and so stop all correction. And a token that is a sink in only one of the
+# models has a miss that would outweigh all others together. So neither counts for more than this
+# multiple of the median.
+_OUTLIER = 16
 
 
 def _add_products(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
@@ -23,36 +29,32 @@ def _add_products(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) 
         total.addmm_(left.float().T, right.float())
 
 
-def _weighted(rows: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
-    return rows if weights is None else rows * weights.to(rows.dtype)
+def _times(rows: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
+    return rows * factors.to(rows.dtype)
 
 
 class Aim:
-    """Sums over tokens, for the layers that share an input."""
+    """Sums over tokens, for the layers that share an input. They come in batches, with a row for
+    each token, and all through the same one of the two ways to add."""
 
     def __init__(self, name: str, matrix: torch.Tensor, quantizes_inputs: bool) -> None:
-        """`matrix` is any of the layers'."""
-        self._name, self._quantizes_inputs = name, quantizes_inputs
+        """`matrix` is any of the layers', and is not rounded yet."""
+        self._name, self._matrix, self._quantizes_inputs = name, matrix, quantizes_inputs
         columns = matrix.shape[1]
         self.largest_input = torch.zeros((), device=matrix.device)
         """It is measured only if the inputs are quantized."""
         self._moments = torch.zeros(columns, columns, device=matrix.device)
-        self._drift = torch.zeros_like(self._moments)
+        # The misses times the inputs. Only for a layer that adds to the stream are they misses of
+        # the output; the others' are of the input, which serves several layers.
         self._pull: torch.Tensor | None = None
+        self._adds_to_stream = False
 
     def add(
         self, original: torch.Tensor, quantized: torch.Tensor, weights: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        """The inputs in both models, with a row for each token, and what each token's error is
-        multiplied by. Returns the quantized model's, so multiplied."""
-        if self._quantizes_inputs:
-            self.largest_input = self.largest_input.maximum(quantized.abs().max())
-            # The global scale is not known yet. These tokens' own gives errors of the same size.
-            quantized = as_nvfp4(quantized)
-        y = _weighted(quantized, weights)
-        _add_products(self._moments, y, y)
-        _add_products(self._drift, _weighted(original - quantized, weights), y)
-        return y
+    ) -> None:
+        """The inputs in both models, and what each token's error is multiplied by."""
+        y = self._as_given(quantized)
+        self._add(y, original - y, within(sizes_of(y), _OUTLIER), weights)
 
     def add_with_stream(
         self,
@@ -65,20 +67,45 @@ class Aim:
         """For a layer whose output, times `factor`, is added to the residual stream. It is also to
         cancel the error that the stream has gathered.
 
-        A few tokens, such as each sequence's first, may have a stream hundreds of times as large as
-        the rest. Their errors would decide the fit, although the next norm divides them away. So a
-        token whose stream is larger than the median counts for that much less.
+        The next norm divides a token's error by the size of its stream, so one that is larger than
+        the median counts for that much less. That size is the smaller of those before and after
+        this layer: the layers that make a huge stream, and that cancel it again, must do so well.
         """
-        size = original_stream.float().norm(dim=1, keepdim=True)
-        share = torch.where(size > size.median(), size.median() / size, 1)
-        y = self.add(original, quantized, share)
+        self._adds_to_stream = True
+        y, transposed = self._as_given(quantized), self._matrix.T.to(original.dtype)
+        after = original_stream + factor * (original @ transposed)
+        shares = within(sizes_of(original_stream).minimum(sizes_of(after)), 1)
+        misses = (original - y) @ transposed + (original_stream - quantized_stream) / factor
+        self._add(y, misses, shares.minimum(within(sizes_of(y), _OUTLIER)))
+
+    def _as_given(self, quantized: torch.Tensor) -> torch.Tensor:
+        if not self._quantizes_inputs:
+            return quantized
+        self.largest_input = self.largest_input.maximum(quantized.abs().max())
+        # The global scale is not known yet. These tokens' own gives errors of the same size.
+        return as_nvfp4(quantized)
+
+    def _add(
+        self,
+        y: torch.Tensor,
+        misses: torch.Tensor,
+        shares: torch.Tensor,
+        weights: torch.Tensor | None = None,
+    ) -> None:
+        bounds = within(shares * sizes_of(misses), _OUTLIER)
+        if weights is not None:
+            shares = shares * weights
+        y = _times(y, shares)
         if self._pull is None:
-            self._pull = self._moments.new_zeros(original_stream.shape[1], y.shape[1])
-        _add_products(self._pull, _weighted(original_stream - quantized_stream, share / factor), y)
+            self._pull = self._moments.new_zeros(misses.shape[1], y.shape[1])
+        _add_products(self._moments, y, y)
+        _add_products(self._pull, _times(misses, shares * bounds), y)
 
     def solve(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         """W', and the moments to round it with. There are none if every input was zero."""
-        pull = weights @ self._drift + (0 if self._pull is None else self._pull)
+        if self._pull is None:
+            return weights, None
+        pull = self._pull if self._adds_to_stream else weights @ self._pull
         mean = self._moments.diagonal().mean()
         if not (mean.isfinite() and pull.isfinite().all()):
             raise ValueError(

@@ -14,6 +14,7 @@ import torch
 
 from narrowcast import convert
 from narrowcast._models.blocks import Call, Module
+from narrowcast._models.compress.outliers import sizes_of, within
 from narrowcast._models.compress.saved import Saved
 from narrowcast._models.compress.stages import Stage, inputs_of
 from narrowcast._models.matrices import Found, Matrices
@@ -30,9 +31,7 @@ def _factors_for(inputs: Iterable[torch.Tensor], weights: torch.Tensor) -> torch
     fourth = torch.zeros(weights.shape[1], dtype=torch.float64, device=weights.device)
     for batch in inputs:
         x = batch.flatten(0, -2).float()
-        size = x.norm(dim=1, keepdim=True)
-        limit = _LOUDEST * size.median()
-        fourth += (x * torch.where(size > limit, limit / size, 1)).pow(4).sum(0)
+        fourth += (x * within(sizes_of(x), _LOUDEST)).pow(4).sum(0)
     loud, heavy = fourth.sqrt(), weights.float().square().mean(0)
     doublings = ((loud + loud.median() / 100) / (heavy + heavy.mean() / 100)).log2() / 4
     doublings = (doublings - doublings.median()).nan_to_num(0)

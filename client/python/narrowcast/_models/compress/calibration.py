@@ -5,10 +5,12 @@ import torch
 from narrowcast._models.calls import Sampling
 from narrowcast._models.compress.saved import Saved
 from narrowcast._models.loading import ModelFolder
-from narrowcast._models.text import samples
+from narrowcast._models.text import samples, sequences
 
 # For so many samples, one more is held out.
 _PER_HELD_OUT = 8
+_START_LENGTH = 8
+_PIECES_PER_START = 11  # A prime, so that they come from every position of the samples.
 
 
 def with_held_out(count: int) -> int:
@@ -46,3 +48,12 @@ def gather_samples(
     if not holds_out_text:
         own, held_out = _hold_out(own)
     return [text, own], held_out, "data" if holds_out_text else "sampled"
+
+
+def starts_of(folder: ModelFolder, rows: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Many short sequences, cut from the samples. A sequence's first tokens become the sinks that
+    all later ones attend to, and the samples themselves show too few ways to start."""
+    return [
+        sequences.cut_short(folder.tokenizer, each, _START_LENGTH, _PIECES_PER_START)
+        for each in rows
+    ]

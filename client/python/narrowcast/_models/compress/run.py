@@ -15,7 +15,7 @@ from narrowcast._models.calls import Goals, Sampling
 from narrowcast._models.compress.balance import Balancer
 from narrowcast._models.compress.block import BlockRounder, batches_of
 from narrowcast._models.compress.cache import CacheRanges
-from narrowcast._models.compress.calibration import gather_samples, with_held_out
+from narrowcast._models.compress.calibration import gather_samples, starts_of, with_held_out
 from narrowcast._models.compress.card import model_card
 from narrowcast._models.compress.fit import Fitter
 from narrowcast._models.compress.harm import measure_harm
@@ -25,6 +25,7 @@ from narrowcast._models.compress.saved import Saved, resuming
 from narrowcast._models.evaluate.run import evaluate_on
 from narrowcast._models.hub import hub_name, local_folder
 from narrowcast._models.loading import ModelFolder, language_model, running_on
+from narrowcast._models.matrices import Matrix
 from narrowcast._models.progress import note, progress
 from narrowcast._models.text import samples
 
@@ -37,6 +38,10 @@ class _Run:
     ) -> None:
         self._folder, self._planner, self._goals = folder, planner, goals
         self._device, self._saved = device, saved
+        # These are known once it has rounded.
+        self._targets: list[Matrix] = []
+        self._vectors: list[Matrix] = []
+        self.global_scales: dict[int, float] = {}
 
     def choose_widths(self, fitter: Fitter, rows: list[torch.Tensor]) -> dict[str, float | None]:
         """The groups of layers that get 8 bits, each with the harm that 4 would do, if measured."""
@@ -52,18 +57,18 @@ class _Run:
 
     def round(self, options: dict[str, Any], rows: list[torch.Tensor]) -> dict[str, Any]:
         """Returns the options with what it has measured."""
-        self._targets = targets = self._planner.targets(options)
+        targets = self._planner.targets(options)
         if done := sum(matrix in self._saved for matrix in targets.all):
             note(f"{done} of {len(targets.all)} matrices were rounded by an interrupted run")
         rounder = SavingRounder(targets, self._saved, self._goals.activations is not None)
         cache = CacheRanges(self._planner.key_weights(targets.plan))
-        self._vectors = self._planner.vectors(targets.plan)
-        balancer = Balancer(self._vectors, self._saved) if self._goals.activations else None
+        vectors = self._planner.vectors(targets.plan)
+        balancer = Balancer(vectors, self._saved) if self._goals.activations else None
         # Most CPUs are much slower in 16 bits.
         model = self._block_model(widened=self._device == "cpu")
         if self._goals.activations:
             model.run_experts_one_by_one()
-        batches = batches_of(model, rows)
+        batches = batches_of(model, rows + starts_of(self._folder, rows))
         passes = [each for batch in batches for each in (batch.original, batch.quantized)]
         with progress("Rounding", model.blocks_beside(passes[0].call.name)) as bar:
             while name := next_block(passes):
@@ -71,12 +76,13 @@ class _Run:
                     watching = cache.watching(cache.attentions_in(block, name))
                     BlockRounder(name, block, batches, rounder).run(watching, balancer)
                 bar.update()
+        self._targets, self._vectors = targets.all, vectors.all
         self.global_scales = rounder.global_scales
         return options | {"largest_inputs": rounder.largest_inputs, "largest_cached": cache.largest}
 
     def rounded_files(self) -> list[tuple[int, int, str]]:
         saved, output = self._saved, self._planner.output
-        if rounded := [m for m in self._targets.all + self._vectors.all if m in saved]:
+        if rounded := [m for m in self._targets + self._vectors if m in saved]:
             return [
                 (m.step.index, m.number, str(saved.path(m).relative_to(output))) for m in rounded
             ]
@@ -86,7 +92,7 @@ class _Run:
         )
 
     def notes_on_the_rest(self) -> list[str]:
-        matrices = self._targets.all
+        matrices = self._targets
         if not (left := [matrix.step.name for matrix in matrices if matrix not in self._saved]):
             return []
         return [

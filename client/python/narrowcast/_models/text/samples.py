@@ -18,6 +18,8 @@ from narrowcast._models.text.documents import read_documents
 _OWN_LENGTH = 256
 _LEAST_OWN_BATCH = 64
 _MOST_CACHE_BYTES = 7 << 30
+# Recurrent layers keep a state for each row, and pad it to a whole chunk, however short it is.
+_MOST_ROWS_AT_ONCE = 256
 
 
 def from_data(folder: ModelFolder, sampling: Sampling, count: int) -> torch.Tensor:
@@ -69,5 +71,5 @@ def in_batches(samples: list[torch.Tensor], tokens: int) -> list[torch.Tensor]:
         batch
         for rows in samples
         if len(rows) > 0
-        for batch in rows.split(max(tokens // rows.shape[1], 1))
+        for batch in rows.split(min(max(tokens // rows.shape[1], 1), _MOST_ROWS_AT_ONCE))
     ]

@@ -25,6 +25,12 @@ def _opening(tokenizer: Any) -> list[int]:
     return [first for first in tokenizer("a").input_ids[:1] if first not in bare]
 
 
+def _opened(tokenizer: Any, rows: torch.Tensor) -> torch.Tensor:
+    for first in _opening(tokenizer):
+        rows[:, 0] = first
+    return rows
+
+
 def _excerpt(tokenizer: Any, documents: list[Document], samples: int, stretch: int) -> str:
     """Text from all over the documents. Tokenizing all of a large file would take minutes."""
     chats = [document for document in documents if isinstance(document, Chat)]
@@ -49,10 +55,15 @@ def from_documents(
         raise ValueError("most of the text is unknown to the model's tokenizer; give other text")
     length = min(length, len(ids))
     rows = torch.tensor(ids[: len(ids) // length * length]).view(-1, length)
-    rows = rows[torch.linspace(0, len(rows) - 1, min(samples, len(rows))).long()]
-    for first in _opening(tokenizer):
-        rows[:, 0] = first
-    return rows
+    chosen = torch.linspace(0, len(rows) - 1, min(samples, len(rows))).long()
+    return _opened(tokenizer, rows[chosen])
+
+
+def cut_short(tokenizer: Any, rows: torch.Tensor, length: int, one_in: int) -> torch.Tensor:
+    """Pieces from all over the rows, each of which starts as the tokenizer starts a sequence."""
+    length = min(length, rows.shape[1])
+    pieces = rows.unfold(1, length, length).flatten(0, 1)[one_in // 2 :: one_in]
+    return _opened(tokenizer, pieces.clone())
 
 
 def from_model(model: Any, tokenizer: Any, samples: int, length: int, batch: int) -> torch.Tensor:
