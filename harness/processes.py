@@ -10,7 +10,10 @@ import time
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+P = TypeVar("P", bound="Process")
 
 
 def free_address() -> str:
@@ -25,7 +28,7 @@ def is_listening(address: str) -> bool:
         return probe.connect_ex((host, int(port))) == 0
 
 
-def wait_until[T](condition: Callable[[], T], what: str, seconds: float = 180) -> T:
+def wait_until(condition: Callable[[], T], what: str, seconds: float = 180) -> T:
     """Returns the condition's first true value. The longer that takes, the less often it asks."""
     start = time.monotonic()
     while not (value := condition()):
@@ -54,7 +57,7 @@ class Process:
             env={**os.environ, **(env or {})},
         )
 
-    def __enter__(self) -> Self:
+    def __enter__(self: P) -> P:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -63,7 +66,7 @@ class Process:
     def log(self) -> str:
         return Path(self._log.name).read_text(errors="replace")
 
-    def wait_until(self, ready: Callable[[], object], seconds: float = 120) -> Self:
+    def wait_until(self: P, ready: Callable[[], object], seconds: float = 120) -> P:
         try:
             wait_until(lambda: self.child.poll() is not None or ready(), "it is ready", seconds)
         except TimeoutError:

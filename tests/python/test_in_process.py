@@ -91,7 +91,11 @@ def test_an_array_api_library_gets_its_own_arrays_back():
 
 def test_an_object_with_only_dlpack_is_read():
     class Bare:
-        __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
+        def __dlpack__(self, **options):
+            return X.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return X.__dlpack_device__()
 
     assert np.array_equal(narrowcast.convert(Bare(), "int8", rounding="half-up"), reference(X))
 

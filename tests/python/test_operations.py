@@ -140,7 +140,6 @@ def test_a_scheme_means_the_same_in_both_clients(client, cli, tmp_path, scheme, 
         (lambda c: c.convert(X, "int8", out=np.broadcast_to(np.int8(0), X.shape)), "read-only"),
         (lambda c: c.convert(X[0, 0], "f32", out=torch.ones(1).expand(15)), "share memory"),
         (lambda c: c.convert(torch.ones(3), "float8_e3m4"), "torch has no float8_e3m4"),
-        (lambda c: c.convert(torch.ones(3), torch.float4_e2m1fn_x2), "last dimension is even"),
         (lambda c: c.dequantize(X), "takes a Quantized, not a ndarray"),
         (lambda c: c.quantize(c.quantize(X, "int8"), "int8"), "this Quantized is no array"),
         (lambda c: c.quantize(X, "int8", block_shape=4), "no list of integers"),
@@ -203,7 +202,10 @@ def test_out_is_written_whatever_its_layout(any_way, x, make_out):
     assert out.tolist() == X.tolist()
 
 
+@pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="needs torch 2.8")
 def test_torchs_pairs_of_4_bit_floats_go_in_and_out(any_way):
+    with pytest.raises(narrowcast.InvalidArgumentError, match="last dimension is even"):
+        any_way.convert(torch.ones(3), torch.float4_e2m1fn_x2)
     x = torch.tensor([[0.5, 6, -1, 3], [0, 1.5, 2, -4]])
     pairs = any_way.convert(x, torch.float4_e2m1fn_x2)
     assert pairs.dtype == torch.float4_e2m1fn_x2

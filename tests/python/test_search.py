@@ -28,7 +28,7 @@ TARGETS = [
 
 def moments_of(activations, window):
     windows = search_reference.in_blocks(activations, window).transpose(1, 0, 2)
-    return (windows.mT @ windows / len(activations)).astype(np.float32)
+    return (windows.swapaxes(-1, -2) @ windows / len(activations)).astype(np.float32)
 
 
 def activations_for(columns, random, tokens=512):

@@ -54,10 +54,10 @@ class _Fetched:
         self._name = name
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return None if instance is None else self._fetch(vars(instance).get(self._name))
+        return None if instance is None else self._fetch(instance.__dict__.get(self._name))
 
     def __set__(self, instance: object, value: Any) -> None:
-        vars(instance)[self._name] = value
+        instance.__dict__[self._name] = value  # torch 2.7 cannot trace vars().
 
 
 @dataclass(frozen=True)

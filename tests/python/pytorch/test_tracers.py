@@ -13,6 +13,11 @@ import narrowcast
 from tests.python.samples import DEVICES, bits, parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+beyond_torch_2_7 = pytest.mark.xfail(
+    torch.__version__ < "2.8",
+    reason="torch 2.7 cannot compile MX scales, or return a Quantized from a trace",
+    strict=True,
+)
 
 
 def every_call(x):
@@ -65,7 +70,9 @@ ANY_ROWS = ("compile, dynamic", "export", "make_fx, symbolic", "jit.trace")
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize(
+    "tracer", [pytest.param(t, marks=[beyond_torch_2_7] * (t == "compile")) for t in TRACERS]
+)
 def test_a_trace_computes_from_its_new_input(tracer, device):
     traced = TRACERS[tracer](torch.zeros(6, 64, device=device))
     for rows in (6, 9) if tracer in ANY_ROWS else (6,):
@@ -132,6 +139,7 @@ def test_what_cannot_be_traced_says_so(client):
         make_fx(lambda x: narrowcast.quantize(x, "int8", report_error=True).values)(x)
 
 
+@beyond_torch_2_7
 def test_a_result_leaves_a_compiled_function_whole():
     def quantize(x):
         return narrowcast.quantize(x, "nvfp4", global_scale=1e-4, rounding="stochastic")
@@ -145,6 +153,7 @@ def test_a_result_leaves_a_compiled_function_whole():
     assert bits(restore(q)) == bits(narrowcast.dequantize(wanted))
 
 
+@beyond_torch_2_7
 def test_an_exported_program_runs_in_another_process(root, tmp_path):
     x = torch.randn(4, 32)
     program = torch.export.export(Calls(lambda x: narrowcast.quantize(x, "nvfp4")), (x,))

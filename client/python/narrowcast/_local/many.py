@@ -49,7 +49,7 @@ class _Grouped(calls.InProcess):
 
 
 def _listed(tensors: Iterable[Any]) -> list[Any]:
-    if hasattr(tensors, "keys") or isinstance(tensors, Quantized | Packed):
+    if hasattr(tensors, "keys") or isinstance(tensors, (Quantized, Packed)):
         raise InvalidArgumentError(f"give a list of tensors, not a {type(tensors).__name__}")
     return list(tensors)
 
