@@ -2,7 +2,10 @@
 
 import os
 import re
+import shlex
 import subprocess
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import narrowcast
 from harness.models import EMBEDDER, MODEL, download, reference_text
+from harness.processes import Process, free_address, is_listening
 
 PAGES = [
     "cli",
@@ -35,13 +39,32 @@ def test_the_examples_run(page, root, build_dir, server, tmp_path, monkeypatch):
     if (command := f"narrowcast compress {MODEL}") in text:
         text = text.replace(command, f"python -m narrowcast._models.compress {download(MODEL)}")
     monkeypatch.setenv("PYTHONPATH", str(root / "client/python"))
-    blocks, names = blocks_of(text), {}
+    monkeypatch.setenv("HF_HUB_DISABLE_UPDATE_CHECK", "1")
+    monkeypatch.setenv("no_proxy", "localhost", prepend=",")
+    address = free_address()
+    blocks, names = blocks_of(re.sub(r"\b8000\b", address.split(":")[1], text)), {}
     assert blocks
-    for language, code in blocks:
-        if language == "sh":
-            subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
-        else:
-            exec(code, names)
+    with ExitStack() as serving:
+        for language, code in blocks:
+            if code.startswith("transformers serve"):
+                process = serving.enter_context(Process(shlex.split(code)))
+                process.wait_until(lambda: is_listening(address))
+            elif language == "sh":
+                subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
+            else:
+                exec(code, names)
+
+
+@pytest.mark.skipif("NARROWCAST_LLAMA_CPP" not in os.environ, reason="set NARROWCAST_LLAMA_CPP")
+def test_the_way_to_llama_cpp(root, tmp_path):
+    narrowcast.compress(download(MODEL), tmp_path / "smol-nvfp4", "nvfp4", samples=32, length=16)
+    (tmp_path / "llama.cpp").symlink_to(Path(os.environ["NARROWCAST_LLAMA_CPP"]).resolve())
+    guide = (root / "docs/guides/shrink-a-model.md").read_text()
+    commands = "\n".join(re.findall(r"^\$ (.*\.gguf\b.*)", guide, re.MULTILINE))
+    answer = subprocess.check_output(["bash", "-ec", commands], cwd=tmp_path, text=True)
+    assert "five, six" in answer
+    ours = (tmp_path / "smol-nvfp4/model.safetensors").stat().st_size
+    assert (tmp_path / "smol.gguf").stat().st_size < 1.05 * ours
 
 
 def test_every_link_leads_to_a_file(root):
