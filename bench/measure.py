@@ -10,6 +10,15 @@ import torch
 Job = Callable[[], object]
 
 
+def seconds_until_done(job: Job) -> float:
+    """Of one run, from an idle GPU to an idle GPU, so that no call hides behind another."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    _result = job()  # Freeing it is no part of the job.
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
 def gpu_seconds(job: Job, repeats: int = 15) -> float:
     """The median time between events around a job, with the queue kept full."""
     job()

@@ -1,7 +1,6 @@
 """Thousands of matrices, as a mixture of experts has them."""
 
 import statistics
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,28 +9,19 @@ from typing import Any
 import torch
 
 import narrowcast
-from bench.measure import Job, copy_bandwidth, require_same
+from bench.measure import Job, copy_bandwidth, require_same, seconds_until_done
 from bench.report import print_table
 
 
-def seconds_until_done(job: Job) -> float:
-    """From an idle GPU to an idle GPU, so that no call hides behind another."""
-    times = []
-    for _ in range(7):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        result = job()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-        del result
-    return statistics.median(times)
+def median_seconds(job: Job) -> float:
+    return statistics.median(seconds_until_done(job) for _ in range(7))
 
 
 def rows(tensors: list[torch.Tensor], ceiling: float) -> Iterator[list[str]]:
     size = sum(x.nbytes for x in tensors)
 
     def shares(moved: int, *jobs: Job) -> list[str]:
-        return [f"{moved / seconds_until_done(job) / ceiling:.1%}" for job in jobs]
+        return [f"{moved / median_seconds(job) / ceiling:.1%}" for job in jobs]
 
     def listed(job: Any) -> object:
         return list(job())

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ import torch
 import transformers
 
 import narrowcast
-from bench.measure import require_same
+from bench.measure import require_same, seconds_until_done
 from bench.models.peer import peer_scales, peer_scheme
 from bench.report import print_table
 from harness.models import MODEL, download, reference_text
@@ -22,15 +21,9 @@ LLAMA_3_8B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "max_positio
 
 
 def least_seconds(job: Callable[[], Any]) -> tuple[float, Any]:
-    """Of three runs, the first of which may compile kernels."""
-    times = []
-    for _ in range(3):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        result = job()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return min(times), result
+    """With its result, from a first run that may compile kernels."""
+    result = job()
+    return min(seconds_until_done(job) for _ in range(3)), result
 
 
 def peer_gptq(weights: torch.Tensor, moments: torch.Tensor, scheme: str) -> Any:
