@@ -67,7 +67,7 @@ const ArchitectureRow& CommonRow() {
 
 std::span<const ArchitectureRow> ArchitectureRows() {
   static const auto* const kRows = new std::vector<ArchitectureRow>{
-      {.model_types = "llama|mistral|qwen[23]", .packs_embedding = true},
+      {.model_types = "llama|mistral|qwen3", .packs_embedding = true},
       {.model_types = "qwen3_5_moe(_text)?", .stacked = &kQwenStack},
       {.model_types = "qwen3_vl_moe(_text)?", .stacked = &kQwenVisionStack},
       // The sweep allows for MXFP8's activations, so it passes this fault of vLLM's Marlin kernels,

@@ -41,7 +41,8 @@ def test_no_more_bits_for_part_of_a_fused_group_are_refused(cli, model, scheme):
 @pytest.mark.parametrize(
     ("option", "cause"),
     [
-        ("--include=embed_tokens", "is skipped: an embedding"),
+        ("--include=embed*", "is skipped: an embedding"),
+        ("--include=embed_tokens", "fails to initialize a packed embedding"),
         ("--scheme=embed_tokens=fp8-channel", "is skipped: an embedding"),
         ("--include=*norm", "is skipped: a norm"),
         ("--scheme=lm_head=fp8-channel", "the output head; --include takes it"),

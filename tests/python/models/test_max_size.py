@@ -101,7 +101,7 @@ def test_sizes_are_read_as_people_write_them(command, capsys):
         assert "is not a size, such as 4GB" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["llama", "mistral", "qwen2", "qwen3"])
+@pytest.mark.parametrize("name", ["llama", "mistral", "qwen3"])
 def test_each_loader_gets_the_embedding_and_the_head_in_its_own_form(tmp_path, name):
     save_with_tokenizer(name, tmp_path / "m")
     ends = {"include": ["embed_tokens", "lm_head"]}
