@@ -5,7 +5,9 @@ import tomllib
 
 
 def versions_in(text):
-    return set(re.findall(r"([\w-]+)(?:\[\w+\])?[>=]?=(\d+\.\d+)", text.replace("pytorch-cpu", "torch")))
+    return set(
+        re.findall(r"([\w-]+)(?:\[\w+\])?[>=]?=(\d+\.\d+)", text.replace("pytorch-cpu", "torch"))
+    )
 
 
 def test_every_floor_is_pinned_in_an_environment_of_the_tests(root):
