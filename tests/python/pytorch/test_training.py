@@ -184,7 +184,10 @@ for placement in (Shard(0), Shard(1), Replicate()):
     pairs = dict(narrowcast.quantize_weights({"a.weight": x}, {}, "fp8-channel"))
     wanted = dict(narrowcast.quantize_weights({"a.weight": whole}, {}, "fp8-channel"))
     assert torch.equal(pairs["a.weight_scale"], wanted["a.weight_scale"])
-dist.destroy_process_group()
+dist.barrier()
+# Gloo's threads outlive even a destroyed group, and one that frees a tensor while Python shuts down
+# aborts the process.
+os._exit(0)
 """
 
 
