@@ -60,11 +60,9 @@ def test_each_size_fits_loads_and_is_closer_than_the_last(tmp_path, name, scheme
 def test_the_group_that_matters_gets_the_bits_and_the_choice_is_printed(tmp_path, command):
     save_with_tokenizer("llama", tmp_path / "m")
 
-    def louder(name, tensor):
-        """The last MLP then outweighs all else in the stream."""
-        return tensor * 30 if name == "model.layers.1.mlp.down_proj.weight" else tensor
-
-    edit_weights(tmp_path / "m", lambda all: {k: louder(k, v) for k, v in all.items()})
+    # The last MLP then outweighs all else in the stream, and the first adds next to nothing.
+    gains = {f"model.layers.{n}.mlp.down_proj.weight": gain for n, gain in enumerate((1 / 30, 30))}
+    edit_weights(tmp_path / "m", lambda all: {k: v * gains.get(k, 1) for k, v in all.items()})
     gate = tensors_in(tmp_path / "m")["model.layers.1.mlp.gate_proj.weight"]
     size = smallest("nvfp4") + int(3.1 * gate.numel() * (1 - 4.5 / 8)) + 4096
     flags = [f"--{name}={value}" for name, value in SMALL_RUN.items()]

@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict
 
 import torch
 
 import narrowcast
-from narrowcast._dtypes import bits_of
 from narrowcast._engine import engine
 from narrowcast._models.activations import QuantizedInputs, global_scale_for
 from narrowcast._models.compress.aim import Aim
+from narrowcast._models.compress.panels import quantize_in_panels
 from narrowcast._models.compress.saved import Saved
 from narrowcast._models.matrices import Found, Matrices, Matrix
+from narrowcast._steps import Form
 from narrowcast._torch.weights import stored_global_scale
 
 
@@ -42,25 +42,21 @@ class Rounder(ABC):
     def quantize(self, found: list[Found], aim: Aim) -> dict[Matrix, narrowcast.Quantized]:
         aimed, moments = aim.solve(torch.cat([each.stored.float() for each in found]))
         rows = aimed.split([each.matrix.step.rows for each in found])
-        # Searched matrices of one form go in one call, which factors the moments once.
-        calls = defaultdict(list)
-        for each, own in zip(found, rows, strict=True):
-            matrix, form = each.matrix, each.matrix.step.form
-            assert form is not None
-            alone = None if form.search else matrix
-            calls[form, self.global_scale(matrix, found), alone].append((matrix, own))
         results = {}
-        for (form, global_scale, _), members in calls.items():
-            whole = narrowcast.quantize(
-                torch.cat([own for _, own in members]),
-                importance=moments if form.search else None,
-                global_scale=global_scale,
-                **asdict(form),
-            )
-            first = 0
-            for matrix, own in members:
-                results[matrix] = _rows_of(whole, first, len(own))
-                first += len(own)
+        # Searched matrices of one form go together, so that the moments are factored once.
+        searched: dict[tuple[Form, float | None], dict[Matrix, torch.Tensor]] = defaultdict(dict)
+        for each, own in zip(found, rows, strict=True):
+            form, global_scale = each.matrix.step.form, self.global_scale(each.matrix, found)
+            assert form is not None
+            if form.search and moments is not None:
+                searched[form, global_scale][each.matrix] = own
+            else:
+                plain = narrowcast.quantize(own, global_scale=global_scale, **asdict(form))
+                results[each.matrix] = plain
+        for (form, global_scale), members in searched.items():
+            assert moments is not None
+            made = quantize_in_panels(list(members.values()), moments, form, global_scale)
+            results.update(zip(members, made, strict=True))
         return results
 
 
@@ -99,19 +95,3 @@ class SavingRounder(Rounder):
         for each in scaled:
             self.largest_inputs[each.matrix.step.name] = largest
             self.inputs.add(each.loaded, global_scale_for(largest))
-
-
-def _rows_of(whole: narrowcast.Quantized, first: int, count: int) -> narrowcast.Quantized:
-    """All of them, unless its blocks are one row high."""
-
-    def cut(tensor: Any) -> Any:
-        if not isinstance(tensor, narrowcast.Packed):
-            return tensor[first : first + count]
-        # A row of zero points need not be whole bytes.
-        if bits_of(tensor.dtype) * tensor.shape[1] % 8 != 0:
-            return cut(tensor.unpack())
-        data = cut(tensor.data.view(tensor.shape[0], -1)).flatten()
-        return narrowcast.Packed(data, tensor.dtype, (count, tensor.shape[1]))
-
-    zero_point = None if whole.zero_point is None else cut(whole.zero_point)
-    return replace(whole, values=cut(whole.values), scale=cut(whole.scale), zero_point=zero_point)
