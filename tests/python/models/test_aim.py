@@ -36,7 +36,7 @@ def aimed(w, *given):
 def least_squares(w, y, outputs, shares):
     y, outputs = y * shares, outputs * shares
     mean = np.square(y).sum(0).mean()
-    ridge = np.sqrt(0.1 * mean) * np.eye(COLUMNS)
+    ridge = np.sqrt(max(0.1, 12 * COLUMNS / len(y)) * mean) * np.eye(COLUMNS)
     solution = np.linalg.lstsq(np.vstack([y, ridge]), np.vstack([outputs, ridge @ w.T]))[0].T
     return solution, y.T @ y / mean + 0.1 * np.eye(COLUMNS)
 
@@ -53,6 +53,16 @@ def test_it_is_the_damped_solution_over_all_batches(layer):
     for rows in (slice(1000), slice(1000, None)):
         aim.add(*(torch.tensor(each[rows]).float() for each in (x, y, shares)))
     assert_same(aim.solve(torch.tensor(w).float()), least_squares(w, y, x @ w.T, shares))
+
+
+def test_a_layer_that_is_wide_for_its_tokens_does_not_fit_their_noise(layer):
+    w, x, _, stream, got = layer
+    few = [each[:48] for each in (x, x, stream, got)]
+    noise = (stream - got)[:48] / 0.5
+    fitted_to_noise = np.linalg.lstsq(x[:48], noise)[0]
+    assert np.linalg.norm(aimed(w, *few)[0] - w) < 0.15 * np.linalg.norm(fitted_to_noise)
+    y = layer[2][:48]
+    assert_same(aimed(w, x[:48], y), least_squares(w, y, x[:48] @ w.T, 1))
 
 
 def test_a_token_counts_by_the_smaller_of_its_streams_before_and_after(layer):

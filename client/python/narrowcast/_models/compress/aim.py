@@ -14,6 +14,10 @@ from narrowcast._models.compress.outliers import sizes_of, within
 # This share of the mean diagonal is added to the moments. It keeps W' near W, and the feedback
 # small, in directions that the samples say little about.
 _DAMPING = 0.1
+# Most of a miss cannot be predicted, and a wide layer would fit it all the same, to the harm of the
+# tokens that the samples lack. So W' is damped by this times the columns for each token, if that is
+# more.
+_DAMPING_BY_WIDTH = 12
 # Attention's sinks are a few tokens that are hundreds of times as large as the rest. Their inputs
 # would set the damping, and so stop all correction. And a token that is a sink in only one of the
 # models has a miss that would outweigh all others together. So neither counts for more than this
@@ -48,6 +52,7 @@ class Aim:
         # the output; the others' are of the input, which serves several layers.
         self._pull: torch.Tensor | None = None
         self._adds_to_stream = False
+        self._tokens = 0
 
     def add(
         self, original: torch.Tensor, quantized: torch.Tensor, weights: torch.Tensor | None = None
@@ -98,6 +103,7 @@ class Aim:
         y = _times(y, shares)
         if self._pull is None:
             self._pull = self._moments.new_zeros(misses.shape[1], y.shape[1])
+        self._tokens += len(y)
         _add_products(self._moments, y, y)
         _add_products(self._pull, _times(misses, shares * bounds), y)
 
@@ -116,6 +122,8 @@ class Aim:
             return weights, None
         moments = self._moments / (2 * mean)
         moments = moments + moments.T
+        damped = moments.clone()
+        damped.diagonal().add_(max(_DAMPING, _DAMPING_BY_WIDTH * len(moments) / self._tokens))
+        correction = torch.cholesky_solve(pull.T / mean, torch.linalg.cholesky(damped)).T
         moments.diagonal().add_(_DAMPING)
-        correction = torch.cholesky_solve(pull.T / mean, torch.linalg.cholesky(moments)).T
         return weights + correction, moments
