@@ -7,8 +7,9 @@ import weakref
 from typing import Any
 
 from narrowcast._operands import storage_of
+from narrowcast._results import TENSORS
 
-_ROLES = ("scale", "zero_point", "global_scale")
+_ROLES = TENSORS[1:]
 
 # By a tensor's id: what drops the entry when the tensor goes, what it is valid as, and whether that
 # holds for a quantize too, which allows less.
