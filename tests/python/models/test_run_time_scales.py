@@ -123,8 +123,6 @@ def test_loud_channels_are_evened_out_where_that_changes_nothing(
         sorted(k.split(".")[-2] for k in norms if not torch.equal(original[k], stored[k]))
         == changed
     )
-    for key in norms:
-        assert ((stored[key] / original[key]).float().log2().frac().nan_to_num() == 0).all()
     monkeypatch.setattr(run.Balancer, "balance", lambda *_: None)
     narrowcast.compress("m", "uneven", "nvfp4", **options)
     even, uneven = (

@@ -37,12 +37,6 @@ class Found:
     loaded: torch.Tensor
     """A view of its rows in the model."""
 
-    def follow_loaded(self) -> None:
-        """Once those have been multiplied by powers of two. They may be in a narrower type."""
-        stored = self.stored.float()
-        factors = self.loaded.float() / stored.to(self.loaded.dtype).float()
-        self.stored = stored * torch.exp2(factors.nan_to_num(1, 1).log2().round())
-
 
 def read(plan: Plan, matrix: Matrix, rows: int, columns: int, device: Any = "cpu") -> torch.Tensor:
     """Its first rows and columns. Bands go through memory that stays in the host's cache."""

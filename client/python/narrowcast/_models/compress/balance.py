@@ -2,8 +2,8 @@
 
 A block's one scale serves sixteen channels, so a loud one drowns the others. Each channel is
 divided by a factor in the norm or the layer that makes it, and its weights are multiplied by the
-same. The factors are powers of two, so the model still computes the very same bits, and that is
-how a maker is recognized in a model of any architecture.
+same. If the factors are powers of two, the model still computes the very same bits. That is how a
+maker is recognized in a model of any architecture.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -35,7 +35,13 @@ def _factors_for(inputs: Iterable[torch.Tensor], weights: torch.Tensor) -> torch
     loud, heavy = fourth.sqrt(), weights.float().square().mean(0)
     doublings = ((loud + loud.median() / 100) / (heavy + heavy.mean() / 100)).log2() / 4
     doublings = (doublings - doublings.median()).nan_to_num(0)
-    return torch.exp2(doublings.round().clamp(-_MOST_DOUBLINGS, _MOST_DOUBLINGS)).float()
+    return torch.exp2(doublings.clamp(-_MOST_DOUBLINGS, _MOST_DOUBLINGS)).float()
+
+
+def _trial_factors(weights: torch.Tensor) -> torch.Tensor:
+    """Powers of two that move every channel, in no pattern that a block could have too."""
+    picks = torch.randint(4, (weights.shape[1],), generator=torch.Generator().manual_seed(0))
+    return torch.tensor([0.25, 0.5, 2, 4])[picks].to(weights.device)
 
 
 @dataclass(frozen=True)
@@ -59,10 +65,9 @@ def _candidates(block: Module, stage: Stage, channels: int) -> Iterator[Maker]:
 def _move(block: Module, stage: Stage, maker: Maker, factors: torch.Tensor) -> None:
     for parameter in block.get_submodule(maker.module).parameters(recurse=False):
         rows = parameter[maker.first : maker.first + len(factors)]
-        rows /= factors.view(-1, *[1] * (rows.ndim - 1)).to(rows.dtype)
+        rows /= factors.view(-1, *[1] * (rows.ndim - 1))
     for name in stage.names:
-        weight = block.get_parameter(f"{name}.weight")
-        weight.mul_(factors.to(weight.dtype))
+        block.get_parameter(f"{name}.weight").mul_(factors)
 
 
 def _hidden(output: object) -> torch.Tensor:
@@ -99,7 +104,7 @@ class Balancer:
 
         chosen = [(s, factors_of(s)) for s in stages if all(map(takes_4_bit_inputs, s.names))]
         for stage, factors in chosen:
-            if maker := self._find_maker(blocks[0], calls[0], stage, factors, stored_of):
+            if maker := self._find_maker(blocks[0], calls[0], stage, stored_of):
                 for block in blocks:
                     _move(block, stage, maker, factors)
                 for name in (maker.module, *stage.names):
@@ -131,17 +136,13 @@ class Balancer:
         return found
 
     def _find_maker(
-        self,
-        block: Module,
-        call: Call,
-        stage: Stage,
-        factors: torch.Tensor,
-        stored_of: Callable[[str], list[Found]],
+        self, block: Module, call: Call, stage: Stage, stored_of: Callable[[str], list[Found]]
     ) -> Maker | None:
         key = tuple(stage.names)
         if key in self._makers and self._makers[key] is None:
             return None
         wanted = _hidden(call.run(block))
+        factors = _trial_factors(block.get_parameter(f"{stage.names[0]}.weight"))
         candidates = _candidates(block, stage, len(factors))
         for maker in sorted(candidates, key=lambda each: each != self._makers.get(key)):
             if stored_of(maker.module) and _keeps(block, call, stage, maker, factors, wanted):
@@ -152,7 +153,7 @@ class Balancer:
 
     def _follow(self, found: list[Found]) -> None:
         for each in found:
-            each.follow_loaded()
+            each.stored = each.loaded.clone()
             if each.matrix.step.form is None:
                 dtype = each.matrix.step.outputs[0].dtype
                 self._saved.save(each.matrix, convert(each.stored, dtype, overflow="error"))
