@@ -7,7 +7,6 @@ and only then handed to the engine.
 
 import math
 from dataclasses import asdict
-from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import torch
@@ -55,22 +54,28 @@ def quantize_in_panels(
         errors[:, own], restored[:, order[own]] = wanted - got, got
         panels.insert(0, panel)
 
-    def of_rows(part: str, dtype: str, rows: slice) -> Any:
+    heights = [len(matrix) for matrix in matrices]
+
+    def by_matrix(part: str, dtype: str) -> list[Any]:
         """torch can neither join nor index the narrow types."""
         if getattr(panels[0], part) is None:
-            return None
-        floats = [narrowcast.convert(getattr(panel, part), "float32")[rows] for panel in panels]
-        return narrowcast.convert(torch.cat(floats, 1)[:, blocks.argsort()], dtype)
+            return [None] * len(matrices)
+        floats = [narrowcast.convert(getattr(panel, part), "float32") for panel in panels]
+        ordered = torch.cat(floats, 1)[:, blocks.argsort()]
+        return [narrowcast.convert(rows, dtype) for rows in ordered.split(heights)]
 
+    scales, zero_points = by_matrix("scale", form.scale_dtype), by_matrix("zero_point", form.dtype)
     # Each restored number is a code times its scale, so this finds the same codes again.
     return [
         narrowcast.quantize(
-            restored[rows],
+            rows,
             dtype=form.dtype,
             block_shape=form.block_shape,
-            scale=of_rows("scale", form.scale_dtype, rows),
-            zero_point=of_rows("zero_point", form.dtype, rows),
+            scale=scale,
+            zero_point=zero_point,
             global_scale=global_scale,
         )
-        for rows in starmap(slice, pairwise(accumulate(map(len, matrices), initial=0)))
+        for rows, scale, zero_point in zip(
+            restored.split(heights), scales, zero_points, strict=True
+        )
     ]
