@@ -30,6 +30,12 @@ class Call:
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
 
+    @property
+    def size(self) -> int:
+        """In bytes, which are mostly those of the hidden states."""
+        given = *self.arguments, *self.keywords.values()
+        return sum(each.nbytes for each in given if isinstance(each, torch.Tensor))
+
     def run(self, block: Module) -> Any:
         """With the block or a copy of it. A block may write to its inputs, so it gets copies."""
 
@@ -52,18 +58,19 @@ class Pass:
         self._state: Any = None  # A Call, a block's output, or at last the model's.
         self._may_go_on = True
 
-    def _advanced(self) -> Any:
+    def advance(self) -> Any:
+        """To the next block, if it is through the last. That frees the last one's input."""
         if self._may_go_on:
             self._state, self._may_go_on = self._greenlet.switch(self._state), False
         return self._state
 
     @property
     def has_ended(self) -> bool:
-        return not isinstance(self._advanced(), Call)
+        return not isinstance(self.advance(), Call)
 
     @property
     def call(self) -> Call:
-        state = self._advanced()
+        state = self.advance()
         assert isinstance(state, Call)
         return state
 
@@ -75,11 +82,11 @@ class Pass:
 
     def skip_block(self, output: Any) -> None:
         """Goes on as if the block that it waits for had given that."""
-        self._advanced()
+        self.advance()
         self._state, self._may_go_on = output, True
 
     def take_output(self) -> Any:
-        output, self._state = self._advanced(), None
+        output, self._state = self.advance(), None
         return output
 
 

@@ -17,6 +17,7 @@ import torch
 import transformers
 
 from narrowcast._models.calls import DEVICES
+from narrowcast._models.memory import available_memory
 from narrowcast._models.shards import checked_shards
 from narrowcast._models.text.text_files import read_json_object, refuse_lfs_pointer
 
@@ -39,6 +40,14 @@ def gpu_limits(device: str, most: int | None) -> dict[int, int]:
     if device == "gpu" and not gpus:
         raise ValueError("the device is to be a GPU, but torch finds none")
     return {gpu: torch.cuda.mem_get_info(gpu)[0] * 3 // 4 if most is None else most for gpu in gpus}
+
+
+def free_memory_on(device: torch.device) -> int:
+    """In bytes, with what torch keeps for its own next tensors."""
+    if device.type == "cpu":
+        return available_memory()
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + kept
 
 
 @contextmanager
@@ -124,6 +133,11 @@ class ModelFolder:
         self.shards = checked_shards(path)
 
     @property
+    def size(self) -> int:
+        """Of its weights, in bytes."""
+        return sum(shard.stat().st_size for shard in self.shards)
+
+    @property
     def can_sample(self) -> bool:
         return bool(self._class.can_generate()) and not self.config.is_encoder_decoder
 
@@ -173,7 +187,7 @@ class ModelFolder:
         """The weights fill the GPUs, then `host_bytes` of memory, and then stay on disk."""
         # Most CPUs are much slower in 16 bits, but a large model fits only so. Widening doubles the
         # weights, and the margin beyond that is for the copies that stacking experts makes.
-        widens = not gpus and 2.5 * sum(shard.stat().st_size for shard in self.shards) < host_bytes
+        widens = not gpus and 2.5 * self.size < host_bytes
         return self.load_placed(
             torch.float32 if widens else self.narrow_dtype,
             device_map="auto",

@@ -16,7 +16,8 @@ from narrowcast import convert
 from narrowcast._models.blocks import Call, Module
 from narrowcast._models.compress.outliers import sizes_of, within
 from narrowcast._models.compress.saved import Saved
-from narrowcast._models.compress.stages import Stage, inputs_of
+from narrowcast._models.compress.stages import Stage
+from narrowcast._models.compress.walk import Walk
 from narrowcast._models.matrices import Found, Matrices
 
 _MOST_DOUBLINGS = 6
@@ -98,7 +99,8 @@ class Balancer:
             return bool(stored_of(name)) and all(each.matrix.step.fused for each in matrices[name])
 
         def factors_of(stage: Stage) -> torch.Tensor:
-            given = (inputs_of(stage, blocks[0], call)[0] for call in calls[::_ONE_BATCH_IN])
+            walks = (Walk(blocks[0], call, [stage]) for call in calls[::_ONE_BATCH_IN])
+            given = (walk.inputs_of(stage)[0] for walk in walks)
             weights = torch.cat([blocks[0].get_parameter(f"{name}.weight") for name in stage.names])
             return _factors_for((each[0] for each in given if each), weights)
 

@@ -15,8 +15,10 @@ from narrowcast._models.blocks import BlockModel, Module, Pass
 from narrowcast._models.compress.aim import Aim
 from narrowcast._models.compress.balance import Balancer
 from narrowcast._models.compress.rounding import Rounder
-from narrowcast._models.compress.stages import Arguments, Stage, find_stages, inputs_of, token_count
+from narrowcast._models.compress.stages import Arguments, Stage, find_stages, token_count
+from narrowcast._models.compress.walk import Walk
 from narrowcast._models.experts import Routed, StackedExperts, has_stacked_experts
+from narrowcast._models.loading import free_memory_on
 from narrowcast._models.matrices import Found
 from narrowcast._models.text.samples import in_batches
 
@@ -25,6 +27,9 @@ from narrowcast._models.text.samples import in_batches
 # to the others.
 _SHARED_TOKENS, _SHARED_WORTH = 2048, 256
 _TOKENS_AT_ONCE = 8192
+# Batches that wait inside the block, in both models, hold up to about so many copies of their
+# hidden states. If that is too much, each stage runs the block from its start.
+_COPIES_WHILE_WAITING, _MOST_WAITING_BYTES = 12, 12 << 30
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,11 @@ def batches_of(model: BlockModel, rows: list[torch.Tensor]) -> list[Batch]:
         Batch(ids.numel(), model.start(ids, with_head=False), model.start(ids, with_head=False))
         for ids in in_batches(rows, _TOKENS_AT_ONCE)
     ]
+
+
+def _have_room_to_wait(batches: list[Batch], device: torch.device) -> bool:
+    needed = _COPIES_WHILE_WAITING * sum(batch.original.call.size for batch in batches)
+    return needed <= min(_MOST_WAITING_BYTES, free_memory_on(device) // 2)
 
 
 @dataclass(frozen=True)
@@ -81,16 +91,24 @@ class BlockRounder:
         self._name, self._block, self._batches, self._rounder = name, block, batches, rounder
         self._original = copy.deepcopy(block)
         self._found: dict[str, list[Found]] = {}
+        self._stages = find_stages(block, batches[0].quantized.call, batches[0].tokens)
+        self._may_wait = _have_room_to_wait(batches, next(block.parameters()).device)
+        # Of the passes that are not through the block yet.
+        self._walks = {
+            each: Walk(model, each.call, self._stages)
+            for batch in batches
+            for each, model in ((batch.original, self._original), (batch.quantized, block))
+        }
         rounder.inputs = QuantizedInputs()
 
     def run(
         self, watching: AbstractContextManager[None] | None = None, balancer: Balancer | None = None
     ) -> None:
-        """Then takes every batch through the block, and `watching` sees that."""
-        first = self._batches[0]
-        stages = find_stages(self._block, first.quantized.call, first.tokens)
+        """Takes every batch through the block. `watching` sees only layers that are rounded."""
         layers = [
-            s for s in stages if not has_stacked_experts(self._block.get_submodule(s.names[0]))
+            stage
+            for stage in self._stages
+            if not has_stacked_experts(self._block.get_submodule(stage.names[0]))
         ]
         # They are known by their numbers, so they are found before any of those change.
         for name in (name for stage in layers for name in stage.names):
@@ -99,22 +117,33 @@ class BlockRounder:
         if balancer is not None:
             calls = [batch.original.call for batch in self._batches]
             balancer.balance((self._original, self._block), calls, layers, self._found)
-        for stage in stages:
-            (self._round_layers if stage in layers else self._round_experts)(stage)
-        with watching or nullcontext(), self._rounder.inputs.active():
-            for batch in self._batches:
-                batch.original.run_block(self._original)
-                batch.quantized.run_block(self._block)
+        with watching or nullcontext():
+            for stage in self._stages:
+                (self._round_layers if stage in layers else self._round_experts)(stage)
+            with self._rounder.inputs.active():
+                for each in list(self._walks):
+                    self._finish(each)
+
+    def _finish(self, each: Pass) -> None:
+        each.skip_block(self._walks.pop(each).output())
+        each.advance()
 
     def _inputs(
         self, stage: Stage
     ) -> Iterator[tuple[Batch, tuple[Arguments, Any], tuple[Arguments, Any]]]:
+        """Once for a stage. The block may write to a batch's as soon as the next is asked for."""
         for batch in self._batches:
-            original = inputs_of(stage, self._original, batch.original.call)
+            walks = self._walks[batch.original], self._walks[batch.quantized]
+            original = walks[0].inputs_of(stage)
             with self._rounder.inputs.active():
-                quantized = inputs_of(stage, self._block, batch.quantized.call)
+                quantized = walks[1].inputs_of(stage)
             if original[0] and quantized[0]:
                 yield batch, original, quantized
+            if stage is self._stages[-1]:
+                self._finish(batch.original)
+            if not self._may_wait:
+                for walk in walks:
+                    walk.go_back()
 
     def _round_layers(self, stage: Stage) -> None:
         found = [each for name in stage.names for each in self._found.pop(name)]

@@ -10,5 +10,6 @@ def sizes_of(rows: torch.Tensor) -> torch.Tensor:
 
 def within(sizes: torch.Tensor, multiple: float) -> torch.Tensor:
     """The factors that bring them down to that multiple of their median. Zeros do not count."""
-    limit = multiple * sizes.where(sizes > 0, torch.nan).nanmedian()
+    # nanmedian would wait for the GPU.
+    limit = multiple * sizes.where(sizes > 0, torch.nan).nanquantile(0.5, interpolation="lower")
     return torch.where(sizes > limit, limit / sizes, 1)

@@ -1,7 +1,7 @@
 """Finds, by watching a block run, in which order its layers are to be rounded."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -61,7 +61,7 @@ class _Additions(TorchFunctionMode):
 
 
 @contextmanager
-def _watching(
+def watching(
     modules: Iterable[tuple[str, Module]], on_call: Callable[[str, Arguments], None]
 ) -> Iterator[None]:
     def hook(name: str, _: Module, arguments: Arguments, keywords: dict[str, Any]) -> None:
@@ -90,7 +90,7 @@ def find_stages(block: Module, call: Call, tokens: int) -> list[Stage]:
                 follow = partial(lambda name, _, __, output: additions.follow(output, name), name)
                 watchers.enter_context(module.register_forward_hook(follow))
         watchers.enter_context(
-            _watching(
+            watching(
                 modules.items(), lambda name, given: calls.append((name, next(iter(given), None)))
             )
         )
@@ -112,23 +112,3 @@ def find_stages(block: Module, call: Call, tokens: int) -> list[Stage]:
             has_stream = addend is not None and streams and len(stage.names) == 1
             stage.stream = streams[0] if has_stream else None
     return list(stages.values())
-
-
-class _Reached(Exception):
-    pass
-
-
-def inputs_of(stage: Stage, block: Module, call: Call) -> tuple[Arguments, Any]:
-    """Runs the block as far as the stage. Returns the arguments of its first module, which are
-    empty if it does not run, and the residual stream if it adds to that."""
-    seen: dict[str | None, Arguments] = {}
-
-    def on_call(name: str, given: Arguments) -> None:
-        seen[name] = given
-        if name == stage.names[0]:
-            raise _Reached
-
-    watched = [name for name in (stage.stream, stage.names[0]) if name is not None]
-    with _watching(((n, block.get_submodule(n)) for n in watched), on_call), suppress(_Reached):
-        call.run(block)
-    return seen.get(stage.names[0], ()), seen.get(stage.stream, (None,))[0]

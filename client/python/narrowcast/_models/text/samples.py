@@ -17,7 +17,8 @@ from narrowcast._models.text.documents import read_documents
 # Many short samples cover more subjects than a few long ones, and take less time to write.
 _OWN_LENGTH = 256
 _LEAST_OWN_BATCH = 64
-_MOST_CACHE_BYTES = 7 << 30
+# The cache may always take the first, and more while it and the weights stay within the second.
+_CACHE_BYTES, _CACHE_AND_WEIGHTS_BYTES = 7 << 30, 20 << 30
 # Recurrent layers keep a state for each row, and pad it to a whole chunk, however short it is.
 _MOST_ROWS_AT_ONCE = 256
 
@@ -48,7 +49,9 @@ def _own_batch(folder: ModelFolder, device: str, count: int, length: int) -> int
     allows. That depends on its memory, and not on what is free, so that a seed's samples repeat."""
     if device == "cpu" or not (per_token := folder.cache_bytes_per_token):
         return _LEAST_OWN_BATCH
-    room = min(torch.cuda.get_device_properties(device).total_memory // 8, _MOST_CACHE_BYTES)
+    total = torch.cuda.get_device_properties(device).total_memory
+    spare = min(total // 2, _CACHE_AND_WEIGHTS_BYTES) - folder.size
+    room = max(min(total // 8, _CACHE_BYTES), spare)
     rounds = math.ceil(count / max(room // (per_token * length), 1))
     return max(math.ceil(count / rounds), _LEAST_OWN_BATCH)
 
