@@ -141,6 +141,7 @@ def compress_model(
     def timed(phase: str) -> Iterator[None]:
         before = time.monotonic()
         yield
+        torch.cuda.empty_cache()  # The next phase's tensors have other sizes.
         seconds[phase] = seconds.get(phase, 0) + time.monotonic() - before
 
     with timed("all"), running_on(asked_device) as device:

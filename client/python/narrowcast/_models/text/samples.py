@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from narrowcast._models.calls import Sampling
-from narrowcast._models.loading import ModelFolder, gpu_limits
+from narrowcast._models.loading import ModelFolder, free_memory_on, gpu_limits
 from narrowcast._models.memory import available_memory
 from narrowcast._models.progress import note
 from narrowcast._models.text import sequences
@@ -56,6 +56,15 @@ def _own_batch(folder: ModelFolder, device: str, count: int, length: int) -> int
     return max(math.ceil(count / rounds), _LEAST_OWN_BATCH)
 
 
+def _make_room_for_cache(folder: ModelFolder, device: str, tokens: int) -> None:
+    """The cache's tensors grow at every step, and torch would keep memory of each size that they
+    have had. If it holds one large piece, it uses that again and again."""
+    if device != "cpu":
+        wanted = (folder.cache_bytes_per_token or 0) * tokens * 5 // 4
+        size = min(wanted, free_memory_on(torch.device(device)) // 2)
+        torch.empty(size, dtype=torch.uint8, device=device)
+
+
 def from_model(
     folder: ModelFolder, device: str, count: int, length: int, seed: int, scratch: Path
 ) -> torch.Tensor:
@@ -65,6 +74,7 @@ def from_model(
         model = folder.load_model(gpus, available_memory() // 2, Path(offloaded))
         torch.manual_seed(seed)
         batch = _own_batch(folder, device, count, length)
+        _make_room_for_cache(folder, device, min(batch, count) * length)
         return sequences.from_model(model, folder.tokenizer, count, length, batch)
 
 
