@@ -141,6 +141,11 @@ class BlockModel:
         }
         remove_hook_from_module(self.model, recurse=True)
         for module in self.model.modules():
+            # accelerate leaves each module's own method as an attribute. That is a cycle, which
+            # would keep the weights of the model, and of every copy of a block, until Python
+            # happens to collect them.
+            if getattr(vars(module).get("forward"), "__func__", None) is type(module).forward:
+                del module.forward
             for name, buffer in module.named_buffers(recurse=False):
                 setattr(module, name, buffer.to(device))
         for name in self.block_names:
