@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import narrowcast
 from narrowcast._models.compress.aim import Aim
 
 TOKENS, COLUMNS, OUTPUTS = 3000, 24, 5
@@ -53,6 +54,15 @@ def test_it_is_the_damped_solution_over_all_batches(layer):
     for rows in (slice(1000), slice(1000, None)):
         aim.add(*(torch.tensor(each[rows]).float() for each in (x, y, shares)))
     assert_same(aim.solve(torch.tensor(w).float()), least_squares(w, y, x @ w.T, shares))
+
+
+def test_with_4_bit_activations_it_is_the_solution_for_the_rounded_inputs(layer):
+    w, x, y = (each.astype(np.float32) for each in layer[:3])
+    aim = Aim("layer", torch.tensor(w), quantizes_inputs=True)
+    aim.add(torch.tensor(x), torch.tensor(y))
+    rounded = narrowcast.dequantize(narrowcast.quantize(y, "nvfp4"), "float32")
+    assert_same(aim.solve(torch.tensor(w)), least_squares(w, rounded, x @ w.T, 1))
+    assert aim.largest_input == np.abs(y).max()
 
 
 def test_a_layer_that_is_wide_for_its_tokens_does_not_fit_their_noise(layer):

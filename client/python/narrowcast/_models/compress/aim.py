@@ -4,11 +4,15 @@ Let X be a layer's inputs in the original model, and Y those in the model as it 
 Its rounded weights Q should keep Q Y close to W X. Up to a constant, that error is the one of
 (Q - W') Y, where W' is the least-squares solution. So the engine rounds W' with the moments of Y.
 This is the idea of GPTAQ (Li et al., 2025) and Qronos (Zhang et al., 2025).
+
+With 4-bit activations, Y is rounded as a loader will round it. Later layers are not shown the error
+of that. They would learn to cancel it for text like the samples, and the model would end further
+from the original, most of all on other text.
 """
 
 import torch
 
-from narrowcast._models.activations import as_nvfp4
+import narrowcast
 from narrowcast._models.compress.outliers import sizes_of, within
 
 # This share of the mean diagonal is added to the moments. It keeps W' near W, and the feedback
@@ -88,7 +92,8 @@ class Aim:
             return quantized
         self.largest_input = self.largest_input.maximum(quantized.abs().max())
         # The global scale is not known yet. These tokens' own gives errors of the same size.
-        return as_nvfp4(quantized)
+        restored: torch.Tensor = narrowcast.fake_quantize(quantized, "nvfp4")
+        return restored
 
     def _add(
         self,

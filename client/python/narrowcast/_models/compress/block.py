@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from narrowcast._models.activations import QuantizedInputs
 from narrowcast._models.blocks import BlockModel, Module, Pass
 from narrowcast._models.compress.aim import Aim
 from narrowcast._models.compress.balance import Balancer
@@ -99,7 +98,6 @@ class BlockRounder:
             for batch in batches
             for each, model in ((batch.original, self._original), (batch.quantized, block))
         }
-        rounder.inputs = QuantizedInputs()
 
     def run(
         self, watching: AbstractContextManager[None] | None = None, balancer: Balancer | None = None
@@ -120,9 +118,8 @@ class BlockRounder:
         with watching or nullcontext():
             for stage in self._stages:
                 (self._round_layers if stage in layers else self._round_experts)(stage)
-            with self._rounder.inputs.active():
-                for each in list(self._walks):
-                    self._finish(each)
+            for each in list(self._walks):
+                self._finish(each)
 
     def _finish(self, each: Pass) -> None:
         each.skip_block(self._walks.pop(each).output())
@@ -134,9 +131,7 @@ class BlockRounder:
         """Once for a stage. The block may write to a batch's as soon as the next is asked for."""
         for batch in self._batches:
             walks = self._walks[batch.original], self._walks[batch.quantized]
-            original = walks[0].inputs_of(stage)
-            with self._rounder.inputs.active():
-                quantized = walks[1].inputs_of(stage)
+            original, quantized = (walk.inputs_of(stage) for walk in walks)
             if original[0] and quantized[0]:
                 yield batch, original, quantized
             if stage is self._stages[-1]:
@@ -183,8 +178,7 @@ class BlockRounder:
                 aim.largest_input = inputs().largest.float()
             for x, y, weights in inputs().of_expert(expert):
                 if inner:
-                    with self._rounder.inputs.active():
-                        x, y = original.hidden(expert, x), experts.hidden(expert, y)
+                    x, y = original.hidden(expert, x), experts.hidden(expert, y)
                 aim.add(x, y, weights)
             return aim
 

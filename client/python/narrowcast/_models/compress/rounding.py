@@ -9,7 +9,6 @@ import torch
 
 import narrowcast
 from narrowcast._engine import engine
-from narrowcast._models.activations import QuantizedInputs, global_scale_for
 from narrowcast._models.compress.aim import Aim
 from narrowcast._models.compress.panels import quantize_in_panels
 from narrowcast._models.compress.saved import Saved
@@ -24,8 +23,6 @@ class Rounder(ABC):
 
     def __init__(self, targets: Matrices) -> None:
         self.targets = targets
-        self.inputs = QuantizedInputs()
-        """For the matrices of the current block."""
 
     @abstractmethod
     def round(self, found: list[Found], measure: Callable[[bool], Aim]) -> None: ...
@@ -91,7 +88,6 @@ class SavingRounder(Rounder):
                 self.global_scales[each.matrix.step.index] = float(
                     results[each.matrix].global_scale
                 )
-        largest = float(saved.load(inputs_key, "cpu")) if scaled else 0
-        for each in scaled:
-            self.largest_inputs[each.matrix.step.name] = largest
-            self.inputs.add(each.loaded, global_scale_for(largest))
+        if scaled:
+            largest = float(saved.load(inputs_key, "cpu"))
+            self.largest_inputs |= {each.matrix.step.name: largest for each in scaled}

@@ -66,8 +66,6 @@ class _Run:
         balancer = Balancer(vectors, self._saved) if self._goals.activations else None
         # Most CPUs are much slower in 16 bits.
         model = self._block_model(widened=self._device == "cpu")
-        if self._goals.activations:
-            model.run_experts_one_by_one()
         batches = batches_of(model, rows + starts_of(self._folder, rows))
         passes = [each for batch in batches for each in (batch.original, batch.quantized)]
         with progress("Rounding", model.blocks_beside(passes[0].call.name)) as bar:

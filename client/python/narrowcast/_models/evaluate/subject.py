@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from narrowcast._checkpoints import Plan
-from narrowcast._models.activations import QuantizedInputs, matrices_in
+from narrowcast._models.evaluate.activations import QuantizedInputs, matrices_in
 from narrowcast._models.matrices import Matrices, Matrix, read
 from narrowcast._models.progress import progress
 from narrowcast._models.text.text_files import read_json_object

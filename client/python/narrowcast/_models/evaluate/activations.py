@@ -11,17 +11,6 @@ import narrowcast
 from narrowcast._models.experts import StackedExperts, has_stacked_experts
 
 _PRODUCTS = (torch.nn.functional.linear, torch.matmul, torch.Tensor.matmul, torch.bmm)
-_REACH = 6 * 448  # Of an element times its block's scale.
-
-
-def global_scale_for(largest: float) -> float:
-    """The engine's, for inputs that reach so far."""
-    return max(largest or 1, 2**-100) / _REACH
-
-
-def as_nvfp4(x: torch.Tensor, global_scale: float | None = None) -> torch.Tensor:
-    restored: torch.Tensor = narrowcast.fake_quantize(x, "nvfp4", global_scale=global_scale)
-    return restored
 
 
 class QuantizedInputs(TorchFunctionMode):
@@ -50,7 +39,8 @@ class QuantizedInputs(TorchFunctionMode):
         if (scale := self._global_scales.get(matrix.data_ptr())) is None:
             return x
         if matrix.ndim == 2:
-            return as_nvfp4(x, scale)
+            restored: torch.Tensor = narrowcast.fake_quantize(x, "nvfp4", global_scale=scale)
+            return restored
         return torch.stack([self._quantized(*pair) for pair in zip(x, matrix, strict=True)])
 
 
