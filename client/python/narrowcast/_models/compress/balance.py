@@ -14,7 +14,7 @@ import torch
 
 from narrowcast import convert
 from narrowcast._models.blocks import Call, Module
-from narrowcast._models.compress.outliers import sizes_of, within
+from narrowcast._models.compress.outliers import channel_energies
 from narrowcast._models.compress.saved import Saved
 from narrowcast._models.compress.stages import Stage
 from narrowcast._models.compress.walk import Walk
@@ -22,21 +22,19 @@ from narrowcast._models.matrices import Found, Matrices
 
 _MOST_DOUBLINGS = 6
 _ONE_BATCH_IN = 4  # So many are enough to size the channels.
-# A token that is louder than so many times the median counts as if it were not.
-_LOUDEST = 4
+# 1 is best for the inputs alone. But the weights take on the unevenness, and are rounded too.
+_STRENGTH = 0.9
 
 
-def _factors_for(inputs: Iterable[torch.Tensor], weights: torch.Tensor) -> torch.Tensor:
-    """They share the unevenness equally between the inputs and the weights. A channel's peaks
-    matter more than its mean, so its size is from its fourth powers."""
-    fourth = torch.zeros(weights.shape[1], dtype=torch.float64, device=weights.device)
-    for batch in inputs:
-        x = batch.flatten(0, -2).float()
-        fourth += (x * within(sizes_of(x), _LOUDEST)).pow(4).sum(0)
-    loud, heavy = fourth.sqrt(), weights.float().square().mean(0)
-    doublings = ((loud + loud.median() / 100) / (heavy + heavy.mean() / 100)).log2() / 4
+def _factors_for(inputs: Iterable[torch.Tensor], sensitivity: torch.Tensor) -> torch.Tensor:
+    """A block's errors grow with the energy of all its channels, and do harm in proportion to the
+    sensitivity of all. The product of those sums is least when each channel has the same share of
+    both. The small terms keep a silent or an unread channel from getting an extreme factor."""
+    energy = sum(map(channel_energies, inputs), torch.zeros_like(sensitivity))
+    ratios = (energy + energy.median() / 100) / (sensitivity + sensitivity.mean() / 100)
+    doublings = ratios.log2() * _STRENGTH / 4
     doublings = (doublings - doublings.median()).nan_to_num(0)
-    return torch.exp2(doublings.clamp(-_MOST_DOUBLINGS, _MOST_DOUBLINGS)).float()
+    return torch.exp2(doublings.clamp(-_MOST_DOUBLINGS, _MOST_DOUBLINGS))
 
 
 def _trial_factors(weights: torch.Tensor) -> torch.Tensor:
@@ -78,9 +76,11 @@ def _hidden(output: object) -> torch.Tensor:
 
 
 class Balancer:
-    def __init__(self, vectors: Matrices, saved: Saved) -> None:
+    def __init__(
+        self, vectors: Matrices, saved: Saved, sensitivities: dict[str, torch.Tensor]
+    ) -> None:
         """`vectors` are the checkpoint's tensors of one dimension, such as its norms and biases."""
-        self._vectors, self._saved = vectors, saved
+        self._vectors, self._saved, self._sensitivities = vectors, saved, sensitivities
         # By a stage's layers. Blocks are mostly alike, so what suited the last is tried first.
         self._makers: dict[tuple[str, ...], Maker | None] = {}
 
@@ -98,13 +98,17 @@ class Balancer:
         def takes_4_bit_inputs(name: str) -> bool:
             return bool(stored_of(name)) and all(each.matrix.step.fused for each in matrices[name])
 
-        def factors_of(stage: Stage) -> torch.Tensor:
+        def factors_of(stage: Stage, sensitivity: torch.Tensor) -> torch.Tensor:
             walks = (Walk(blocks[0], call, [stage]) for call in calls[::_ONE_BATCH_IN])
             given = (walk.inputs_of(stage)[0] for walk in walks)
-            weights = torch.cat([blocks[0].get_parameter(f"{name}.weight") for name in stage.names])
-            return _factors_for((each[0] for each in given if each), weights)
+            return _factors_for((each[0] for each in given if each), sensitivity)
 
-        chosen = [(s, factors_of(s)) for s in stages if all(map(takes_4_bit_inputs, s.names))]
+        chosen = [
+            (stage, factors_of(stage, self._sensitivities[layer]))
+            for stage in stages
+            if (layer := f"{calls[0].name}.{stage.names[0]}") in self._sensitivities
+            and all(map(takes_4_bit_inputs, stage.names))
+        ]
         for stage, factors in chosen:
             if maker := self._find_maker(blocks[0], calls[0], stage, stored_of):
                 for block in blocks:

@@ -22,6 +22,7 @@ from narrowcast._models.compress.harm import measure_harm
 from narrowcast._models.compress.plans import Planner
 from narrowcast._models.compress.rounding import SavingRounder
 from narrowcast._models.compress.saved import Saved, resuming
+from narrowcast._models.compress.sensitivity import measure_sensitivity
 from narrowcast._models.evaluate.run import evaluate_on
 from narrowcast._models.hub import hub_name, local_folder
 from narrowcast._models.loading import ModelFolder, language_model, running_on
@@ -63,9 +64,12 @@ class _Run:
         rounder = SavingRounder(targets, self._saved, self._goals.activations is not None)
         cache = CacheRanges(self._planner.key_weights(targets.plan))
         vectors = self._planner.vectors(targets.plan)
-        balancer = Balancer(vectors, self._saved) if self._goals.activations else None
-        # Most CPUs are much slower in 16 bits.
-        model = self._block_model(widened=self._device == "cpu")
+        widened = self._device == "cpu"  # Most CPUs are much slower in 16 bits.
+        balancer = None
+        if self._goals.activations:
+            sensitivities = measure_sensitivity(self._block_model(widened), rows)
+            balancer = Balancer(vectors, self._saved, sensitivities)
+        model = self._block_model(widened)
         batches = batches_of(model, rows + starts_of(self._folder, rows))
         passes = [each for batch in batches for each in (batch.original, batch.quantized)]
         with progress("Rounding", model.blocks_beside(passes[0].call.name)) as bar:
