@@ -1,10 +1,13 @@
 import gc
 
+import numpy as np
 import pytest
 import torch
+import transformers
 
 import narrowcast
 from narrowcast._models.blocks import BlockModel
+from narrowcast._models.compress import sensitivity
 from tests.python.models.support import SMALL_RUN, save_with_tokenizer
 
 BLOCKS = 4
@@ -36,8 +39,21 @@ def test_no_block_or_model_stays_in_memory_once_it_is_done(tmp_path, monkeypatch
     monkeypatch.setattr(
         BlockModel, "resident", lambda *given: held.append(bytes_of_tensors()) or usual(*given)
     )
+    tokens, start = [], sensitivity._start_gradients
+    monkeypatch.setattr(
+        sensitivity,
+        "_start_gradients",
+        lambda logits, *rest: tokens.append(logits[..., 0].numel()) or start(logits, *rest),
+    )
     before = bytes_of_tensors()
     narrowcast.compress("m", "q", "nvfp4", loaders="vllm", **SMALL_RUN | goals)
     assert bytes_of_tensors() == before
-    # To round, and to evaluate both models. From the second block on, the embeddings are kept too.
-    assert [len(set(held[at + 1 : at + BLOCKS])) for at in range(0, len(held), BLOCKS)] == [1] * 3
+    # From the second block on, the embeddings are kept too.
+    growth = [set(np.diff(held[at + 1 : at + BLOCKS])) for at in range(0, len(held), BLOCKS)]
+    if goals:
+        # To weigh the channels, it keeps each block's input on the way there, but not the way back.
+        there, back, *growth = growth
+        width = transformers.AutoConfig.from_pretrained("m").hidden_size
+        assert there == {sum(tokens) * width * 4}
+        assert max(back) < 0
+    assert growth == [{0}] * 3  # To round, and to evaluate both models.

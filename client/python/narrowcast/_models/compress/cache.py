@@ -1,6 +1,6 @@
 """Measures the keys and the values as they enter the cache, after any rotary embedding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -41,20 +41,18 @@ class CacheRanges:
 
     @contextmanager
     def watching(self, attentions: dict[str, Module]) -> Iterator[None]:
-        def give(recorder: _Recorder, _: Module, arguments: Any, keywords: Any) -> Any:
-            return arguments, keywords | {"past_key_values": recorder}
+        def attend(name: str, usual: Callable[..., Any], /, *given: Any, **keywords: Any) -> Any:
+            try:
+                return usual(*given, **keywords | {"past_key_values": recorders[name]})
+            except (AttributeError, TypeError) as error:
+                raise _unusual(name) from error
 
         recorders = {name: _Recorder() for name in attentions}
-        with ExitStack() as hooks:
+        with ExitStack() as undo:
             for name, module in attentions.items():
-                hook = partial(give, recorders[name])
-                hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
-            try:
-                yield
-            except (AttributeError, TypeError) as error:
-                if not attentions:
-                    raise
-                raise _unusual(min(attentions)) from error
+                module.forward = partial(attend, name, module.forward)
+                undo.callback(delattr, module, "forward")
+            yield
         for name, recorder in recorders.items():
             if recorder.largest is None:
                 raise _unusual(name)
