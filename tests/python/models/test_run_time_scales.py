@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import narrowcast
-from narrowcast._models.compress import run
+from narrowcast._models.compress import cache, run
 from tests.cli.checkpoints import files_in, tensors_in
 from tests.python.models.support import (
     SMALL_RUN,
@@ -131,6 +131,20 @@ def test_loud_channels_are_evened_out_where_that_changes_nothing(
     assert even < (1.1, 0.8, 0.3)[len(changed)] * uneven
 
 
+@pytest.mark.parametrize("place", [None, "speech-lora"])
+def test_channels_keep_their_scale_if_an_adapter_comes_along(tmp_path, place):
+    save_with_tokenizer("llama", tmp_path / "m")
+    if place:
+        Path("m", place).mkdir()
+        Path("m", place, "adapter_config.json").write_text("{}")
+    summary = narrowcast.compress("m", "q", "nvfp4", activations="nvfp4", **SMALL_RUN)
+    norm = "model.layers.0.input_layernorm.weight"
+    kept = torch.equal(*(tensors_in(tmp_path / folder)[norm] for folder in ("m", "q")))
+    noted = any("adapter still fits" in note for note in summary["notes"])
+    warned = "| adapters |" in Path("q/README.md").read_text()
+    assert kept == noted == (not warned) == bool(place)
+
+
 @pytest.mark.parametrize(
     ("name", "loader"),
     [("mixtral", "vllm"), ("granitemoe", "vllm"), ("llama4_text", "transformers")],
@@ -184,6 +198,22 @@ def test_the_caches_scales_are_from_its_keys_and_values(tmp_path, monkeypatch, n
             scale = stored[f"model.layers.{number}.self_attn.{part[0]}_scale"]
             assert scale.item() == pytest.approx(largest / 448, rel=0.03)
     assert summary["evaluation"]["kl"] < divergence_in_transformers("m", "q") < 0.05
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "error", "cause"),
+    [
+        (cache._Recorder, "update", ValueError, "0.self_attn.k_proj.weight' does not fill a cache"),
+        (run.SavingRounder, "quantize", TypeError, "takes 0 positional arguments"),
+    ],
+)
+def test_only_the_attentions_own_errors_are_blamed_on_it(
+    tmp_path, monkeypatch, owner, method, error, cause
+):
+    save_small(tmp_path / "m")
+    monkeypatch.setattr(owner, method, lambda: None)
+    with pytest.raises(error, match=cause):
+        narrowcast.compress("m", "q", "nvfp4", kv_cache="fp8", **SMALL_RUN)
 
 
 def test_after_a_kill_the_scales_are_the_same(tmp_path, monkeypatch):

@@ -39,6 +39,9 @@ class _Run:
     ) -> None:
         self._folder, self._planner, self._goals = folder, planner, goals
         self._device, self._saved = device, saved
+        # An adapter is copied as it is, and would misread channels that were rescaled.
+        has_adapter = any(folder.path.rglob("adapter_config.json"))
+        self.evens_channels = goals.activations is not None and not has_adapter
         # These are known once it has rounded.
         self._targets: list[Matrix] = []
         self._vectors: list[Matrix] = []
@@ -66,7 +69,7 @@ class _Run:
         vectors = self._planner.vectors(targets.plan)
         widened = self._device == "cpu"  # Most CPUs are much slower in 16 bits.
         balancer = None
-        if self._goals.activations:
+        if self.evens_channels:
             sensitivities = measure_sensitivity(self._block_model(widened), rows)
             balancer = Balancer(vectors, self._saved, sensitivities)
         model = self._block_model(widened)
@@ -93,14 +96,19 @@ class _Run:
             "block; `narrowcast quantize` can quantize this model without running it"
         )
 
-    def notes_on_the_rest(self) -> list[str]:
+    def notes(self) -> Iterator[str]:
         matrices = self._targets
-        if not (left := [matrix.step.name for matrix in matrices if matrix not in self._saved]):
-            return []
-        return [
-            f"{len(left)} of {len(matrices)} matrices, such as {left[0]!r}, were rounded without "
-            "the samples: they lie outside the blocks, or are no Linear layer that sees every token"
-        ]
+        if left := [matrix.step.name for matrix in matrices if matrix not in self._saved]:
+            yield (
+                f"{len(left)} of {len(matrices)} matrices, such as {left[0]!r}, were rounded "
+                "without the samples: they lie outside the blocks, or are no Linear layer that "
+                "sees every token"
+            )
+        if self._goals.activations and not self.evens_channels:
+            yield (
+                "loud channels were not evened out, so that the folder's adapter still fits; "
+                "merge it into the model first for a more faithful result"
+            )
 
     def _block_model(self, widened: bool) -> BlockModel:
         return BlockModel(self._folder, self._device, widened, self._saved.scratch)
@@ -113,7 +121,9 @@ def _fingerprint(
     return hashlib.sha256(repr(inputs).encode() + text.numpy().tobytes()).hexdigest()[:16]
 
 
-def _settings(goals: Goals, sampling: Sampling, rows: list[torch.Tensor]) -> dict[str, str]:
+def _settings(
+    goals: Goals, sampling: Sampling, rows: list[torch.Tensor], evened: bool
+) -> dict[str, str]:
     text, own = rows
     calibration = f"{len(own):,} sequences of {own.shape[1]:,} tokens that the model sampled"
     calibration += f" with seed {sampling.seed}"
@@ -121,6 +131,7 @@ def _settings(goals: Goals, sampling: Sampling, rows: list[torch.Tensor]) -> dic
         calibration += f", and {len(text):,} of {text.shape[1]:,} tokens of given text"
     facts = {
         "activations": goals.activations and f"`{goals.activations}`, with calibrated scales",
+        "adapters": evened and "those of the base model do not fit, since channels were rescaled",
         "key and value cache": goals.kv_cache and f"`{goals.kv_cache}`, with calibrated scales",
         "size limit": goals.max_size and f"{goals.max_size:,} bytes",
         "calibration": calibration,
@@ -171,14 +182,15 @@ def compress_model(
             plan.take_rounded(run.rounded_files(), run.global_scales)
             with timed("writing"), progress("Writing", 1) as bar:
                 summary = plan.write("cpu", bar, publishes=False, card="")
-            summary["notes"] += run.notes_on_the_rest()
+            summary["notes"] += run.notes()
             with timed("evaluating"):
                 staged = output / described["staging_folder"]
                 summary["evaluation"] = evaluate_on(
                     folder.path, staged, held_out, source, device, saved.scratch
                 )
             base = hub_name(folder.path) if folder.path == model else model.as_posix()
-            card = model_card(folder.path, base, _settings(goals, sampling, rows), summary)
+            settings = _settings(goals, sampling, rows, run.evens_channels)
+            card = model_card(folder.path, base, settings, summary)
             with timed("writing"), progress("Checking the files", 1) as bar:
                 plan.write("cpu", bar, card=card)
     for line in notes_of(summary):
