@@ -39,11 +39,11 @@ def test_no_block_or_model_stays_in_memory_once_it_is_done(tmp_path, monkeypatch
     monkeypatch.setattr(
         BlockModel, "resident", lambda *given: held.append(bytes_of_tensors()) or usual(*given)
     )
-    tokens, start = [], sensitivity._start_gradients
+    per_channel, start = [], sensitivity._start_gradients
     monkeypatch.setattr(
         sensitivity,
         "_start_gradients",
-        lambda logits, *rest: tokens.append(logits[..., 0].numel()) or start(logits, *rest),
+        lambda logits, *rest: per_channel.append(logits[..., 0].nbytes) or start(logits, *rest),
     )
     before = bytes_of_tensors()
     narrowcast.compress("m", "q", "nvfp4", loaders="vllm", **SMALL_RUN | goals)
@@ -54,6 +54,6 @@ def test_no_block_or_model_stays_in_memory_once_it_is_done(tmp_path, monkeypatch
         # To weigh the channels, it keeps each block's input on the way there, but not the way back.
         there, back, *growth = growth
         width = transformers.AutoConfig.from_pretrained("m").hidden_size
-        assert there == {sum(tokens) * width * 4}
+        assert there == {sum(per_channel) * width}
         assert max(back) < 0
     assert growth == [{0}] * 3  # To round, and to evaluate both models.

@@ -64,7 +64,7 @@ def test_it_foretells_the_divergence_that_noise_in_a_channel_causes(tmp_path):
     assert fisher[3::4].sum() > 3 * fisher[::4].sum()
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", ["llama", "mixtral"])
 def test_it_is_the_same_each_time(tmp_path, name, device):
     rows = torch.randint(490, (4, 512), generator=torch.Generator().manual_seed(0))
