@@ -216,15 +216,20 @@ def test_only_the_attentions_own_errors_are_blamed_on_it(
         narrowcast.compress("m", "q", "nvfp4", kv_cache="fp8", **SMALL_RUN)
 
 
-def test_after_a_kill_the_scales_are_the_same(tmp_path, monkeypatch):
+@pytest.mark.parametrize("gains_adapter", [False, True])
+def test_after_a_kill_the_scales_are_the_same(tmp_path, monkeypatch, gains_adapter):
     save_small(tmp_path / "m", num_hidden_layers=2)
     options = SMALL_RUN | {"activations": "nvfp4", "kv_cache": "fp8"}
-    narrowcast.compress("m", "whole", "nvfp4", **options)
     with monkeypatch.context() as patch:
         kill_after(patch, 17)
         with pytest.raises(Killed):
             narrowcast.compress("m", "q", "nvfp4", **options)
+    if gains_adapter:
+        Path("m/lora").mkdir()
+        Path("m/lora/adapter_config.json").write_text("{}")
     narrowcast.compress("m", "q", "nvfp4", **options)
+    with torch.inference_mode():  # A caller's mode changes nothing either.
+        narrowcast.compress("m", "whole", "nvfp4", **options)
     assert files_in(tmp_path / "q") == files_in(tmp_path / "whole")
 
 

@@ -60,7 +60,8 @@ def running_on(asked: str) -> Iterator[str]:
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     quiet_transformers()
     try:
-        with torch.no_grad():
+        # In a caller's inference mode, no step could turn gradients on again.
+        with torch.inference_mode(False), torch.no_grad():
             yield device
     except torch.OutOfMemoryError:
         raise ValueError("the GPU is out of memory; give fewer or shorter samples") from None

@@ -35,13 +35,17 @@ class _Run:
     """Its steps are its methods, in their order."""
 
     def __init__(
-        self, folder: ModelFolder, planner: Planner, goals: Goals, device: str, saved: Saved
+        self,
+        folder: ModelFolder,
+        planner: Planner,
+        goals: Goals,
+        evens: bool,
+        device: str,
+        saved: Saved,
     ) -> None:
         self._folder, self._planner, self._goals = folder, planner, goals
         self._device, self._saved = device, saved
-        # An adapter is copied as it is, and would misread channels that were rescaled.
-        has_adapter = any(folder.path.rglob("adapter_config.json"))
-        self.evens_channels = goals.activations is not None and not has_adapter
+        self._evens = evens
         # These are known once it has rounded.
         self._targets: list[Matrix] = []
         self._vectors: list[Matrix] = []
@@ -69,7 +73,7 @@ class _Run:
         vectors = self._planner.vectors(targets.plan)
         widened = self._device == "cpu"  # Most CPUs are much slower in 16 bits.
         balancer = None
-        if self.evens_channels:
+        if self._evens:
             sensitivities = measure_sensitivity(self._block_model(widened), rows)
             balancer = Balancer(vectors, self._saved, sensitivities)
         model = self._block_model(widened)
@@ -104,7 +108,7 @@ class _Run:
                 "without the samples: they lie outside the blocks, or are no Linear layer that "
                 "sees every token"
             )
-        if self._goals.activations and not self.evens_channels:
+        if self._goals.activations and not self._evens:
             yield (
                 "loud channels were not evened out, so that the folder's adapter still fits; "
                 "merge it into the model first for a more faithful result"
@@ -115,9 +119,9 @@ class _Run:
 
 
 def _fingerprint(
-    plan: str, goals: Goals, sampling: Sampling, text: torch.Tensor, device: str
+    plan: str, goals: Goals, evens: bool, sampling: Sampling, text: torch.Tensor, device: str
 ) -> str:
-    inputs = plan, goals, sampling.samples, sampling.length, sampling.seed, device
+    inputs = plan, goals, evens, sampling.samples, sampling.length, sampling.seed, device
     return hashlib.sha256(repr(inputs).encode() + text.numpy().tobytes()).hexdigest()[:16]
 
 
@@ -167,9 +171,11 @@ def compress_model(
             fitter = Fitter(options, planner.plan, planner.folder_bytes, goals.max_size)
         folder.require_tokenizer()
         text = samples.from_data(folder, sampling, with_held_out(sampling.samples))
-        fingerprint = _fingerprint(described["fingerprint"], goals, sampling, text, device)
+        # An adapter is copied as it is, and would misread channels that were evened out.
+        evens = goals.activations is not None and not any(folder.path.rglob("adapter_config.json"))
+        fingerprint = _fingerprint(described["fingerprint"], goals, evens, sampling, text, device)
         with resuming(output / described["partial_folder"], fingerprint) as saved:
-            run = _Run(folder, planner, goals, device, saved)
+            run = _Run(folder, planner, goals, evens, device, saved)
             with timed("sampling"):
                 rows, held_out, source = gather_samples(folder, sampling, text, device, saved)
             widened: dict[str, float | None] = {}
@@ -189,8 +195,7 @@ def compress_model(
                     folder.path, staged, held_out, source, device, saved.scratch
                 )
             base = hub_name(folder.path) if folder.path == model else model.as_posix()
-            settings = _settings(goals, sampling, rows, run.evens_channels)
-            card = model_card(folder.path, base, settings, summary)
+            card = model_card(folder.path, base, _settings(goals, sampling, rows, evens), summary)
             with timed("writing"), progress("Checking the files", 1) as bar:
                 plan.write("cpu", bar, card=card)
     for line in notes_of(summary):

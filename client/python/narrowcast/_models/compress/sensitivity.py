@@ -21,8 +21,8 @@ from narrowcast._models.text.samples import in_batches
 
 # A batch's logits and attention scores are held whole, so a longer sample is cut.
 _TOKENS_AT_ONCE = 1024
-# Every block's input is kept for the way back. So few of the samples are taken that all those
-# inputs fill no more than this many copies of the hidden states of them all, as the rounding does.
+# Every block's input is kept for the way back. So only some samples are taken: as many as need the
+# memory of about this many copies of all samples' hidden states, which the rounding needs too.
 _COPIES = 4
 
 
