@@ -146,10 +146,10 @@ def test_channels_keep_their_scale_if_an_adapter_comes_along(tmp_path, place):
 
 
 @pytest.mark.parametrize(
-    ("name", "loader"),
-    [("mixtral", "vllm"), ("granitemoe", "vllm"), ("llama4_text", "transformers")],
+    ("name", "loader", "worse"),
+    [("mixtral", "vllm", 2), ("granitemoe", "vllm", 2), ("llama4_text", "transformers", 1.5)],
 )
-def test_every_expert_has_input_scales_and_they_are_simulated(tmp_path, name, loader):
+def test_every_expert_has_input_scales_and_they_are_simulated(tmp_path, name, loader, worse):
     save_with_tokenizer(name, tmp_path / "m")
     narrowcast.compress("m", "q", "nvfp4", activations="nvfp4", loaders=loader, **SMALL_RUN)
     stored = tensors_in(tmp_path / "q")
@@ -165,7 +165,7 @@ def test_every_expert_has_input_scales_and_they_are_simulated(tmp_path, name, lo
             k: v * 1e3 if ".experts." in k and "input_" in k else v for k, v in all.items()
         },
     )
-    assert narrowcast.evaluate("m", "q", data="text", length=96)["kl"] > 1.5 * figures["kl"]
+    assert narrowcast.evaluate("m", "q", data="text", length=96)["kl"] > worse * figures["kl"]
 
 
 def test_a_layer_whose_inputs_are_not_measured_keeps_its_activations(tmp_path):
